@@ -1,0 +1,110 @@
+"""A typed in-process bus on which a hook is a guarantee."""
+
+from ._actor import Actor, Request, receive
+from ._bus import Bus, Subscribable, open_bus
+from ._clock import now
+from ._errors import ActorDied, DeadlockError, HookbusError, InvocationCancelled, Reason
+from ._event import Event
+from ._explain import Explanation, Statistics
+from ._frozen import freeze
+from ._handlers import Options, guard, hook, observer
+from ._routes import Subscriber
+from ._scope import Subscription
+from ._slots import Slot, slot
+from .events import (
+    AfterInvocationEvent,
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    AgentEvent,
+    BeforeInvocationEvent,
+    BeforeModelCallEvent,
+    BeforeToolCallEvent,
+    ErrorEvent,
+    MessageAddedEvent,
+    PausedEvent,
+    ResumedEvent,
+    SessionEndEvent,
+    SessionStartEvent,
+    TextDeltaEvent,
+)
+from .messages import (
+    Answer,
+    Block,
+    Decision,
+    Document,
+    History,
+    Image,
+    Interrupt,
+    Message,
+    Opaque,
+    Result,
+    Status,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    ToolUse,
+    Usage,
+)
+from .records import to_record
+
+__all__ = [
+    "Actor",
+    "ActorDied",
+    "AfterInvocationEvent",
+    "AfterModelCallEvent",
+    "AfterToolCallEvent",
+    "AgentEvent",
+    "Answer",
+    "BeforeInvocationEvent",
+    "BeforeModelCallEvent",
+    "BeforeToolCallEvent",
+    "Block",
+    "Bus",
+    "DeadlockError",
+    "Decision",
+    "Document",
+    "ErrorEvent",
+    "Event",
+    "Explanation",
+    "History",
+    "HookbusError",
+    "Image",
+    "Interrupt",
+    "InvocationCancelled",
+    "Message",
+    "MessageAddedEvent",
+    "Opaque",
+    "Options",
+    "PausedEvent",
+    "Reason",
+    "Request",
+    "Result",
+    "ResumedEvent",
+    "SessionEndEvent",
+    "SessionStartEvent",
+    "Slot",
+    "Statistics",
+    "Status",
+    "Subscribable",
+    "Subscriber",
+    "Subscription",
+    "Text",
+    "TextDeltaEvent",
+    "Thinking",
+    "ToolCall",
+    "ToolResult",
+    "ToolSpec",
+    "ToolUse",
+    "Usage",
+    "freeze",
+    "guard",
+    "hook",
+    "now",
+    "observer",
+    "open_bus",
+    "receive",
+    "slot",
+    "to_record",
+]

@@ -1,0 +1,272 @@
+"""`Bus`: publish events to subscribers, send messages to actors, and own both."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
+
+import trio
+
+from ._actor import Actor, Receiver, Reply, Request
+from ._dispatch import conclude, run_all, run_in_place, run_waiting
+from ._event import Event, Turn, bind
+from ._explain import ActorStatistics, Explanation, Statistics, explain, snapshot
+from ._handlers import Options
+from ._mailbox import Mailbox
+from ._routes import Handler, Route, Subscriber, distinct, timed
+from ._scope import Scope, Subscription, expand
+from ._supervisor import Supervisor, supervisor_of
+from .events import ErrorEvent, _error_about
+from .messages import Interrupt
+
+E = TypeVar("E", bound=Event)
+A = TypeVar("A", bound=Actor)
+Subscribable: TypeAlias = "Callable[[Any], object] | Actor | Iterable[Subscribable]"
+
+_log = logging.getLogger("hookbus")
+
+_YIELD_EVERY = 64
+
+
+@asynccontextmanager
+async def open_bus(name: str = "bus") -> AsyncIterator[Bus]:
+    """Open a bus. Leaving drains its observers and stops its actors, in reverse order."""
+    bus = Bus(name)
+    await bus.open()
+    try:
+        yield bus
+    finally:
+        await bus.aclose()
+
+
+class Bus:
+    """A set of subscribers and actors. A bus opened under a parent is a scope: the parent's subscribers hear it too."""
+
+    def __init__(self, name: str = "bus") -> None:
+        self.name = name
+        self._scope = Scope(self)
+        self._routes = self._scope.routes
+        self._is_open = False
+        self._listed: dict[Supervisor, None] = {}  # Started whenever this bus opens.
+        self._actors: dict[Supervisor, Subscription | None] = {}  # Running, in order of their start.
+        self._leaving: list[Mailbox] = []  # Of observers that were unsubscribed with events still queued.
+        self._until_yield = _YIELD_EVERY
+
+    async def open(self, parent: Bus | None = None, *, inherit: Bus | None = None) -> None:
+        """Start the actors that were subscribed beforehand. Pair it with `aclose`.
+
+        `inherit` makes this a delegate's scope: that bus's subscribers hear it, except those now running.
+        """
+        if self._is_open:
+            raise RuntimeError(f"{self.name!r} is already open.")
+        self._scope.attach(parent._scope if parent else None, inherit._scope if inherit else None)
+        self._is_open = True
+        try:
+            for supervisor in list(self._listed):
+                await self._start(supervisor)
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def aclose(self) -> None:
+        """Drain, then stop the actors in reverse order. Under cancellation each step gets a short grace."""
+        failures: list[BaseException] = []
+        for mailbox in (*self._observer_mailboxes(), *(supervisor.mailbox for supervisor in self._actors)):
+            await mailbox.drain()
+        while self._actors:
+            supervisor, subscription = self._actors.popitem()
+            try:
+                await supervisor.mailbox.drain()
+                await supervisor.stop(self)
+            except BaseException as error:
+                failures.append(error)
+            if subscription:  # It stays subscribed for now, so that a stopped guard denies.
+                self._listed[supervisor] = None
+        for mailbox in self._observer_mailboxes():
+            await mailbox.drain()
+            if mailbox.scope:
+                mailbox.scope.cancel()
+            await mailbox.close("The bus is closed.")
+        for handler in self._scope.handlers:
+            handler.mailbox = None
+        self._is_open = False
+        self._scope.detach()
+        if failures:
+            raise failures[0] if len(failures) == 1 else BaseExceptionGroup(f"{self.name} did not close", failures)
+
+    def _observer_mailboxes(self) -> list[Mailbox]:
+        return [*self._leaving, *(handler.mailbox for handler in self._scope.handlers if handler.mailbox)]
+
+    @overload
+    def subscribe(self, subscriber: Subscribable, /, **options: Unpack[Options]) -> Subscription: ...
+    @overload
+    def subscribe(self, on: type[E], handler: Callable[[E], object], /, **options: Unpack[Options]) -> Subscription: ...
+    @overload
+    def subscribe(self, on: Any, handler: Callable[[Any], object], /, **options: Unpack[Options]) -> Subscription: ...
+    def subscribe(self, first: Any, handler: Any = None, /, **options: Unpack[Options]) -> Subscription:
+        """Subscribe a handler to an event class or union; or an annotated handler, an `Actor`, or an iterable."""
+        found = list(
+            expand(self, first, options) if handler is None else expand(self, handler, {**options, "on": first})
+        )
+        for supervisor in found:
+            if not isinstance(supervisor, Supervisor) or supervisor in self._actors:
+                continue
+            if self._is_open:
+                if not supervisor.join(self):
+                    raise TypeError(f"{supervisor.actor.name} has to be started. Use: await bus.spawn(actor).")
+                self._actors[supervisor] = None
+            self._listed[supervisor] = None
+        return self._add([handler for handler in found if isinstance(handler, Handler)])
+
+    def _add(self, handlers: list[Handler]) -> Subscription:
+        self._scope.add(handlers)
+        return Subscription(functools.partial(self._remove, handlers))
+
+    def _remove(self, handlers: list[Handler]) -> None:
+        self._scope.remove(handlers)
+        mailboxes = (*self._leaving, *(handler.mailbox for handler in handlers))
+        self._leaving = [mailbox for mailbox in mailboxes if mailbox and mailbox.scope]
+
+    async def publish(self, event: E) -> E:
+        """Run the event's hooks, guards and observers, and return it settled, or paused with `interrupts`."""
+        route = self._routes.get(type(event)) or self._route(type(event))
+        if route.by_tool is not None:
+            route = route.by_tool.get(event.tool_name) or route.for_tool(event.tool_name)  # type: ignore[attr-defined]
+        turn = Turn()
+        turn.route = route
+        bind(event, turn)
+        route.count += 1
+        weight = route.schedule_timing() if route.count >= route.next_timed else 0
+        waiting = timed(route.deciders, weight) if weight else iter(route.deciders)
+        if (outcome := run_in_place(event, turn, waiting)) is not None:
+            await run_waiting(event, turn, waiting, outcome)
+        if route.observers or turn.writes or turn.askers or turn.failures:
+            await conclude(event, turn, route.observers, weight)
+        self._until_yield -= 1
+        if not self._until_yield:
+            self._until_yield = _YIELD_EVERY
+            await (trio.lowlevel.cancel_shielded_checkpoint() if event._closing else trio.lowlevel.checkpoint())
+        return event
+
+    async def resume(
+        self, event: E, asked: Iterable[Interrupt], answers: Mapping[str, Any], *, observe: bool = True
+    ) -> E:
+        """Judge a paused event again: its guards run, and those hooks that asked, but no other hook.
+
+        `asked` is every question that the event has raised so far, and `answers` is keyed by their ids.
+        Pass `observe=False` if its observers have already seen it.
+        """
+        route = self._routes.get(type(event)) or self._route(type(event))
+        if route.by_tool is not None:
+            route = route.for_tool(event.tool_name)  # type: ignore[attr-defined]
+        turn = Turn()
+        turn.route, turn.judging, turn.asked, turn.answers = route, True, tuple(asked), answers
+        bind(event, turn)
+        askers = {question.subscriber for question in turn.asked}
+        guards = [handler for handler in route.deciders if handler.kind == "guard" or handler.name in askers]
+        for handler in guards:
+            handler.info.calls += 1
+        await run_all(event, turn, timed(guards, 1))
+        await conclude(event, turn, route.observers if observe else (), 1)
+        return event
+
+    def _route(self, kind: type) -> Route:
+        if not issubclass(kind, Event):
+            raise TypeError(f"publish takes an instance of a hookbus.Event subclass, not a {kind.__name__}.")
+        self._require_open()
+        route = self._routes[kind] = self._scope.route(kind)
+        return route
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise RuntimeError(f"{self.name!r} is not open. Use it inside `async with`.")
+
+    async def spawn(self, actor: A) -> A:
+        """Start the actor, unless another bus has, and subscribe its methods here. It runs while any bus owns it."""
+        self._require_open()
+        supervisor = supervisor_of(actor)
+        if not any(handler.supervisor is supervisor for handler in self._scope.handlers):
+            handlers = [handler for handler in expand(self, actor, {}) if isinstance(handler, Handler)]
+            await self._start(supervisor)
+            if handlers:
+                self._actors[supervisor] = self._add(handlers)
+        return actor
+
+    async def _start(self, supervisor: Supervisor) -> None:
+        if supervisor not in self._actors:
+            await supervisor.start(self)
+            self._actors.setdefault(supervisor)
+
+    async def stop(self, actor: Actor) -> None:
+        """Unsubscribe the actor and let go of it. It stops, after its queued messages, unless another bus owns it."""
+        supervisor = supervisor_of(actor)
+        self._listed.pop(supervisor, None)
+        if supervisor in self._actors:
+            del self._actors[supervisor]
+            if handlers := [handler for handler in self._scope.handlers if handler.supervisor is supervisor]:
+                self._remove(handlers)
+            await supervisor.mailbox.drain()
+            await supervisor.stop(self)
+
+    @overload
+    async def ask(self, actor: Actor, request: Request[Reply]) -> Reply: ...
+    @overload
+    async def ask(self, actor: Actor, request: object) -> Any: ...
+    async def ask(self, actor: Actor, request: object) -> Any:
+        """Return the reply of the actor's `@receive` method, or raise its exception."""
+        self._until_yield -= 1
+        if not self._until_yield:
+            self._until_yield = _YIELD_EVERY
+            await trio.lowlevel.checkpoint()
+        return await supervisor_of(actor).ask(request)
+
+    async def tell(self, actor: Actor, message: object) -> None:
+        """Queue the message, waiting only for room. If its handler fails, an `ErrorEvent` says so."""
+        supervisor = supervisor_of(actor)
+        work = functools.partial(self._handle_told, supervisor, supervisor.receiver(message), message)
+        await trio.lowlevel.checkpoint()
+        await supervisor.mailbox.put(work)
+
+    async def _handle_told(self, supervisor: Supervisor, receiver: Receiver, message: object) -> None:
+        try:
+            await supervisor.handle(receiver, message)
+        except Exception as error:
+            await self._report(None, error, supervisor.actor.name, "actor_error")
+
+    async def _report(self, event: Event | None, error: Exception, source: str, code: str) -> ErrorEvent | None:
+        # An exception's text may hold what a hook was there to remove, so only the debug level shows it.
+        frames = traceback.extract_tb(error.__traceback__)
+        place = next((f for f in reversed(frames) if not f.filename.startswith(__file__.removesuffix("_bus.py"))), None)
+        _log.warning(
+            "%s failed%s: %s%s. For the text, observe ErrorEvent or log 'hookbus' at DEBUG.",
+            source,
+            f" on {type(event).__name__}" if event else "",
+            type(error).__name__,
+            f" at {place.filename}:{place.lineno}" if place else "",
+        )
+        _log.debug("%s failed", source, exc_info=error)
+        scope: Scope | None = self._scope
+        while scope and not scope.bus._is_open:
+            scope = scope.parent
+        if scope is None or isinstance(event, ErrorEvent):
+            return None
+        return await scope.bus.publish(_error_about(event, error, source, code))
+
+    def subscribers(self, event_type: type[Event] | None = None) -> Sequence[Subscriber]:
+        """Who hears this type of event here, in running order; or everyone in reach. For counts, see `statistics`."""
+        if event_type is None:
+            return [handler.info for handler in distinct(self._scope.reach())]
+        return (self._routes.get(event_type) or self._route(event_type)).subscribers
+
+    def explain(self) -> Explanation:
+        """For each event, its subscribers in the order in which they will run. Print it for a table."""
+        return explain(self._scope)
+
+    def statistics(self) -> Statistics:
+        """Counts and times so far, of the subscribers in reach and of this bus's own actors."""
+        self._scope.tally()
+        return Statistics(snapshot(self.subscribers()), tuple(map(ActorStatistics.of, self._actors)))

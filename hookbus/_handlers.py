@@ -1,0 +1,195 @@
+"""`@hook`, `@guard` and `@observer`, their options, and the checks that refuse a wrong handler where it is given."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import inspect
+import math
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+from ._event import Event
+from ._slots import members
+
+Kind = Literal["hook", "guard", "observer"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+MARK = "__hookbus__"
+
+
+class Options(TypedDict, total=False):
+    """What `@hook`, `@guard`, `@observer` and `subscribe` take."""
+
+    on: Any
+    name: str
+    priority: float
+    tools: str | Iterable[str]
+    timeout: float | None
+    blocking: bool
+    on_error: Literal["cancel", "ignore"]
+    streaming: bool
+    required: bool
+    overflow: Literal["wait", "drop"]
+    capacity: int
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and not math.isnan(value)
+
+
+_FLAG = (lambda value: isinstance(value, bool), "True or False")
+_RULES: Mapping[str, tuple[Callable[[Any], object], str]] = {
+    "on": (lambda value: event_types(value), "an event class, or a union of them"),
+    "name": (lambda value: isinstance(value, str) and value, "a text"),
+    "priority": (_is_number, "a number; the highest runs first"),
+    "tools": (lambda value: value and all(isinstance(n, str) and n for n in value), "a tool's name or glob, or a list"),
+    "timeout": (lambda value: value is None or (_is_number(value) and value > 0), "seconds above 0, or None"),
+    "blocking": _FLAG,
+    "on_error": (lambda value: value in ("cancel", "ignore"), "'cancel' or 'ignore'"),
+    "streaming": _FLAG,
+    "required": _FLAG,
+    "overflow": (lambda value: value in ("wait", "drop"), "'wait' or 'drop'"),
+    "capacity": (lambda value: type(value) is int and value > 0, "a number of events above 0"),
+}
+
+
+class _Decorator:
+    def __init__(self, kind: Kind, doc: str) -> None:
+        self._kind = kind
+        self.__doc__ = doc
+
+    @overload
+    def __call__(self, function: F, /, **options: Unpack[Options]) -> F: ...
+    @overload
+    def __call__(self, /, **options: Unpack[Options]) -> Callable[[F], F]: ...
+    def __call__(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
+        if function is None:
+            return lambda function: self(function, **options)
+        if isinstance(function, type) or not callable(function):
+            raise TypeError(f"@{self._kind} marks a function. Give options by keyword: @{self._kind}(on=EventType).")
+        kind, earlier = mark_of(function)
+        marked = _copy(function)
+        checked = check(function, self._kind, {**earlier, **options} if kind == self._kind else options)
+        setattr(getattr(marked, "__func__", marked), MARK, (self._kind, checked))
+        return marked
+
+    def __repr__(self) -> str:
+        return f"hookbus.{self._kind}"
+
+
+hook = _Decorator("hook", "Runs first, once for each attempt, and may write any slot.")
+guard = _Decorator("guard", "Sees the final values, may only cancel, stop or interrupt, and runs again on resume.")
+observer = _Decorator("observer", "Sees the settled event and writes nothing. Its failure is only reported.")
+
+
+def mark_of(function: Any) -> tuple[Kind, Mapping[str, Any]]:
+    """A function's kind and options. An unmarked one is a hook."""
+    return getattr(function, MARK, ("hook", {}))
+
+
+def _copy(function: Any) -> Any:
+    # The mark goes on a copy, so that one function can serve as a guard here and as an observer there.
+    if isinstance(function, types.MethodType):
+        return types.MethodType(_copy(function.__func__), function.__self__)
+    if not isinstance(function, types.FunctionType):
+        return functools.partial(function)
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return functools.update_wrapper(copy, function)
+
+
+def check(function: Any, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options, normalized, or raise an error that shows the fix."""
+    name, options = name_of(function), dict(given)
+    if "tools" in options:
+        tools = options["tools"]
+        options["tools"] = tuple(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else (tools,)
+    for option, value in options.items():
+        if option not in _RULES:
+            near = difflib.get_close_matches(option, _RULES) or _RULES
+            raise TypeError(f"{name}: there is no option {option!r}. Did you mean {' or '.join(map(repr, near))}?")
+        if not _RULES[option][0](value):
+            raise ValueError(f"{name}: {option}={given[option]!r} is wrong. It takes {_RULES[option][1]}.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{name} is a generator, so its body would never run. Remove its `yield`.")
+    if is_async(function) and options.get("blocking"):
+        raise TypeError(f"{name} is async, and blocking=True is for a sync function that needs a thread. Remove it.")
+    if not is_async(function) and not options.get("blocking") and options.get("timeout") is not None:
+        raise TypeError(f"{name} is sync, so a timeout could not end it. Make it async, or add blocking=True.")
+    for option in ("required", "overflow", "capacity"):
+        if option in options and kind != "observer":
+            raise TypeError(f"{name} is a {kind}, and {option} is for observers. Mark it @observer, or remove that.")
+    if options.get("required") and (options.get("on_error") == "ignore" or options.get("overflow") == "drop"):
+        raise ValueError(f"{name} is required, so it can neither ignore errors nor drop events. Choose one.")
+    return options
+
+
+def _target(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
+
+
+def is_async(function: Any) -> bool:
+    target = _target(function)
+    return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
+
+
+def name_of(function: Any) -> str:
+    target = _target(function)
+    return str(getattr(target, "__qualname__", type(target).__name__)).rpartition("<locals>.")[2]
+
+
+def event_types(hint: Any) -> tuple[type[Event], ...]:
+    """The event classes in a class, a union or a tuple; empty if anything else is among them."""
+    found = hint if isinstance(hint, tuple) else members(hint)
+    return found if all(isinstance(kind, type) and issubclass(kind, Event) for kind in found) else ()
+
+
+def argument_hint(function: Any, *, resolve: bool = True) -> Any:
+    """Check that `function` takes one argument, and return that parameter's annotation, or None."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some builtins, such as `print`, have none.
+        return None
+    try:
+        (parameter,) = signature.bind(None).arguments
+    except TypeError:
+        raise TypeError(f"{name_of(function)} must take one argument, as in `def handler(event)`.") from None
+    hint = signature.parameters[parameter].annotation
+    if isinstance(hint, str) and resolve:
+        target = _target(function)
+        source = inspect.unwrap(target if inspect.isroutine(target) else type(target).__call__)
+        try:
+            holder = types.SimpleNamespace(__annotations__={"event": hint})
+            hint = typing.get_type_hints(holder, getattr(source, "__globals__", {}))["event"]
+        except NameError:
+            raise TypeError(f"{name_of(function)} is annotated {hint!r}, which its module lacks. Import it.") from None
+    return None if hint is inspect.Parameter.empty else hint
+
+
+def heard_by(function: Any, options: Mapping[str, Any]) -> tuple[type[Event], ...]:
+    """The events that a handler asks for, by option or by annotation."""
+    name, named = name_of(function), event_types(options.get("on"))
+    annotated = event_types(argument_hint(function, resolve=not named))
+    if not named and not annotated:
+        raise TypeError(
+            f"{name} does not say which event it is for. Annotate it, as in `def handler(event: BeforeToolCallEvent)`, "
+            "or name the event: subscribe(BeforeToolCallEvent, handler)."
+        )
+    for kind in named if annotated else ():
+        if not issubclass(kind, annotated) and not any(issubclass(other, kind) for other in annotated):
+            raise TypeError(f"{name} takes {annotated[0].__name__}, but is subscribed to {kind.__name__}. Change one.")
+    kinds = named or annotated
+    if "tools" in options and not any(map(_names_a_tool, kinds)):
+        raise TypeError(f"{name}: {kinds[0].__name__} has no tool_name, so tools= cannot filter it. Remove that.")
+    return kinds
+
+
+def _names_a_tool(kind: type[Event]) -> bool:
+    return "tool_name" in kind.__struct_fields__ or any(map(_names_a_tool, kind.__subclasses__()))

@@ -1,0 +1,325 @@
+"""The lifecycle events of an agent. Durations are seconds; times are Unix time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Final
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from ._errors import Reason
+from ._event import Event
+from ._frozen import EMPTY, clean, freeze
+from ._history import repair
+from ._slots import Slot, slot
+from .messages import (
+    Document,
+    History,
+    Image,
+    Interrupt,
+    Message,
+    Result,
+    Status,
+    Thinking,
+    ToolResult,
+    ToolSpec,
+    Usage,
+)
+
+__all__ = [
+    "AfterInvocationEvent",
+    "AfterModelCallEvent",
+    "AfterToolCallEvent",
+    "AgentEvent",
+    "BeforeInvocationEvent",
+    "BeforeModelCallEvent",
+    "BeforeToolCallEvent",
+    "ErrorEvent",
+    "MessageAddedEvent",
+    "PausedEvent",
+    "ResumedEvent",
+    "SessionEndEvent",
+    "SessionStartEvent",
+    "TextDeltaEvent",
+]
+
+_UNPRINTED = frozenset({"state", "invocation_state", "context", "history", "messages", "counter", "validate"})
+
+
+class AgentEvent(Event):
+    """What every lifecycle event carries. Subscribe to this to hear them all.
+
+    A delegate has its own `invocation_id`. `parent_id` names the invocation that it serves, and `parent_call_id`
+    the tool call, unless a subscriber invoked it. `counter` issues `seq`.
+    """
+
+    agent: Final[str] = ""
+    session_id: Final[str] = ""
+    invocation_id: Final[str] = ""
+    parent_id: Final[str | None] = None
+    parent_call_id: Final[str | None] = None
+    depth: Final[int] = 0
+    seq: Final[int] = 0
+    time: Final[float] = 0.0
+    state: Final[dict[str, Any]] = {}
+    invocation_state: Final[dict[str, Any]] = {}
+    context: Final[Any] = None
+    history: Final[Sequence[Message]] = ()
+    counter: Final[Iterator[int]] = itertools.repeat(0)
+
+    _pausable: ClassVar[bool] = False
+
+    def __repr__(self) -> str:
+        # Exception texts and `context` may hold secrets, and a repr ends up in logs.
+        values = {name: getattr(self, name) for name in self.__struct_fields__ if name not in _UNPRINTED}
+        shown = [f"{n}={type(v).__name__ if isinstance(v, BaseException) else repr(v)}" for n, v in values.items()]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __rich_repr__(self) -> Any:
+        return None  # Makes rich use the repr above in place of msgspec's list of all the fields.
+
+    def _text(self, name: str, value: object) -> str:
+        if not isinstance(value, str):
+            raise TypeError(f"{type(self).__name__}.{name} takes a text, not {type(value).__name__}.")
+        return clean(value)
+
+
+class _Notice(AgentEvent):
+    _closing: ClassVar[bool] = True
+    _notice: ClassVar[bool] = True
+
+
+class SessionStartEvent(_Notice):
+    """The agent has started and loaded its session."""
+
+    _inherited: ClassVar[bool] = False
+
+
+class SessionEndEvent(_Notice):
+    """The agent is stopping."""
+
+    _inherited: ClassVar[bool] = False
+
+
+class BeforeInvocationEvent(AgentEvent):
+    """A prompt has arrived. `prompt` is its text; `attachments` are its images and documents."""
+
+    prompt: Slot[str]
+    attachments: Slot[tuple[Image | Document, ...], Sequence[Image | Document]] = slot(default=())
+
+    _pausable: ClassVar[bool] = True
+    _inherited: ClassVar[bool] = False
+
+    def _check_prompt(self, value: object) -> str:
+        text = self._text("prompt", value)
+        if not text.strip() and not self.attachments:
+            raise ValueError("A prompt cannot be empty. To refuse one, set event.cancel.")
+        return text
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        if unfinished:
+            force_setattr(self, "prompt", "")
+            force_setattr(self, "attachments", ())
+
+
+class BeforeModelCallEvent(AgentEvent):
+    """A request is about to go to the model. Its slots hold for this request only."""
+
+    messages: Slot[History, Iterable[Message]] = slot(default=History())
+    system: Slot[str | None] = slot(default=None)
+    tools: Slot[tuple[ToolSpec, ...], Iterable[ToolSpec]] = slot(default=())
+    model: Slot[Any] = slot(default=None)
+    attempt: Final[int] = 1
+
+    _pausable: ClassVar[bool] = True
+
+    def replace_history(self, messages: Iterable[Message]) -> None:
+        """Change the conversation for good. This also replaces what earlier hooks wrote to `messages`."""
+        turn = self._hook_turn("history")
+        history = self._check_messages(messages)
+        self._write(turn, "history", history)
+        self._write(turn, "messages", history, listed=False)
+
+    def _check_messages(self, value: Iterable[Message]) -> History:
+        messages = repair(value)
+        # After `pause_turn` the model goes on from its own message. Otherwise the API refuses such an ending.
+        continuing = bool(self.history) and self.history[-1].role == "assistant"
+        if not messages or (messages[-1].role == "assistant" and not continuing):
+            raise ValueError("A request must end with a message of the user's. Keep the last message, or add one.")
+        return History(messages)
+
+    def _check_system(self, value: object) -> str | None:
+        return None if value is None else self._text("system", value)
+
+    def _check_tools(self, value: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
+        tools = tuple(value)
+        if not all(isinstance(tool, ToolSpec) for tool in tools) or len({tool.name for tool in tools}) < len(tools):
+            raise TypeError("tools takes each ToolSpec once: [tool for tool in event.tools if tool.name != '...'].")
+        return tools
+
+    def _check_model(self, value: object) -> object:
+        if isinstance(value, type) or not hasattr(value, "respond"):
+            raise TypeError(f"model takes a model, as in Claude(model='...'), not {type(value).__name__}.")
+        return value
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        if unfinished:
+            force_setattr(self, "messages", History())
+
+
+class TextDeltaEvent(AgentEvent):
+    """A piece of the reply. The last of a whole reply is `final`, and may be empty; a failed attempt has none."""
+
+    text: Slot[str]
+    final: Final[bool] = False
+
+    def _check_text(self, value: object) -> str:
+        return self._text("text", value)
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        force_setattr(self, "text", "")
+
+
+class _AfterAttempt(AgentEvent):
+    error: Final[Exception | None] = None
+    duration: Final[float] = 0.0
+    attempt: Final[int] = 1
+    retry: Slot[bool] = slot(default=False)
+    retry_after: Slot[float] = slot(default=0.0)
+
+    _closing: ClassVar[bool] = True
+
+    def _check_retry_after(self, value: object) -> float:
+        if not isinstance(value, int | float) or not 0 <= value < math.inf:
+            raise ValueError("retry_after takes the seconds to wait before the retry, 0 or more.")
+        return float(value)
+
+
+class AfterModelCallEvent(_AfterAttempt):
+    """The model has replied, or failed: then `message` is None, and `code` and `retryable` classify `error`."""
+
+    model: Final[str] = ""
+    usage: Final[Usage] = Usage()
+    stop_reason: Final[str] = "end_turn"
+    code: Final[str | None] = None
+    retryable: Final[bool] = False
+    message: Slot[Message | None, str] = slot(default=None)
+    follow_up: Slot[tuple[str, ...], str] = slot(default=())
+
+    def _check_message(self, value: object) -> Message:
+        current = self.message or Message.assistant()
+        message = current.with_text(value) if isinstance(value, str) else value
+        if not isinstance(message, Message) or message.role != "assistant":
+            raise TypeError("message takes a text or Message.assistant(...). To withhold it, set event.cancel.")
+        if [b for b in message.content if type(b) is Thinking] != [b for b in current.content if type(b) is Thinking]:
+            raise ValueError("Thinking cannot be edited. Keep those blocks as they are, or assign only a text.")
+        return message
+
+    def _check_follow_up(self, value: object) -> tuple[str, ...]:
+        text = self._text("follow_up", value)
+        if not text.strip():
+            raise ValueError("follow_up takes the text that tells the model what is left to do.")
+        return (*self.follow_up, text)
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        force_setattr(self, "message", None)
+
+
+class BeforeToolCallEvent(AgentEvent):
+    """A call is about to run. `validate` is the tool's check of `input`, which also fills in its defaults."""
+
+    tool_name: Final[str]
+    call_id: Final[str] = ""
+    input: Slot[Mapping[str, Any]] = slot(default=EMPTY)
+    result: Slot[ToolResult | None, object] = slot(default=None)
+    attempt: Final[int] = 1
+    validate: Final[Callable[[Mapping[str, Any]], Mapping[str, Any]] | None] = None
+
+    _pausable: ClassVar[bool] = True
+
+    def _check_input(self, value: object) -> Mapping[str, Any]:
+        if not isinstance(value, Mapping):
+            raise TypeError(f"input takes a dict, as in {{**event.input, 'key': 1}}, not {type(value).__name__}.")
+        checked: Mapping[str, Any] = freeze(value)
+        if self.validate:
+            checked = freeze(self.validate(checked))
+        if checked != self.input:  # A result stands in for the call that it was made for, and no other.
+            self._write(self._turn, "result", None, listed=False)
+        return checked
+
+    def _check_result(self, value: object) -> ToolResult | None:
+        if value is None:
+            return None
+        return ToolResult.of(value, is_error=bool(self.result and self.result.is_error), call_id=self.call_id)
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        force_setattr(self, "result", None)
+
+
+class AfterToolCallEvent(_AfterAttempt):
+    """An attempt has ended. With the status `cancelled`, `reason` says why."""
+
+    tool_name: Final[str]
+    call_id: Final[str] = ""
+    input: Final[Mapping[str, Any]] = EMPTY
+    status: Final[Status] = "ok"
+    reason: Final[Reason | None] = None
+    result: Slot[ToolResult, object]
+
+    _pausable: ClassVar[bool] = True
+
+    def _check_result(self, value: object) -> ToolResult:
+        if value is None:
+            raise TypeError("result takes a text, a ToolResult or JSON. To withhold it, set event.cancel.")
+        return ToolResult.of(value, is_error=self.result.is_error, call_id=self.call_id)
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        force_setattr(self, "result", ToolResult.of(reason.message, is_error=True, call_id=self.call_id))
+
+
+class MessageAddedEvent(_Notice):
+    """A message has joined the history."""
+
+    message: Final[Message]
+
+
+class PausedEvent(_Notice):
+    """The invocation is saved, and waits for answers."""
+
+    interrupts: Final[tuple[Interrupt, ...]] = ()
+
+
+class ResumedEvent(_Notice):
+    """The invocation goes on. `interrupts` are those that were just answered, by `by`."""
+
+    interrupts: Final[tuple[Interrupt, ...]] = ()
+    by: Final[str | None] = None
+
+
+class ErrorEvent(_Notice):
+    """A subscriber, actor, tool or model failed. `source` is its name and `error` the original exception."""
+
+    error: Final[Exception]
+    source: Final[str] = ""
+    code: Final[str] = "error"
+    retryable: Final[bool] = False
+
+
+class AfterInvocationEvent(_Notice):
+    """The invocation has ended, however it ended. `error` is what its caller is about to get."""
+
+    result: Final[Result]
+    error: Final[Exception | None] = None
+
+    _inherited: ClassVar[bool] = False
+
+
+def _error_about(event: Event | None, error: Exception, source: str, code: str) -> ErrorEvent:
+    report = ErrorEvent(error=error, source=source, code=code)
+    if not isinstance(event, AgentEvent):
+        return report
+    shared = {name: getattr(event, name) for name in AgentEvent.__struct_fields__}
+    return msgspec.structs.replace(report, **{**shared, "cancel": None, "seq": next(event.counter)})

@@ -1,0 +1,356 @@
+"""The values that events carry: blocks, messages, usage, questions and results. All are immutable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, Literal, TypeAlias, overload
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from ._errors import Reason
+from ._frozen import EMPTY, clean, freeze
+
+__all__ = [
+    "Answer",
+    "Block",
+    "Decision",
+    "Document",
+    "History",
+    "Image",
+    "Interrupt",
+    "Message",
+    "Opaque",
+    "Result",
+    "Status",
+    "Text",
+    "Thinking",
+    "ToolCall",
+    "ToolResult",
+    "ToolSpec",
+    "ToolUse",
+    "Usage",
+]
+
+Status: TypeAlias = Literal["ok", "error", "supplied", "cancelled", "invalid", "timeout", "unknown"]
+
+
+class _Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    def _freeze(self, *fields: str) -> None:
+        for field in fields:
+            if (value := getattr(self, field)) is not None:
+                force_setattr(self, field, freeze(value))
+
+
+class Text(_Value, frozen=True, tag="text"):
+    """`extra` holds the provider's other fields, such as citations, which go back to it unchanged."""
+
+    text: str
+    extra: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"Text takes a str, not {type(self.text).__name__}.")
+        force_setattr(self, "text", clean(self.text))
+        if self.extra is not None:
+            self._freeze("extra")
+
+
+class _Attachment(_Value, frozen=True):
+    data: bytes
+    media_type: str
+
+    def __post_init__(self) -> None:
+        if type(self.data) is not bytes or not self.data:
+            raise TypeError(f"{type(self).__name__} takes the bytes of a file that is not empty: path.read_bytes().")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(<{len(self.data)} bytes>, {self.media_type!r})"
+
+
+class Image(_Attachment, frozen=True, tag="image"):
+    """`Image(path.read_bytes(), "image/png")`, for a prompt or a tool's result."""
+
+
+class Document(_Attachment, frozen=True, tag="document"):
+    """A PDF, or UTF-8 text with the media type `text/plain`."""
+
+    media_type: str = "application/pdf"
+    title: str | None = None
+
+
+class Thinking(_Value, frozen=True, tag="thinking"):
+    """The model's reasoning, as the provider's own block.
+
+    It is valid only after the conversation that produced it. `prefix` is the model's digest of that conversation.
+    """
+
+    data: Mapping[str, Any]
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        self._freeze("data")
+
+
+class Opaque(_Value, frozen=True, tag="opaque"):
+    """A provider's block of a kind that this library does not know. It goes back unchanged."""
+
+    data: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        self._freeze("data")
+
+
+class ToolUse(_Value, frozen=True, tag="tool_use"):
+    """A call as the model wrote it. If its input could not be read, `problem` says why and the call never runs."""
+
+    id: str
+    name: str
+    input: Mapping[str, Any]
+    extra: Mapping[str, Any] | None = None
+    problem: str | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "name", clean(self.name))
+        try:
+            if not isinstance(self.input, dict | Mapping):
+                raise ValueError("The input must be a JSON object.")
+            self._freeze("input", "extra")
+        except ValueError as error:
+            force_setattr(self, "input", EMPTY)
+            force_setattr(self, "problem", str(error))
+
+
+class ToolResult(_Value, frozen=True, tag="tool_result"):
+    content: tuple[Text | Image | Document, ...]
+    is_error: bool = False
+    call_id: str = ""
+
+    def __post_init__(self) -> None:
+        # The API refuses an empty block.
+        force_setattr(self, "content", _blocks(self.content, (Text, Image, Document)) or (Text("(no output)"),))
+
+    @property
+    def text(self) -> str:
+        return "\n".join([block.text for block in self.content if type(block) is Text])
+
+    @classmethod
+    def of(cls, value: object, *, is_error: bool = False, call_id: str = "") -> ToolResult:
+        """Read a text, blocks, a `ToolResult`, or anything that encodes as JSON, as a result."""
+        if isinstance(value, str):
+            return cls((Text(value),), is_error, call_id)
+        if isinstance(value, ToolResult):
+            return cls(value.content, value.is_error, call_id)
+        if value is None:
+            return cls((), is_error, call_id)
+        parts = value if isinstance(value, list | tuple) else (value,)
+        if any(isinstance(part, Text | Image | Document) for part in parts):
+            return cls(tuple(parts), is_error, call_id)
+        return cls((Text(_json(value)),), is_error, call_id)
+
+
+def _json(value: object) -> str:
+    try:
+        return msgspec.json.encode(value).decode()
+    except (TypeError, UnicodeEncodeError, RecursionError):
+        # `freeze` mends what can be mended, and names the cause of what cannot.
+        return msgspec.json.encode(freeze(value)).decode()
+
+
+Block: TypeAlias = Text | Image | Document | Thinking | Opaque | ToolUse | ToolResult
+
+_ALLOWED: Mapping[str, tuple[type, ...]] = {
+    "user": (Text, ToolResult, Image, Document, Opaque),
+    "assistant": (Text, ToolUse, Thinking, Opaque),
+}
+
+
+def _blocks(content: Iterable[Any], allowed: tuple[type, ...]) -> tuple[Any, ...]:
+    blocks = []
+    for part in (content,) if isinstance(content, str) else content:
+        block = Text(part) if isinstance(part, str) else part
+        if type(block) not in allowed:
+            kinds = ", ".join(kind.__name__ for kind in allowed)
+            raise TypeError(f"A {type(block).__name__} cannot go here. Use a text or one of: {kinds}.")
+        if type(block) is not Text or (block.text and not block.text.isspace()):
+            blocks.append(block)
+    return tuple(blocks)
+
+
+class Message(_Value, frozen=True):
+    """One side's turn. Blank text blocks are left out, since the API refuses them."""
+
+    role: Literal["user", "assistant"]
+    content: tuple[Block, ...]
+
+    def __post_init__(self) -> None:
+        if self.role not in _ALLOWED:
+            raise ValueError(f"A message's role is 'user' or 'assistant', not {self.role!r}. Use `system` for rules.")
+        force_setattr(self, "content", _blocks(self.content, _ALLOWED[self.role]))
+
+    @classmethod
+    def user(cls, *content: str | Block) -> Message:
+        return cls("user", content)  # type: ignore[arg-type]
+
+    @classmethod
+    def assistant(cls, *content: str | Block) -> Message:
+        return cls("assistant", content)  # type: ignore[arg-type]
+
+    @property
+    def text(self) -> str:
+        # A reply is split in mid-sentence around citations; a prompt's parts are separate paragraphs.
+        joint = "" if self.role == "assistant" else "\n\n"
+        return joint.join([block.text for block in self.content if type(block) is Text])
+
+    @property
+    def calls(self) -> tuple[ToolUse, ...]:
+        return tuple([block for block in self.content if type(block) is ToolUse])
+
+    @property
+    def results(self) -> tuple[ToolResult, ...]:
+        return tuple([block for block in self.content if type(block) is ToolResult])
+
+    def with_text(self, text: str) -> Message:
+        """Return this message with `text` in place of its text blocks, and its other blocks as they were."""
+        if text == self.text:
+            return self
+        others: list[Block] = [block for block in self.content if type(block) is not Text]
+        place = next((i for i, block in enumerate(self.content) if type(block) in (Text, ToolUse)), len(others))
+        others.insert(place, Text(text))
+        return Message(self.role, tuple(others))
+
+
+class History(Sequence[Message]):
+    """The messages that a list holds now. The list may only grow, so taking this snapshot copies nothing."""
+
+    __slots__ = ("_length", "_messages")
+
+    def __init__(self, messages: Sequence[Message] = ()) -> None:
+        self._messages = messages
+        self._length = len(messages)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Message]:
+        return islice(self._messages, self._length)
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if isinstance(index, slice):
+            return [self._messages[i] for i in range(self._length)[index]]
+        return self._messages[range(self._length)[index]]
+
+    def __add__(self, other: Iterable[Message]) -> list[Message]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Message]) -> list[Message]:
+        return [*other, *self]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, History | list | tuple) and len(self) == len(other) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"History({list(self)!r})"
+
+
+class ToolSpec(_Value, frozen=True):
+    """A tool as the model sees it."""
+
+    name: str
+    description: str = ""
+    input_schema: Mapping[str, Any] = msgspec.field(default_factory=lambda: {"type": "object"})
+
+    def __post_init__(self) -> None:
+        self._freeze("description", "input_schema")
+
+
+class Usage(_Value, frozen=True):
+    """`input_tokens` leaves out cached input. `cache_write_1h_tokens` is the part of the writes kept for an hour."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+        )
+
+
+class Decision(_Value, frozen=True):
+    """Who changed what, with no payload.
+
+    `slot` is a slot's name, `stop`, `history`, `interrupt` or `answer`. `by` is the person behind an answer.
+    """
+
+    subscriber: str
+    slot: str
+    call_id: str | None = None
+    code: str | None = None
+    event: str = ""
+    by: str | None = None
+
+
+class Interrupt(_Value, frozen=True):
+    """A question that waits for an answer. `expires_at` is Unix time; `answer_schema` is JSON Schema."""
+
+    id: str
+    name: str
+    subscriber: str
+    reason: Any = None
+    call_id: str | None = None
+    tool_name: str | None = None
+    input: Mapping[str, Any] | None = None
+    answer_schema: Mapping[str, Any] | None = None
+    expires_at: float | None = None
+
+    def __post_init__(self) -> None:
+        self._freeze("name", "reason", "input", "answer_schema")
+
+
+class Answer(_Value, frozen=True):
+    """An answer that also replaces the call's input."""
+
+    value: Any
+    input: Mapping[str, Any] | None = None
+
+
+class ToolCall(_Value, frozen=True):
+    """How a call ended. `input` is what was judged."""
+
+    call_id: str
+    tool_name: str
+    input: Mapping[str, Any]
+    status: Status
+    result: ToolResult
+    duration: float = 0.0
+
+
+class Result(_Value, frozen=True, kw_only=True):
+    """What an invocation has done, across its pauses. `usage` and `decisions` include its delegates'."""
+
+    text: str = ""
+    stop_reason: str
+    interrupts: tuple[Interrupt, ...] = ()
+    usage: Usage = Usage()
+    tool_calls: tuple[ToolCall, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+    invocation_state: dict[str, Any] = {}
+    invocation_id: str = ""
+    reason: Reason | None = None
+    output: Any = None

@@ -1,0 +1,83 @@
+"""An event's wire form: versioned JSON, without payloads unless asked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from ._event import Event
+from .events import AgentEvent
+from .messages import Interrupt, Result
+
+__all__ = ["RECORD_VERSION", "to_record"]
+
+RECORD_VERSION = 1
+
+# A field is a payload unless it is named here, so a new field is safe until someone decides otherwise.
+_SAFE = frozenset(
+    {
+        *("agent", "session_id", "invocation_id", "parent_id", "parent_call_id", "depth", "seq", "time"),
+        *("tool_name", "call_id", "status", "attempt", "duration", "retry", "retry_after", "final"),
+        *("model", "usage", "stop_reason", "source", "code", "retryable", "by"),
+    }
+)
+_NEVER = frozenset({"state", "invocation_state", "context", "history", "messages", "counter", "validate"})
+_SPECIAL = frozenset({"cancel", "reason", "error", "interrupts"})
+
+
+def to_record(event: Event, *, payloads: bool = False) -> dict[str, Any]:
+    """Return what happened, as JSON values. `payloads` adds prompts, inputs, results, replies and reasons' texts.
+
+    No record holds an exception's text, the states, `context` or the history.
+    """
+    record: dict[str, Any] = {"version": RECORD_VERSION, "event": type(event).__name__}
+    lifecycle = isinstance(event, AgentEvent)
+    for name in event.__struct_fields__:
+        value = getattr(event, name)
+        if isinstance(value, BaseException):
+            record[name] = type(value).__name__
+        elif isinstance(value, Result):
+            record[name] = _result(value, payloads)
+        elif name == "cancel" or (lifecycle and name == "reason"):
+            record[name] = _reason(value, payloads)
+        elif name == "context" or (lifecycle and (name in _NEVER or name in _SPECIAL)):
+            continue
+        elif lifecycle and name == "model":
+            record[name] = getattr(value, "id", value)
+        elif lifecycle and name == "tools":
+            record[name] = [tool.name for tool in value]
+        elif lifecycle and name == "usage":
+            record[name] = msgspec.structs.asdict(value)
+        elif payloads or (lifecycle and name in _SAFE):
+            record.setdefault(name, _plain(value))
+    record["decisions"] = [msgspec.structs.asdict(decision) for decision in event.decisions]
+    if event.interrupts:
+        record["interrupts"] = _interrupts(event.interrupts, payloads)
+    return record
+
+
+def _plain(value: object) -> Any:
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=lambda other: f"<{type(other).__name__}>")
+
+
+def _reason(reason: Any, payloads: bool) -> dict[str, str] | None:
+    if not reason:
+        return None
+    return {"code": reason.code, "message": reason.message} if payloads else {"code": reason.code}
+
+
+def _interrupts(interrupts: Sequence[Interrupt], payloads: bool) -> list[dict[str, Any]]:
+    hidden = () if payloads else ("reason", "input")
+    return [{k: v for k, v in msgspec.structs.asdict(i).items() if k not in hidden} for i in interrupts]
+
+
+def _result(result: Result, payloads: bool) -> dict[str, Any]:
+    summary = {
+        "stop_reason": result.stop_reason,
+        "reason": _reason(result.reason, payloads),
+        "usage": msgspec.structs.asdict(result.usage),
+        "tool_calls": len(result.tool_calls),
+    }
+    return {**summary, "text": result.text, "output": _plain(result.output)} if payloads else summary
