@@ -1,0 +1,46 @@
+"""Agents, tools and models: the actors that live on a hookbus."""
+
+from typing import TYPE_CHECKING
+
+from hookbus import Answer, InvocationCancelled
+
+from ._errors import AnswerError, InvocationPaused, LeaseLost, SessionBusy, SessionError, StateError, StoreError
+from ._query import query
+from ._stream import EventStream
+from .agent import Agent
+from .model import Model, ModelError
+from .tool import Tool, ToolContext, tool
+
+if TYPE_CHECKING:
+    from .claude import Claude
+else:
+
+    def __getattr__(name):
+        # Importing anthropic takes over a second, which a program that never uses it should not pay.
+        if name == "Claude":
+            from .claude import Claude
+
+            return Claude
+        raise AttributeError(f"module 'actors' has no attribute {name!r}")
+
+
+__all__ = [
+    "Agent",
+    "Answer",
+    "AnswerError",
+    "Claude",
+    "EventStream",
+    "InvocationCancelled",
+    "InvocationPaused",
+    "LeaseLost",
+    "Model",
+    "ModelError",
+    "SessionBusy",
+    "SessionError",
+    "StateError",
+    "StoreError",
+    "Tool",
+    "ToolContext",
+    "query",
+    "tool",
+]

@@ -189,11 +189,11 @@ class Bus:
         """Start the actor, unless another bus has, and subscribe its methods here. It runs while any bus owns it."""
         self._require_open()
         supervisor = supervisor_of(actor)
-        if not any(handler.supervisor is supervisor for handler in self._scope.handlers):
-            handlers = [handler for handler in expand(self, actor, {}) if isinstance(handler, Handler)]
-            await self._start(supervisor)
-            if handlers:
-                self._actors[supervisor] = self._add(handlers)
+        handlers = [handler for handler in expand(self, actor, {}) if isinstance(handler, Handler)]
+        await self._start(supervisor)
+        present = {handler.identity for handler in self._scope.handlers} if handlers else set()
+        if handlers := [handler for handler in handlers if handler.identity not in present]:
+            self._actors[supervisor] = self._add(handlers)
         return actor
 
     async def _start(self, supervisor: Supervisor) -> None:

@@ -1,0 +1,60 @@
+"""Structured output, as two subscribers of the invocation: one asks for the JSON, the other has it repaired."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Reason, Result, hook
+
+_REPAIRS = 2
+_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
+_COMPLAINT = "Your reply does not fit the JSON Schema: "
+
+
+class Output:
+    def __init__(self, kind: Any, depth: int) -> None:
+        try:
+            self._schema = msgspec.json.encode(msgspec.json.schema(kind)).decode()
+        except TypeError:
+            raise TypeError(f"output={kind!r} has no JSON Schema. Give a msgspec.Struct or a dataclass.") from None
+        self._kind = kind
+        self._depth = depth  # Delegates inherit these hooks, and owe no such reply.
+
+    def __iter__(self) -> Iterator[Callable[[Any], None]]:
+        # Last of all, so that what is validated is what the other hooks left.
+        yield hook(self._instruct, name="output", priority=float("-inf"))
+        yield hook(self._repair, name="output.repair", priority=float("-inf"))
+
+    def _instruct(self, event: BeforeModelCallEvent) -> None:
+        if event.depth == self._depth:
+            rule = f"Your final reply must be JSON and nothing else, valid under this JSON Schema:\n{self._schema}"
+            event.system = f"{event.system}\n\n{rule}" if event.system else rule
+
+    def _repair(self, event: AfterModelCallEvent) -> None:
+        message = event.message
+        if event.depth != self._depth or message is None or event.stop_reason == "pause_turn":
+            return
+        if event.retry or (message.calls and event.stop_reason == "tool_use"):
+            return
+        try:
+            self._parse(message.text)
+        except msgspec.DecodeError as error:
+            if sum(_COMPLAINT in earlier.text for earlier in event.history[-2 * _REPAIRS :]) < _REPAIRS:
+                event.follow_up = f"{_COMPLAINT}{error}. Reply again, with only the corrected JSON."
+            else:
+                event.cancel = Reason("invalid_output", f"The reply did not fit its schema after {_REPAIRS} repairs.")
+
+    def _parse(self, text: str) -> Any:
+        fenced = _FENCED.fullmatch(text.strip())
+        return msgspec.json.decode(fenced[1] if fenced else text, type=self._kind)
+
+    def added_to(self, result: Result) -> Result:
+        """A run that ended at a limit may have no valid reply, and then has no output."""
+        try:
+            return msgspec.structs.replace(result, output=self._parse(result.text))
+        except msgspec.DecodeError:
+            return result

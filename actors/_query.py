@@ -1,0 +1,38 @@
+"""The one-shot form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from hookbus import Result, Subscribable
+
+from ._loop import Prompt
+from .agent import Agent
+from .model import Model
+
+
+async def query(
+    prompt: Prompt,
+    *,
+    model: Model | None = None,
+    hooks: Subscribable | Mapping[str, Any] = (),
+    invocation_state: Mapping[str, Any] | None = None,
+    context: Any = None,
+    output: Any = None,
+    **options: Any,
+) -> Result:
+    """Run one prompt on a new agent, built with `options`. The model is `Claude()` unless you give one.
+
+    `hooks` may also be a map of decision callbacks, as in `{"pre_tool_use": [check]}`.
+    """
+    if model is None:
+        from .claude import Claude
+
+        model = Claude()
+    if isinstance(hooks, Mapping):
+        from .bridges.callbacks import Callbacks
+
+        hooks = Callbacks(hooks)
+    async with Agent(model, hooks=hooks, **options) as agent:
+        return await agent.invoke(prompt, invocation_state=invocation_state, context=context, output=output)

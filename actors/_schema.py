@@ -1,0 +1,106 @@
+"""A function's parameters as a struct. One struct gives the schema and the validation, so the two agree."""
+
+from __future__ import annotations
+
+import inspect
+import pathlib
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+
+def _encode(value: object) -> object:
+    if isinstance(value, pathlib.PurePath):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def _decode(kind: type, value: object) -> object:
+    if issubclass(kind, pathlib.PurePath):
+        if not isinstance(value, str):
+            raise TypeError(f"Expected a path as a string, got `{type(value).__name__}`")
+        return kind(value)
+    return value
+
+
+def _describe(kind: type) -> dict[str, Any]:
+    if issubclass(kind, pathlib.PurePath):
+        return {"type": "string"}
+    if kind is object:
+        return {}
+    raise NotImplementedError
+
+
+def thaw(value: Any) -> Any:
+    """A copy of some JSON that its receiver may change."""
+    if isinstance(value, dict):
+        return {key: thaw(item) for key, item in value.items()}
+    return [thaw(item) for item in value] if isinstance(value, list) else value
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any], *, hidden: type, skip_first: bool) -> None:
+        import docstring_parser  # Late, like every import that `import actors` can do without.
+
+        name = getattr(function, "__name__", type(function).__name__)
+        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.description = (doc.description or "").strip()
+        self.context_name: str | None = None
+        fields: list[tuple[str, Any, Any]] = []
+        for parameter in list(inspect.signature(function).parameters.values())[skip_first:]:
+            hint = _hint(function, name, parameter)
+            if hint is hidden or hidden in typing.get_args(hint):
+                self.context_name = parameter.name
+            else:
+                fields.append((parameter.name, hint, _default(name, parameter, hint)))
+        self._struct = msgspec.defstruct("input", fields, kw_only=True, forbid_unknown_fields=True)
+        (root,), definitions = msgspec.json.schema_components([self._struct], schema_hook=_describe)
+        self.schema = definitions.pop(root["$ref"].rpartition("/")[2])
+        del self.schema["title"]
+        if definitions:
+            self.schema["$defs"] = definitions
+        for documented in doc.params:
+            if documented.description and documented.arg_name in self.schema["properties"]:
+                self.schema["properties"][documented.arg_name].setdefault("description", documented.description)
+
+    def validate(self, input: Mapping[str, Any]) -> Any:
+        parsed = msgspec.convert(input, self._struct, dec_hook=_decode, str_keys=True)
+        return msgspec.to_builtins(parsed, enc_hook=_encode, str_keys=True)
+
+    def arguments(self, input: Mapping[str, Any]) -> dict[str, Any]:
+        return msgspec.structs.asdict(msgspec.convert(thaw(input), self._struct, dec_hook=_decode, str_keys=True))
+
+
+def _hint(function: Callable[..., Any], name: str, parameter: inspect.Parameter) -> Any:
+    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        raise TypeError(f"The tool {name} has the parameter `{parameter}`. A model passes each by name: list them.")
+    if parameter.annotation is parameter.empty:
+        raise TypeError(f"The tool {name} does not annotate {parameter.name!r}. Write `{parameter.name}: str`, say.")
+    holder = type("holder", (), {"__annotations__": {"hint": parameter.annotation}})
+    try:
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        return typing.get_type_hints(holder, scope, {}, include_extras=True)["hint"]
+    except NameError as error:
+        raise TypeError(f"The tool {name} names a type that its module lacks ({error}). Import it there.") from None
+
+
+def _default(name: str, parameter: inspect.Parameter, hint: Any) -> Any:
+    default = parameter.default
+    try:
+        msgspec.json.schema(hint, schema_hook=_describe)
+        if default is parameter.empty:
+            return msgspec.NODEFAULT
+        # Guards see defaults filled in, so each must pass the validation that the model's values pass.
+        plain = msgspec.to_builtins(default, enc_hook=_encode, str_keys=True)
+        msgspec.convert(plain, hint, dec_hook=_decode, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"The tool {name} has `{parameter}`, whose default is not of its type: {error}.") from None
+    except TypeError:
+        raise TypeError(
+            f"The tool {name} has `{parameter}`, which a model cannot write as JSON. Use str, int, float, bool, "
+            "list, dict, Literal, an enum, a struct or a dataclass; pass live objects in ToolContext.context."
+        ) from None
+    # msgspec wants a mutable default behind a factory. It is only ever encoded, so it can be shared.
+    return default if isinstance(plain, str | int | float | None) else msgspec.field(default_factory=lambda: default)

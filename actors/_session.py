@@ -1,0 +1,161 @@
+"""An agent's hold on its session: catching up with the store, the lease, and commits."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import trio
+
+from hookbus import Reason, now
+
+from . import _state
+from ._errors import StateError, StoreError
+from ._fold import Session
+from .journal import Entry, Lease, Phase, SessionInfo, StateChanged, Store
+
+
+class Unsaved:
+    """The default store. Only its one agent could read it, and that holds the fold already, so it keeps nothing."""
+
+    async def read(self, session: str, start: int = 0) -> Sequence[Entry]:
+        return ()
+
+    def lease(self, session: str, on_signal: Callable[[Reason], None]) -> Unsaved:
+        return self
+
+    async def __aenter__(self) -> Unsaved:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        pass
+
+    async def append(self, expected: int, entries: Sequence[Entry], phase: Phase) -> None:
+        pass
+
+    async def signal(self, session: str, reason: Reason) -> bool:
+        return False
+
+    async def sessions(self, after: str = "", phase: Phase | None = None) -> Sequence[SessionInfo]:
+        return ()
+
+    async def delete(self, session: str) -> bool:
+        return False
+
+
+async def catch_up(store: Store, session_id: str, session: Session) -> None:
+    while entries := await store.read(session_id, session.entries):
+        try:
+            for entry in entries:
+                session.apply(entry)
+        except (LookupError, TypeError, AssertionError) as error:
+            raise StoreError(
+                f"Entry {session.entries - 1} of the session {session_id!r} does not follow from those before it. "
+                "Restore the store from a backup, or delete the session."
+            ) from error
+
+
+class Journal:
+    """`session` is what is saved, or about to be. `state` is the dict that users change."""
+
+    def __init__(self, store: Store, session_id: str, defaults: dict[str, Any]) -> None:
+        self.store = store
+        self.session_id = session_id
+        self.session = Session()
+        self.state = _state.copied(defaults, "state")
+        self.counter: Iterator[int] = itertools.count()
+        self._defaults = _state.copied(defaults, "state")
+        self._stale = False  # A commit failed, so the fold is ahead of the store.
+
+    @property
+    def changed(self) -> bool:
+        return not self._stale and _state.differs({**self._defaults, **self.session.state}, self.state)
+
+    async def refresh(self) -> None:
+        """Take in what other processes wrote. A key of `state` that was changed here since keeps its new value."""
+        if not self._stale and not await self.store.read(self.session_id, self.session.entries):
+            return
+        before = _state.copied({**self._defaults, **self.session.state}, "state")
+        if self._stale:
+            self.session = Session()
+        self._stale = True  # Until it has been read to the end.
+        await catch_up(self.store, self.session_id, self.session)
+        self._stale = False
+        after = _state.copied({**self._defaults, **self.session.state}, "state")
+        for key in before.keys() | after.keys():
+            if not _state.differs(before.get(key, ...), self.state.get(key, ...)):
+                self.state.pop(key, None)
+                self.state.update({key: after[key]} if key in after else {})
+        self.counter = itertools.count(max(next(self.counter), self.session._seq + 1))
+
+    @asynccontextmanager
+    async def writer(self, on_signal: Callable[[Reason], None] = lambda reason: None) -> AsyncIterator[Writer]:
+        async with self.store.lease(self.session_id, on_signal) as lease:
+            await self.refresh()
+            writer = Writer(self, lease)
+            try:
+                yield writer
+            finally:
+                writer.is_open = False
+                self._stale = bool(writer.unsaved)
+
+
+class Writer:
+    """Entries are applied when recorded, and reach the store together at the next commit."""
+
+    def __init__(self, journal: Journal, lease: Lease) -> None:
+        self.journal = journal
+        self.session = journal.session
+        self.invocation_state: dict[str, Any] | None = None
+        self.unsaved: list[Entry] = []
+        self.is_open = True
+        self._lease = lease
+        self._failure: Exception | None = None
+        self._committing = False
+        self._queue = trio.lowlevel.ParkingLot()
+
+    def record(self, entry: Entry) -> None:
+        self.session.apply(entry)
+        self.unsaved.append(entry)
+
+    async def commit(self) -> None:
+        """Save the entries and the states' changes as one. A `StateError` comes after all else has been saved."""
+        while self._committing:
+            with trio.CancelScope(shield=True):
+                await self._queue.park()
+        if self._failure:  # Later entries would leave a hole, so the session stays as after a crash.
+            raise self._failure
+        problem = self._record_states()
+        if count := len(self.unsaved):
+            self._committing = True
+            try:
+                await self._lease.append(self.session.entries - count, self.unsaved[:], self.session.phase)
+                del self.unsaved[:count]
+            except Exception as error:
+                self._failure = error
+                raise
+            finally:
+                self._committing = False
+                if self._queue:
+                    self._queue.unpark_all()
+        if problem:
+            raise problem
+
+    def _record_states(self) -> StateError | None:
+        session, problem = self.session, None
+        if _state.differs(session.state, self.journal.state):
+            problem = self._record_changes("", session.state, self.journal.state, "state")
+        live = self.invocation_state
+        if session._root and live is not None and _state.differs(session.invocation_state, live):
+            problem = (
+                self._record_changes(session._root.id, session.invocation_state, live, "invocation_state") or problem
+            )
+        return problem
+
+    def _record_changes(self, owner: str, saved: dict[str, Any], live: dict[str, Any], label: str) -> StateError | None:
+        changes, problem = _state.changes(saved, live, label)
+        if changes:
+            self.record(StateChanged(owner, now(), tuple(changes)))
+        return problem

@@ -1,0 +1,120 @@
+"""The states are plain dicts. A commit compares each with its saved copy and writes only the difference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hookbus import freeze
+
+from ._errors import StateError
+from .journal import Change
+
+_MAX_DEPTH = 100
+_DICTS = (dict, type(freeze({})))
+_LISTS = (list, type(freeze([])))
+
+Path = tuple[str | int, ...]
+
+
+class _Unsaveable(Exception):
+    def __init__(self, path: Path, cause: str) -> None:
+        self.path, self.cause = path, cause
+
+    def explained(self, label: str) -> StateError:
+        where = "".join(f"[{key!r}]" for key in self.path[:6])
+        return StateError(
+            f"{label}{where} cannot be saved: it is {self.cause}. State holds JSON: texts, finite numbers, booleans, "
+            "None, lists, and dicts with text keys. Convert it, or keep it in `context`, which is never saved."
+        )
+
+
+def copied(state: Mapping[str, Any], label: str) -> dict[str, Any]:
+    """A deep copy, or a `StateError` that names the key of what would not come back from a store as it went in."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"{label} takes a dict, not {type(state).__name__}.")
+    try:
+        return {_key(key, ()): _copy(value, (key,)) for key, value in state.items()}
+    except _Unsaveable as error:
+        raise error.explained(label) from None
+
+
+def _copy(value: Any, path: Path) -> Any:
+    kind = type(value)
+    if kind is int or kind is bool or value is None or (kind is float and math.isfinite(value)):
+        return value
+    if kind is str:
+        if value.isascii() or freeze(value) == value:
+            return value
+        raise _Unsaveable(path, "a text with a lone surrogate")
+    if len(path) > _MAX_DEPTH:
+        raise _Unsaveable(path, f"nested more than {_MAX_DEPTH} levels deep")
+    if kind in _DICTS:  # `list` takes a snapshot, since a tool's thread may be writing.
+        return {_key(key, path): _copy(item, (*path, key)) for key, item in list(value.items())}
+    if kind in _LISTS or kind is tuple:
+        items = [_copy(item, (*path, index)) for index, item in enumerate(value)]
+        return tuple(items) if kind is tuple else items
+    raise _Unsaveable(path, f"the number {value}" if kind is float else f"a {kind.__name__}")
+
+
+def _key(key: object, path: Path) -> str:
+    if type(key) is not str:
+        raise _Unsaveable(path, f"a dict with a key of type {type(key).__name__}")
+    return str(_copy(key, (*path, key)))
+
+
+def differs(saved: object, live: object) -> bool:
+    try:
+        return (saved == live) is not True
+    except Exception:  # Such as an array's. The copy will name it.
+        return True
+
+
+def changes(saved: dict[str, Any], live: dict[str, Any], label: str) -> tuple[list[Change], StateError | None]:
+    """What turns `saved` into `live`. A key that cannot be saved gets its saved value back, and yields the error."""
+    found = [Change("delete", (key,)) for key in saved if key not in live]
+    problem = None
+    for key, value in list(live.items()):
+        try:
+            found += _member_changes(saved, key, value, ())
+        except _Unsaveable as error:
+            problem = error.explained(label)
+            del live[key]
+            if key in saved:
+                live[key] = _copy(saved[key], ())
+    return found, problem
+
+
+def _member_changes(old: dict[str, Any], key: str, value: Any, path: Path) -> list[Change]:
+    if key not in old:
+        return [Change("set", (*path, _key(key, path)), _copy(value, (*path, key)))]
+    return _changes(old[key], value, (*path, key)) if differs(old[key], value) else []
+
+
+def _changes(old: Any, new: Any, path: Path) -> list[Change]:
+    if type(old) is dict and type(new) in _DICTS:
+        gone = [Change("delete", (*path, key)) for key in old if key not in new]
+        return gone + [change for key, value in list(new.items()) for change in _member_changes(old, key, value, path)]
+    if type(old) is list and type(new) in _LISTS and len(new) >= len(old):
+        kept = len(old)
+        edited = [i for i in range(kept) if differs(old[i], new[i])] if differs(old, new[:kept]) else []
+        if len(edited) <= max(1, kept // 2):
+            added = [_copy(item, (*path, index)) for index, item in enumerate(new[kept:], kept)]
+            found = [change for i in edited for change in _changes(old[i], new[i], (*path, i))]
+            return [*found, Change("extend", path, added)] if added else found
+    return [Change("set", path, _copy(new, path))]
+
+
+def apply(state: dict[str, Any], changes: Iterable[Change]) -> None:
+    for change in changes:
+        *route, last = change.path
+        holder: Any = state
+        for key in route:
+            holder = holder[key]
+        if change.op == "set":
+            holder[last] = _copy(change.value, ())
+        elif change.op == "extend":
+            holder[last] += _copy(change.value, ())
+        else:
+            del holder[last]

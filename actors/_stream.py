@@ -1,0 +1,76 @@
+"""`Agent.stream`: an observer of the invocation, read as an async iterator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+from hookbus import AgentEvent, Result, Subscribable, observer
+
+from ._run import unwrapped
+
+_BACKLOG = 1024
+
+
+class EventStream:
+    """The settled events of a run and its delegates, in order. If the run fails, the iteration ends by raising."""
+
+    def __init__(self) -> None:
+        self._send, self._events = trio.open_memory_channel[AgentEvent](math.inf)
+        self._room = trio.lowlevel.ParkingLot()
+        self._result: Result | None = None
+        self._error: Exception | None = None
+
+    @property
+    def result(self) -> Result:
+        if self._result is None:
+            raise RuntimeError("This run has no result. Read `result` after the `async for` has ended by itself.")
+        return self._result
+
+    def __aiter__(self) -> EventStream:
+        return self
+
+    async def __anext__(self) -> AgentEvent:
+        self._room.unpark()
+        with suppress(trio.EndOfChannel):
+            return await self._events.receive()
+        self._raise()
+        raise StopAsyncIteration
+
+    def _forward(self, event: AgentEvent) -> Awaitable[None] | None:
+        """Queue in place, so that no event is ever dropped, and hold the run up while its reader is far behind."""
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            self._send.send_nowait(event)
+        return self._room.park() if self._send.statistics().current_buffer_used > _BACKLOG else None
+
+    async def _produce(self, run: Callable[[Subscribable], Awaitable[Result]]) -> None:
+        with self._send:
+            try:
+                self._result = await run(observer(self._forward, name="stream", timeout=None))
+            except Exception as error:
+                self._error = error
+
+    def _raise(self) -> None:
+        error, self._error = self._error, None
+        if error:
+            raise error
+
+
+@asynccontextmanager
+async def open_stream(run: Callable[[Subscribable], Awaitable[Result]]) -> AsyncIterator[EventStream]:
+    stream = EventStream()
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(stream._produce, run)
+            try:
+                yield stream
+            finally:
+                stream._events.close()
+                stream._room.unpark_all()
+            nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        raise unwrapped(group) from None
+    stream._raise()

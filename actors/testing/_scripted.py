@@ -1,0 +1,106 @@
+"""A model that plays a script."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import msgspec
+import trio
+
+from hookbus import Block, Message, Text, ToolUse, Usage
+
+from ..model import Model, ModelError, ModelReply, ModelRequest
+
+# Ids differ between processes too, since a resumed session holds an earlier process's calls.
+_ids = map(f"call_{os.urandom(4).hex()}_{{}}".format, itertools.count(1))
+
+
+class _Turn(msgspec.Struct, frozen=True):
+    text: str = ""
+    calls: tuple[ToolUse, ...] = ()
+    usage: Usage = Usage()
+    chunks: tuple[str, ...] = ()
+    error: Exception | None = None
+    stop_reason: str | None = None
+    delay: float = 0.0
+
+
+_Step: TypeAlias = "str | ToolUse | Sequence[ToolUse] | _Turn | Callable[[ModelRequest], _Step]"
+
+
+def call(tool_name: str, /, **input: Any) -> ToolUse:
+    """A tool call in a script. It gets a fresh id each time it is played."""
+    return ToolUse("", tool_name, input)
+
+
+def turn(
+    text: str | None = None,
+    *,
+    calls: Iterable[ToolUse] = (),
+    usage: Usage | None = None,
+    chunks: Iterable[str] | None = None,
+    error: Exception | None = None,
+    stop_reason: str | None = None,
+    delay: float = 0.0,
+) -> _Turn:
+    """A reply in full. After `delay` seconds it streams `chunks`, then raises `error` if there is one."""
+    pieces = tuple(chunks) if chunks is not None else (text,) if text else ()
+    if text is not None and text != "".join(pieces):
+        raise ValueError("The chunks do not add up to the text. Give only one of the two.")
+    if not isinstance(usage, Usage | None) or not isinstance(error, Exception | None):
+        raise TypeError("usage takes Usage(input_tokens=..., output_tokens=...), and error an exception object.")
+    uses = tuple(calls)
+    if not all(isinstance(use, ToolUse) for use in uses):
+        raise TypeError("A script's calls are written call('tool_name', key=value).")
+    return _Turn("".join(pieces), uses, usage or Usage(), pieces, error, stop_reason, delay)
+
+
+def _as_turn(step: _Step) -> _Turn:
+    if isinstance(step, _Turn):
+        return step
+    if isinstance(step, str):
+        return turn(step)
+    if isinstance(step, ToolUse | list | tuple):
+        return turn(calls=[step] if isinstance(step, ToolUse) else step)
+    raise TypeError(f"A script holds texts, call(...), lists of calls, turn(...) and functions, not {step!r}.")
+
+
+class ScriptedModel(Model):
+    """Plays its turns in order, and keeps the `requests` that it received.
+
+    A function among the turns gets the request and returns a turn. A function in place of the list plays every turn,
+    which suits a model that many agents or processes share.
+    """
+
+    def __init__(self, turns: Iterable[_Step] | Callable[[ModelRequest], _Step], *, id: str = "scripted") -> None:
+        if isinstance(turns, str):
+            raise TypeError("ScriptedModel takes a list of turns, as in ScriptedModel(['Hello.']).")
+        self.id = id
+        self.requests: list[ModelRequest] = []
+        steps = itertools.repeat(turns) if callable(turns) else [s if callable(s) else _as_turn(s) for s in turns]
+        self._steps = iter(steps)
+
+    async def respond(self, request: ModelRequest) -> ModelReply:
+        # Without its callback, which would keep the whole run alive.
+        self.requests.append(ModelRequest(request.messages, request.system, request.tools, _ignore))
+        step = next(self._steps, None)
+        if step is None:
+            raise ModelError(f"The script has no turn {len(self.requests)}. Add one.", code="script_ended")
+        played = _as_turn(step(request)) if callable(step) else step
+        if played.delay:
+            await trio.sleep(played.delay)
+        for chunk in played.chunks:
+            await request.on_text(chunk)
+        if played.error:
+            raise played.error
+        blocks: list[Block] = [Text(played.text)] if played.text else []
+        blocks += [ToolUse(use.id or next(_ids), use.name, use.input, None, use.problem) for use in played.calls]
+        stop_reason = played.stop_reason or ("tool_use" if played.calls else "end_turn")
+        return ModelReply(Message("assistant", tuple(blocks)), stop_reason, played.usage)
+
+
+async def _ignore(text: str) -> None:
+    pass

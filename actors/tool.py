@@ -1,0 +1,143 @@
+"""`@tool`, and the actor that every kind of tool is."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, Unpack, overload
+
+import msgspec
+import trio
+
+from hookbus import Actor, Request, ToolResult, ToolSpec, receive
+
+from ._schema import Parameters
+
+__all__ = ["FunctionTool", "Tool", "ToolContext", "tool"]
+
+
+class ToolContext(msgspec.Struct, frozen=True, kw_only=True):
+    """Annotate a tool's parameter with this to learn who calls. The model never sees that parameter."""
+
+    call_id: str = ""
+    agent: str = ""
+    session_id: str = ""
+    invocation_id: str = ""
+    state: dict[str, Any] = {}
+    invocation_state: dict[str, Any] = {}
+    context: Any = None
+
+    def __repr__(self) -> str:
+        return f"ToolContext(call_id={self.call_id!r}, agent={self.agent!r}, session_id={self.session_id!r})"
+
+
+class _Run(Request[ToolResult], frozen=True):
+    input: Mapping[str, Any]
+    context: ToolContext
+
+
+class Tool(Actor, ABC):
+    """Subclass this for a tool that is no Python function: write `validate` and `run`.
+
+    Set `stoppable` to False if the work may go on after `run` is cancelled. Such a call ends as `unknown`.
+    """
+
+    stoppable = True
+
+    def __init__(
+        self, spec: ToolSpec, *, timeout: float | None = None, parallel: bool = False, idempotent: bool = False
+    ) -> None:
+        if not isinstance(spec.name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", spec.name):
+            raise ValueError(f"The API refuses the tool name {spec.name!r}. Give name= of letters, digits, _ and -.")
+        if timeout is not None and (type(timeout) not in (int, float) or not timeout > 0):
+            raise ValueError(f"The tool {spec.name} has timeout={timeout!r}. It takes seconds above 0, or None.")
+        if not isinstance(parallel, bool) or not isinstance(idempotent, bool):
+            raise TypeError(f"The tool {spec.name}: parallel and idempotent take True or False.")
+        self.spec = spec
+        self.name = spec.name
+        self.timeout = timeout
+        self.parallel = parallel
+        self.idempotent = idempotent
+
+    @abstractmethod
+    def validate(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the input with its defaults filled, or raise a `ValueError` whose text tells the model the fix."""
+
+    @abstractmethod
+    async def run(self, input: Mapping[str, Any], context: ToolContext) -> object:
+        """Return a text, an image, a `ToolResult`, or anything that encodes as JSON."""
+
+    @receive(concurrent=True)
+    async def _answer(self, request: _Run) -> ToolResult:
+        return ToolResult.of(await self.run(request.input, request.context), call_id=request.context.call_id)
+
+
+class _Options(TypedDict, total=False):
+    name: str
+    description: str
+    timeout: float | None
+    parallel: bool
+    idempotent: bool
+
+
+class FunctionTool(Tool):
+    """What `@tool` makes. Calling it calls `function` itself, with no hooks."""
+
+    def __init__(self, function: Callable[..., Any], /, **options: Unpack[_Options]) -> None:
+        if isinstance(function, type) or not callable(function):
+            raise TypeError("@tool marks a function. Give options by keyword: @tool(name='search').")
+        if unknown := options.keys() - _Options.__optional_keys__:
+            raise TypeError(f"@tool has no option {min(unknown)!r}. It has: {', '.join(_Options.__annotations__)}.")
+        name = options.pop("name", getattr(function, "__name__", ""))
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"The tool {name} is a generator. Return its result in place of `yield`.")
+        self.function = function
+        self._unbound = next(iter(inspect.signature(function).parameters), None) == "self"
+        self._parameters = Parameters(function, hidden=ToolContext, skip_first=self._unbound)
+        self.stoppable = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        self.__doc__ = function.__doc__
+        spec = ToolSpec(name, options.pop("description", self._parameters.description), self._parameters.schema)
+        super().__init__(spec, **options)  # type: ignore[misc]
+
+    def __get__(self, instance: object, owner: type | None = None) -> FunctionTool:
+        if instance is None or not self._unbound:
+            return self
+        bound = copy.copy(self)
+        bound.function, bound._unbound = self.function.__get__(instance), False
+        return bound
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    def validate(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
+        filled: Mapping[str, Any] = self._parameters.validate(input)
+        return filled
+
+    async def run(self, input: Mapping[str, Any], context: ToolContext) -> object:
+        arguments = self._parameters.arguments(input)
+        if self._parameters.context_name:
+            arguments[self._parameters.context_name] = context
+        if self.stoppable:
+            return await self.function(**arguments)
+        value = await trio.to_thread.run_sync(lambda: self.function(**arguments), abandon_on_cancel=True)
+        return await value if inspect.iscoroutine(value) else value  # A sync decorator can hide an async function.
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[_Options]) -> FunctionTool: ...
+@overload
+def tool(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], FunctionTool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]) -> Any:
+    """Make a tool of a function or a method. Its schema comes from the annotations and the docstring.
+
+    A sync tool runs in a thread. Neighbouring `parallel` calls in a batch run together. Only an `idempotent` tool is
+    started again after its outcome was lost.
+    """
+    return functools.partial(FunctionTool, **options) if function is None else FunctionTool(function, **options)
