@@ -1,0 +1,329 @@
+import contextvars
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+import trio.testing
+
+from hookbus import Actor, ActorDied, DeadlockError, guard, hook, observer, open_bus, receive
+
+from .shop import Add, Order
+
+
+class Counter(Actor):
+    def __init__(self):
+        self.total = 0
+        self.seen = []
+
+    @receive
+    async def add(self, message: Add):
+        before = self.total
+        await trio.sleep(message.delay)
+        if message.amount < 0:
+            raise ValueError("negative")
+        self.total = before + message.amount
+        return self.total
+
+    @receive
+    def echo(self, message: str):
+        return message, trio.lowlevel.current_task()
+
+    @guard
+    def check(self, event: Order):
+        self.seen.append(self.total)
+
+
+class Resource(Actor):
+    def __init__(self, name, log, failures=0):
+        self.name, self.log, self.failures = name, log, failures
+
+    @asynccontextmanager
+    async def lifespan(self):
+        if self.failures:
+            self.failures -= 1
+            raise OSError("no connection")
+        self.task, self.broken = trio.lowlevel.current_task(), trio.Event()
+        self.log.append(f"+{self.name}")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.watch)
+            yield
+            nursery.cancel_scope.cancel()
+        await trio.lowlevel.checkpoint()
+        self.log.append(f"-{self.name}")
+
+    async def watch(self):
+        await self.broken.wait()
+        raise OSError("connection lost")
+
+    @receive
+    async def in_own_task(self, message: str):
+        return trio.lowlevel.current_task() is self.task
+
+    @guard
+    def allow(self, event: Order): ...
+
+
+def tasks():
+    return trio.lowlevel.current_statistics().tasks_living
+
+
+async def test_an_actor_takes_one_message_at_a_time(bus, autojump_clock):
+    counter = await bus.spawn(Counter())
+    async with trio.open_nursery() as nursery:
+        for _ in range(10):
+            nursery.start_soon(bus.ask, counter, Add(delay=1))
+    assert (counter.total, trio.current_time()) == (10, 10)
+
+
+async def test_an_idle_actor_has_no_task_and_runs_sync_handlers_in_place(bus):
+    before = tasks()
+    counter = await bus.spawn(Counter())
+    await bus.ask(counter, Add())
+    await trio.testing.wait_all_tasks_blocked()
+    assert tasks() == before
+    with trio.testing.assert_no_checkpoints():
+        assert await bus.ask(counter, "hi") == ("hi", trio.lowlevel.current_task())
+        await bus.publish(Order())
+
+
+async def test_a_busy_actors_sync_guard_waits_its_turn(bus, autojump_clock):
+    counter = await bus.spawn(Counter())
+    await bus.tell(counter, Add(5, delay=1))
+    assert counter.total == 0
+    await bus.publish(Order())
+    assert counter.seen == [5]
+
+
+async def test_cancellation_abandons_the_reply_and_never_cuts_a_handler(bus, autojump_clock):
+    counter = await bus.spawn(Counter())
+    with trio.move_on_after(1):
+        await bus.ask(counter, Add(delay=5))
+    assert trio.current_time() == 1
+    assert await bus.ask(counter, Add()) == 2
+
+
+async def test_cancellation_reaches_a_concurrent_handler_which_holds_no_mailbox(bus, autojump_clock):
+    class Slow(Counter):
+        @receive(concurrent=True)
+        async def work(self, message: float):
+            await trio.sleep(message)
+            self.total = 99
+
+    slow = await bus.spawn(Slow())
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(bus.ask, slow, 5.0)
+        await trio.sleep(1)
+        assert await bus.ask(slow, Add()) == 1
+        nursery.cancel_scope.cancel()
+    await trio.sleep(10)
+    assert slow.total == 1
+
+
+async def test_a_hook_that_outlives_its_timeout_finishes_but_cannot_write(bus, autojump_clock):
+    class Late(Actor):
+        finished = False
+
+        @hook(timeout=1)
+        async def discount(self, event: Order):
+            await trio.sleep(2)
+            event.price = 1
+            self.finished = True
+
+    late = await bus.spawn(Late())
+    event = await bus.publish(Order())
+    await trio.sleep(5)
+    assert (late.finished, event.price, event.cancel.code) == (True, 10, "hook_timeout")
+
+
+async def test_an_actors_async_handlers_write_and_ask_like_any_other(bus):
+    class Desk(Actor):
+        @hook
+        async def discount(self, event: Order):
+            event.price = 1
+
+        @guard
+        async def ask(self, event: Order):
+            event.interrupt("sure?")
+
+    await bus.spawn(Desk())
+    event = await bus.publish(Order())
+    assert event.price == 1
+    assert [(d.subscriber, d.slot) for d in event.decisions] == [("Desk.discount", "price"), ("Desk.ask", "interrupt")]
+
+
+async def test_an_error_fails_its_message_only(bus, errors):
+    counter = await bus.spawn(Counter())
+    with pytest.raises(ValueError, match="negative"):
+        await bus.ask(counter, Add(-1))
+    await bus.tell(counter, Add(-1))
+    assert await bus.ask(counter, Add()) == 1
+    assert [(error.source, error.code) for error in errors] == [("Counter", "actor_error")]
+    (statistics,) = bus.statistics().actors
+    assert (statistics.messages, statistics.failures, statistics.alive) == (3, 2, True)
+
+
+async def test_a_full_mailbox_makes_its_senders_wait(bus, autojump_clock):
+    class Small(Counter):
+        capacity = 1
+
+    small = await bus.spawn(Small())
+    for _ in range(5):
+        await bus.tell(small, Add(delay=1))
+    assert trio.current_time() == 3
+
+
+async def test_an_actors_observers_share_one_mailbox_so_order_holds(autojump_clock):
+    class Log(Actor):
+        def __init__(self):
+            self.lines = []
+
+        @observer
+        async def slow(self, event: Order):
+            await trio.sleep(1)
+            self.lines.append(("slow", event.price))
+
+        @observer
+        def quick(self, event: Order):
+            self.lines.append(("quick", event.price))
+
+    async with open_bus() as bus:
+        log = await bus.spawn(Log())
+        await bus.publish(Order(price=1))
+        await bus.publish(Order(price=2))
+    assert log.lines == [("slow", 1), ("quick", 1), ("slow", 2), ("quick", 2)]
+
+
+async def test_a_handler_runs_under_its_senders_context_variables(bus):
+    user = contextvars.ContextVar("user")
+
+    class Who(Resource):
+        @receive
+        async def who(self, message: int):
+            self.log.append(user.get())
+
+    who = await bus.spawn(Who("who", []))
+    for name in "abc":
+        user.set(name)
+        await bus.tell(who, 1)
+    await bus.stop(who)
+    assert who.log == ["+who", "a", "b", "c", "-who"]
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_lifespans_run_in_the_actors_task_and_stop_in_reverse(autojump_clock, cancelled):
+    log, before = [], tasks()
+    with trio.CancelScope() as scope:
+        async with open_bus() as bus:
+            first = await bus.spawn(Resource("a", log))
+            await bus.spawn(Resource("b", log))
+            assert await bus.ask(first, "own task?")
+            if cancelled:
+                scope.cancel()
+                await trio.sleep_forever()
+    assert (log, tasks()) == (["+a", "+b", "-b", "-a"], before)
+    with pytest.raises(ActorDied, match="has stopped"):
+        await bus.ask(first, "anyone?")
+
+
+async def test_an_actor_that_two_buses_share_lives_until_both_have_closed(autojump_clock):
+    shared = Resource("shared", log := [])
+
+    async def use(start, length):
+        await trio.sleep(start)
+        async with open_bus() as bus:
+            await bus.spawn(shared)
+            await trio.sleep(length)
+            assert await bus.ask(shared, "own task?")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(use, 0, 2)
+        nursery.start_soon(use, 1, 2)
+    assert log == ["+shared", "-shared"]
+
+
+async def test_a_failed_lifespan_restarts_and_messages_wait_for_it(bus, errors, autojump_clock):
+    resource = await bus.spawn(Resource("db", [], failures=2))
+    await trio.sleep(100)
+    resource.broken.set()
+    await trio.testing.wait_all_tasks_blocked()
+    assert (await bus.publish(Order())).cancel is None
+    assert resource.log == ["+db", "+db"]
+    assert [(error.code, str(error.error)) for error in errors] == [("actor_restarted", "connection lost")]
+
+
+async def test_a_lifespan_that_never_starts_fails_spawn_with_its_own_error(bus, autojump_clock):
+    with pytest.raises(OSError, match="no connection"):
+        await bus.spawn(Resource("db", [], failures=99))
+    assert bus.subscribers() == []
+
+
+async def test_past_its_budget_an_actor_is_dead_its_guard_denies_and_its_bus_raises(autojump_clock):
+    with pytest.raises(ActorDied, match="failed for good") as raised:
+        async with open_bus() as bus:
+            resource = await bus.spawn(Resource("db", []))
+            resource.failures = 99
+            resource.broken.set()
+            await trio.sleep(10)
+            event = await bus.publish(Order())
+    assert event.cancel.code == "hook_error"
+    assert isinstance(raised.value.__cause__, OSError)
+
+
+async def test_a_cycle_of_waits_is_an_error_that_names_it(bus, autojump_clock):
+    class Relay(Actor):
+        def __init__(self, name):
+            self.name = name
+
+        @receive
+        async def forward(self, message: int):
+            await trio.sleep(1)
+            return await bus.ask(self.next, message - 1) if message else "end"
+
+    a, b, c = [await bus.spawn(Relay(name)) for name in "abc"]
+    a.next, b.next, c.next = b, c, a
+    assert await bus.ask(a, 2) == "end"
+    with pytest.raises(DeadlockError, match="c -> a -> b -> c"):
+        await bus.ask(a, 3)
+
+    # Here two askers each close half of the cycle.
+    b.next, outcomes = a, []
+
+    async def start(actor):
+        try:
+            outcomes.append(await bus.ask(actor, 1))
+        except DeadlockError:
+            outcomes.append("cycle")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(start, a)
+        nursery.start_soon(start, b)
+    assert sorted(outcomes) == ["cycle", "end"]
+
+
+async def test_an_override_without_the_decorator_is_still_a_guard(bus):
+    class Strict(Counter):
+        def check(self, event: Order):
+            event.cancel = True
+
+    strict = await bus.spawn(Strict())
+    assert (await bus.publish(Order())).cancel
+    await bus.stop(strict)
+    assert not (await bus.publish(Order())).cancel
+
+
+async def test_mistakes_with_actors_show_the_fix(bus):
+    with pytest.raises(TypeError, match=r"Create one: Counter\(\)"):
+        await bus.spawn(Counter)
+    with pytest.raises(ActorDied, match="bus.spawn"):
+        await bus.ask(Counter(), Add())
+    with pytest.raises(TypeError, match="bus.spawn"):
+        bus.subscribe(Resource("db", []))
+    with pytest.raises(TypeError, match="does not receive float .*Add, str"):
+        await bus.tell(await bus.spawn(Counter()), 1.5)
+
+
+async def test_a_lone_exception_leaves_the_bus_bare():
+    with pytest.raises(KeyError):
+        async with open_bus() as bus:
+            await bus.spawn(Resource("db", []))
+            raise KeyError
