@@ -1,0 +1,50 @@
+"""The `hookbus` command."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import trio
+
+from hookbus import HookbusError
+
+from . import _demo, _run
+from ._terminal import CommandError, note
+
+__all__ = ["main"]
+
+# Each has `register(commands)`, which adds its parser and sets `run` to an async function that returns the exit code.
+_COMMANDS = (_demo, _run)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="hookbus", description="Run LLM agents whose hooks are guarantees.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        command.register(commands)
+    args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = 0
+    try:
+        code = trio.run(args.run, args)
+        sys.stdout.flush()
+    except* (CommandError, HookbusError) as errors:
+        note(f"hookbus: {_first(errors)}")
+        code = 2
+    except* KeyboardInterrupt:
+        note("hookbus: interrupted.")
+        code = 130
+    except* BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    return code
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

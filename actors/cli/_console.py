@@ -1,0 +1,128 @@
+"""A run as the person at the terminal sees it: what happens, what they are asked, and who decided what."""
+
+from __future__ import annotations
+
+import json
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from hookbus import (
+    Actor,
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    BeforeToolCallEvent,
+    ErrorEvent,
+    Interrupt,
+    Reason,
+    Result,
+    TextDeltaEvent,
+    guard,
+    observer,
+)
+
+from ._terminal import ask, note, one_line, safe
+
+_VERBS = {"cancel": "blocked", "stop": "stopped the run at", "interrupt": "asked about", "answer": "was answered on"}
+
+
+@guard(tools=["write_file", "delete_file"])
+def ask_the_user(event: BeforeToolCallEvent) -> None:
+    if not event.interrupt("approve", answer_type=bool):
+        event.cancel = Reason("user_refused", "The user refused this call.")
+
+
+class Narrator(Actor):
+    """Streams the reply to standard output, and writes a line for each call and failure to `log`."""
+
+    def __init__(self, log: TextIO) -> None:
+        self._log = log
+        self._mid_line = False
+
+    @observer
+    def text(self, event: TextDeltaEvent) -> None:
+        if event.depth:  # A subscriber's own agent is not speaking to the user.
+            return
+        if event.text:
+            print(safe(event.text), end="", flush=True)
+            self._mid_line = not event.text.endswith("\n")
+        if event.final:
+            self.end_line()
+
+    @observer
+    def call(self, event: AfterToolCallEvent) -> None:
+        self._say(f"  {describe(event.tool_name, event.input)}")
+        self._say(f"    {event.status}: {one_line(event.result.text.strip(), 100)}")
+
+    @observer
+    def reply(self, event: AfterModelCallEvent) -> None:
+        if event.error and event.retry:
+            self._say(f"  {event.model} failed [{event.code}]; trying again in {event.retry_after:.1f} s")
+
+    @observer
+    def failure(self, event: ErrorEvent) -> None:
+        if event.code.startswith(("hook_", "observer_", "actor_")):
+            # Not the exception's text, which may hold the very thing that the subscriber was to remove.
+            frames = traceback.extract_tb(event.error.__traceback__)
+            where = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames[-1:])
+            self._say(f"  {event.source} failed with {type(event.error).__name__}{where} [{event.code}]")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            print(flush=True)
+            self._mid_line = False
+
+    def _say(self, line: str) -> None:
+        self.end_line()
+        print(one_line(line), file=self._log, flush=True)
+
+
+def describe(tool_name: str, input: Mapping[str, Any]) -> str:
+    return f"{tool_name}({', '.join(f'{key}={one_line(repr(value), 60)}' for key, value in input.items())})"
+
+
+def decisions(result: Result) -> list[str]:
+    """One line for each decision: who, what, and on which call."""
+    calls = {call.call_id: describe(call.tool_name, call.input) for call in result.tool_calls}
+    width = max((len(decision.subscriber) for decision in result.decisions), default=0)
+    lines = []
+    for decision in result.decisions:
+        verb = _VERBS.get(decision.slot, f"changed the {decision.slot} of")
+        subject = calls.get(decision.call_id or "") or decision.call_id or decision.event
+        tail = (f" by {decision.by}" if decision.by else "") + (f" [{decision.code}]" if decision.code else "")
+        lines.append(one_line(f"  {decision.subscriber:{width}}  {verb} {subject}{tail}"))
+    return lines
+
+
+def show(question: Interrupt) -> None:
+    """Show all that the answer will apply to. Nothing is shortened: what is approved must have been seen."""
+    note(
+        f"{question.subscriber} asks {question.name!r}" + (f" for {question.tool_name}:" if question.tool_name else ":")
+    )
+    reason = {} if question.reason is None else {"(reason)": question.reason}
+    for key, value in {**(question.input or {}), **reason}.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        if "\n" not in text:
+            note(f"    {key}: {text}")
+            continue
+        note(f"    {key}:")
+        for line in text.removesuffix("\n").split("\n"):
+            note(f"      | {line}")
+
+
+async def answer(question: Interrupt) -> object:
+    """Ask at the terminal, in the form that the question's type calls for. Raise `EOFError` if the user leaves."""
+    show(question)
+    kind = (question.answer_schema or {"type": "string"}).get("type")
+    if kind == "boolean":
+        subject = describe(question.tool_name, question.input or {}) if question.tool_name else question.name
+        return (await ask(f"Allow {subject}? [y/N]")).lower() in ("y", "yes")
+    if kind == "string":
+        return await ask("Your answer:")
+    while True:
+        line = await ask(f"Your answer, as JSON that fits {json.dumps(question.answer_schema)}:")
+        try:
+            return json.loads(line)
+        except ValueError as error:
+            note(f"That is not JSON: {error}.")

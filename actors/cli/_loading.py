@@ -1,0 +1,64 @@
+"""What the command line names: an object in a Python file, or a store."""
+
+from __future__ import annotations
+
+import difflib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from ..journal import Store
+from ._terminal import CommandError
+
+
+def load(target: str) -> Any:
+    """Run FILE.py and return its NAME, given `FILE.py:NAME`."""
+    file, _, name = target.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise CommandError(f"{target!r} is not FILE.py:NAME. Name a file and something in it, as in policy.py:hooks.")
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise CommandError(f"There is no file {file}.")
+    names = _import(path, file)
+    if name not in names:
+        guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, names, n=1))
+        raise CommandError(f"{file} defines no {name!r}.{guess}")
+    return names[name]
+
+
+def load_hooks(target: str) -> list[Any]:
+    """Load one subscriber, or a list of them."""
+    found = load(target)
+    return list(found) if isinstance(found, list | tuple) else [found]
+
+
+def load_store(target: str | None) -> Store | None:
+    """The store that `--store` names, if it was given."""
+    if target is None:
+        return None
+    from ..stores import open_store
+
+    return open_store(target)
+
+
+def _import(path: Path, file: str) -> dict[str, Any]:
+    # Annotations are resolved through sys.modules. The user's file must not displace a module of the same name there.
+    name = path.stem
+    while (known := sys.modules.get(name)) is not None:
+        if getattr(known, "__file__", None) == str(path):
+            return vars(known)
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # It may import its neighbours.
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f"{file}, line {lines[-1]}" if lines else file
+        raise CommandError(f"{where}: {type(error).__name__}: {error}") from error
+    return vars(module)

@@ -1,0 +1,129 @@
+"""`hookbus run`: a real model on the user's own files."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from hookbus import HookbusError, InvocationCancelled, Result
+
+from .._errors import AnswerError, SessionError
+from ..agent import Agent
+from ..files import file_tools
+from ..stores import read_session
+from ._console import Narrator, answer, ask_the_user, decisions, show
+from ._loading import load_hooks, load_store
+from ._terminal import CommandError, Commands, attended, note
+
+_SYSTEM = "You work on the files in the user's workspace, through your tools. Paths are relative to it."
+_FAILED, _WAITING = 1, 3
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "run",
+        help="give a real model a task on the files in a folder",
+        description="Give a real model a task on the files in a folder. It asks you before each write or deletion.",
+        epilog="The key comes from ANTHROPIC_API_KEY. Exit codes: 0 the model finished; 1 the run failed, was stopped "
+        "or met a limit; 2 the command was wrong; 3 a question has no answer yet.",
+    )
+    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task; optional with --session")
+    parser.add_argument("--workspace", metavar="DIR", required=True, help="the folder that the model may use")
+    parser.add_argument(
+        "--hooks", metavar="FILE.py:NAME", action="append", default=[], help="a subscriber or a list; may be repeated"
+    )
+    parser.add_argument("--model", metavar="ID", help="the model's id")
+    parser.add_argument("--base-url", metavar="URL", help="another server that speaks the Messages API")
+    parser.add_argument("--store", help="save the session here: a SQLite file or a postgresql:// URL")
+    parser.add_argument("--session", metavar="ID", help="start or continue this session, even if it paused or crashed")
+    parser.set_defaults(run=_run)
+
+
+async def _run(args: argparse.Namespace) -> int:
+    if args.session is not None and args.store is None:
+        raise CommandError("--session needs the --store that keeps it.")
+    if not (args.session if args.prompt is None else args.prompt.strip()):
+        raise CommandError('Give a prompt, as in: hookbus run "Summarize notes.txt" --workspace .')
+    narrator = Narrator(sys.stderr)
+    agent, unfinished = await _prepare(args, narrator)
+    try:
+        async with agent:
+            if args.store is not None:
+                note(f"Session {agent.session_id}")
+            result = await _settle(agent, await agent.resume()) if unfinished else None
+            if args.prompt is not None and not agent.interrupts:
+                result = await _settle(agent, await agent.invoke(args.prompt))
+            elif args.prompt is not None:
+                note("The new prompt was not sent, since the last one is not finished.")
+    except InvocationCancelled as stop:
+        result = stop.result
+    except (SessionError, BrokenPipeError):
+        raise
+    except Exception as error:
+        narrator.end_line()
+        kind = "" if isinstance(error, HookbusError) else f" ({type(error).__name__})"
+        note(f"hookbus: {getattr(error, 'api_message', None) or error}{kind}")
+        return _FAILED
+    narrator.end_line()
+    assert result is not None
+    return _conclude(result, agent.session_id if args.store is not None else None)
+
+
+async def _prepare(args: argparse.Namespace, narrator: Narrator) -> tuple[Agent, bool]:
+    """Return the agent, and whether its session has an invocation to finish."""
+    workspace = os.path.realpath(args.workspace)
+    try:
+        tools = file_tools(args.workspace)
+        hooks = [*[each for target in args.hooks for each in load_hooks(target)], ask_the_user, narrator]
+        from ..claude import Claude  # Slow to import, so the quick checks come first.
+
+        model = Claude(base_url=args.base_url) if args.model is None else Claude(args.model, base_url=args.base_url)
+        store = load_store(args.store)
+        state = {"workspace": workspace}
+        agent = Agent(model, tools=tools, hooks=hooks, system=_SYSTEM, state=state, store=store, session=args.session)
+    except (OSError, TypeError, ValueError) as error:
+        raise CommandError(str(error)) from error
+    if store is None or args.session is None or (args.prompt is not None and not await store.read(args.session)):
+        return agent, False
+    session = await read_session(store, args.session)
+    # A path in a pending call, or in the model's memory, means another file in another folder.
+    if (began := session.state.get("workspace", workspace)) != workspace:
+        raise CommandError(f"That session works in {began}. Give that folder as --workspace.")
+    if session.phase == "idle" and args.prompt is None:
+        raise CommandError("That session has nothing left to do. Give a prompt to continue it.")
+    return agent, session.phase != "idle"
+
+
+async def _settle(agent: Agent, result: Result) -> Result:
+    """Answer questions for as long as someone is there to do so. Nothing is ever answered for them."""
+    while result.interrupts and attended():
+        # One at a time, since a refusal makes the other questions about that call void.
+        question = result.interrupts[0]
+        try:
+            result = await agent.resume({question.id: await answer(question)}, by="terminal")
+        except AnswerError as error:
+            note(str(error))
+            if question not in agent.interrupts:  # Someone else has answered it.
+                raise
+        except EOFError:
+            note("")
+            break
+    return result
+
+
+def _conclude(result: Result, saved_as: str | None) -> int:
+    if result.decisions:
+        for line in ("Who decided what:", *decisions(result)):
+            note(line)
+    if result.interrupts:
+        for question in result.interrupts:
+            show(question)
+        how = "run it again" if saved_as is None else f"continue with --session {saved_as} and no prompt,"
+        note(f"hookbus: The run waits for an answer, and none was given. To give one, {how} at a terminal.")
+        return _WAITING
+    if result.stop_reason in ("end_turn", "stop_sequence"):
+        return 0
+    why = f"{result.reason.message} [{result.reason.code}]" if result.reason else result.stop_reason
+    note(f"hookbus: The run ended early: {why}")
+    return _FAILED

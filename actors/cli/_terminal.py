@@ -1,0 +1,51 @@
+"""What the commands share: text that cannot drive the terminal, a line from its user, and one kind of error."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from typing import TypeAlias
+
+import trio
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+# Controls but for tab and newline, the marks that reorder or break a line, and lone surrogates.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class CommandError(Exception):
+    """A mistake in how a command was called. `main` prints it as one line and exits with 2."""
+
+
+def safe(text: str) -> str:
+    """Spell out each character that a terminal would obey. It holds for any piece of a text, so it suits a stream."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """As `safe`, and the text cannot start a line that looks like ours."""
+    line = safe(text).replace("\n", r"\n")
+    return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def note(text: str) -> None:
+    """Write one line to standard error."""
+    print(one_line(text), file=sys.stderr, flush=True)
+
+
+def attended() -> bool:
+    """Whether someone can both see a question and answer it."""
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+async def ask(question: str) -> str:
+    """Return a line from the terminal, or raise `EOFError`."""
+    print(one_line(question), end=" ", file=sys.stderr, flush=True)
+    # Not `input`: after Ctrl-C its thread would still hold the lock on sys.stdin, and Python would abort at exit.
+    line = await trio.to_thread.run_sync(os.read, sys.stdin.fileno(), 4096, abandon_on_cancel=True)
+    if not line:
+        raise EOFError
+    return line.decode(errors="replace").strip()
