@@ -3,5 +3,18 @@
 from .._fold import Session
 from ._browse import list_sessions, pending_interrupts, read_entries, read_session
 from ._memory import MemoryStore
+from ._open import open_store
+from ._postgres import PostgresStore
+from ._sqlite import SQLiteStore
 
-__all__ = ["MemoryStore", "Session", "list_sessions", "pending_interrupts", "read_entries", "read_session"]
+__all__ = [
+    "MemoryStore",
+    "PostgresStore",
+    "SQLiteStore",
+    "Session",
+    "list_sessions",
+    "open_store",
+    "pending_interrupts",
+    "read_entries",
+    "read_session",
+]

@@ -1,0 +1,101 @@
+"""Renews a store's leases and fetches their signals, from a thread, so that a blocked event loop loses none."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from hookbus import Reason
+
+from .._errors import StoreError
+from ._database import Database
+
+_log = logging.getLogger("actors.stores")
+
+_POLL = 0.25  # Seconds that a signal may wait.
+_BATCH = 400  # Two parameters each, and older SQLite takes 999.
+
+
+class Hold:
+    """One lease, in the process that holds it."""
+
+    def __init__(self, session: str, owner: str, on_signal: Callable[[Reason], None]) -> None:
+        self.session, self.owner = session, owner
+        self.active = True
+        self._on_signal = on_signal
+        self._token = trio.lowlevel.current_trio_token()
+        self._told: Reason | None = None
+
+    def tell(self, reason: Reason) -> None:
+        if reason != self._told:
+            self._told = reason
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._deliver, reason)
+
+    def _deliver(self, reason: Reason) -> None:
+        if self.active:
+            self._on_signal(reason)
+
+
+class Heartbeat:
+    """Its thread lives only while there is a lease."""
+
+    def __init__(self, database: Database, lease_time: float) -> None:
+        self._database = database
+        self._interval = lease_time / 4
+        self._lock = threading.Lock()
+        self._holds: set[Hold] = set()
+        self._stop = threading.Event()
+
+    def keep(self, hold: Hold) -> None:
+        with self._lock:
+            if not self._holds:
+                self._stop = threading.Event()
+                threading.Thread(target=self._run, args=(self._stop,), name="hookbus leases", daemon=True).start()
+            self._holds.add(hold)
+
+    def drop(self, hold: Hold) -> bool:
+        """Return whether it was being kept."""
+        hold.active = False
+        with self._lock:
+            kept = hold in self._holds
+            self._holds.discard(hold)
+            if not self._holds:
+                self._stop.set()
+        return kept
+
+    def _run(self, stop: threading.Event) -> None:
+        renewed, failing = time.monotonic(), False
+        while not stop.wait(min(_POLL, self._interval)):
+            with self._lock:
+                holds = list(self._holds)
+            began = time.monotonic()
+            renew = began - renewed >= self._interval
+            try:
+                for start in range(0, len(holds), _BATCH):
+                    self._beat(holds[start : start + _BATCH], renew)
+            except StoreError as error:
+                if not failing:
+                    _log.warning("Leases cannot be renewed, and may pass to other owners. %s", error)
+                failing = True
+            else:
+                renewed, failing = began if renew else renewed, False
+
+    def _beat(self, holds: list[Hold], renew: bool) -> None:
+        database, marks = self._database, ", ".join("?" * len(holds))
+        mine = f"WHERE id IN ({marks}) AND owner IN ({marks})"
+        keys = [hold.session for hold in holds] + [hold.owner for hold in holds]
+        if renew:
+            database.execute(f"UPDATE hookbus_sessions SET renewed = {database.now} {mine}", keys)
+        signals = dict(database.query(f"SELECT owner, signal FROM hookbus_sessions {mine}", keys))
+        for hold in holds:
+            if hold.owner not in signals:
+                hold.tell(Reason("lease_lost", f"Another owner has taken over the session {hold.session!r}."))
+            elif signal := signals[hold.owner]:
+                hold.tell(msgspec.json.decode(signal, type=Reason))
