@@ -14,6 +14,7 @@ import msgspec
 import trio
 
 from hookbus import Actor, Request, ToolResult, ToolSpec, receive
+from hookbus.adapters import adapted
 
 from ._schema import Parameters
 
@@ -73,7 +74,8 @@ class Tool(Actor, ABC):
 
     @receive(concurrent=True)
     async def _answer(self, request: _Run) -> ToolResult:
-        return ToolResult.of(await self.run(request.input, request.context), call_id=request.context.call_id)
+        value = await adapted(self.run(request.input, request.context))
+        return ToolResult.of(value, call_id=request.context.call_id)
 
 
 class _Options(TypedDict, total=False):
@@ -125,9 +127,10 @@ class FunctionTool(Tool):
         if self._parameters.context_name:
             arguments[self._parameters.context_name] = context
         if self.stoppable:
-            return await self.function(**arguments)
+            return await adapted(self.function(**arguments))
         value = await trio.to_thread.run_sync(lambda: self.function(**arguments), abandon_on_cancel=True)
-        return await value if inspect.iscoroutine(value) else value  # A sync decorator can hide an async function.
+        # A sync decorator can hide an async function.
+        return await adapted(value) if inspect.iscoroutine(value) else value
 
 
 @overload

@@ -17,6 +17,8 @@ _epoch = trio.lowlevel.RunVar[float]("epoch")
 
 def now() -> float:
     """Unix time that never lags trio's clock, so that a mock clock also moves expiries and rate windows."""
+    if not trio.lowlevel.in_trio_run():  # In a blocking subscriber's thread, or on another event loop.
+        return time.time()
     wall, elapsed = time.time(), trio.current_time()
     try:
         followed = _epoch.get() + elapsed

@@ -17,6 +17,7 @@ from msgspec.structs import force_setattr
 from ._event import Event, bind
 from ._mailbox import CAPACITY, Mailbox
 from ._routes import Handler
+from .adapters import adapted
 
 Chain: TypeAlias = "tuple[Handler, Chain] | None"
 
@@ -42,7 +43,7 @@ async def _run(handler: Handler, event: Event) -> Any:
         outcome = await trio.to_thread.run_sync(handler.function, event, abandon_on_cancel=True)
     else:
         outcome = handler.function(event)
-    return await outcome if inspect.iscoroutine(outcome) else outcome
+    return await adapted(outcome) if inspect.iscoroutine(outcome) else outcome
 
 
 async def _on_a_copy(handler: Handler, event: Event) -> Any:

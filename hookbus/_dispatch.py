@@ -18,6 +18,7 @@ from ._delivery import overdue, running
 from ._errors import Reason
 from ._event import Asked, Event, Turn
 from ._routes import Handler, timed
+from .adapters import current_adapter
 
 
 def run_in_place(event: Event, turn: Turn, waiting: Iterable[Handler]) -> Any:
@@ -67,7 +68,7 @@ async def _run_within(
     limit: Limit | None,
 ) -> Any:
     """Run handlers until all are done, or the next needs a fresh scope: then return its outcome."""
-    outer = running.get()
+    outer, adapter = running.get(), current_adapter.get()
     while outcome is not None and (handler := turn.by):
         if scope is None and handler.timeout is not None:
             break
@@ -75,6 +76,7 @@ async def _run_within(
         spent = False
         try:
             if type(outcome) is types.CoroutineType:
+                outcome = outcome if adapter is None else adapter.call(outcome)
                 outcome = await (outcome if scope is None else _armed(outcome, handler, scope, limit))
             if outcome is not None and handler.kind != "observer":
                 raise TypeError(

@@ -12,6 +12,7 @@ import trio
 from ._actor import Actor, Receiver, receivers_of
 from ._errors import ActorDied
 from ._mailbox import Mailbox, is_cancellation
+from .adapters import current_adapter
 
 if TYPE_CHECKING:
     from ._bus import Bus
@@ -117,8 +118,10 @@ class Supervisor:
             if self.resident:
                 ready = trio.Event()
                 self.mailbox.scope = trio.CancelScope()
+                context = contextvars.Context()  # It outlives its spawner, so it takes only the adapter along.
+                context.run(current_adapter.set, current_adapter.get())
                 trio.lowlevel.spawn_system_task(
-                    self._supervise, self.mailbox.scope, ready, name=self.actor.name, context=contextvars.Context()
+                    self._supervise, self.mailbox.scope, ready, name=self.actor.name, context=context
                 )
                 await ready.wait()
                 if self.death:
@@ -165,8 +168,9 @@ class Supervisor:
             ready.set()
 
     async def _live(self, ready: trio.Event) -> Exception | None:
+        adapter = current_adapter.get()
         try:
-            async with self.actor.lifespan():
+            async with adapter.enter(self.actor.lifespan) if adapter else self.actor.lifespan():
                 self.up = True
                 ready.set()
                 try:
