@@ -58,6 +58,7 @@ class Model(Actor, ABC):
     """
 
     id: str = "model"
+    provider: str = "custom"
     max_retries: int = 0
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 from ._actor import Actor, Request, receive
 from ._bus import Bus, Subscribable, open_bus
-from ._clock import now
+from ._clock import now, set_now
 from ._errors import ActorDied, DeadlockError, HookbusError, InvocationCancelled, Reason
 from ._event import Event
 from ._explain import Explanation, Statistics
@@ -105,6 +105,7 @@ __all__ = [
     "observer",
     "open_bus",
     "receive",
+    "set_now",
     "slot",
     "to_record",
 ]

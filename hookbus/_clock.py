@@ -13,6 +13,7 @@ GRACE = 5.0
 PATIENCE = 60.0
 
 _epoch = trio.lowlevel.RunVar[float]("epoch")
+_pinned = trio.lowlevel.RunVar[bool]("pinned", default=False)
 
 
 def now() -> float:
@@ -24,10 +25,16 @@ def now() -> float:
         followed = _epoch.get() + elapsed
     except LookupError:
         followed = -math.inf
-    if wall > followed:
+    if wall > followed and not _pinned.get():
         _epoch.set(wall - elapsed)
         return wall
     return followed
+
+
+def set_now(unix_time: float) -> None:
+    """Make `now` read this time, and follow trio's clock alone until this `trio.run` ends. For replays and tests."""
+    _epoch.set(unix_time - trio.current_time())
+    _pinned.set(True)
 
 
 async def gracefully(wait: Callable[[], Awaitable[object]]) -> None:

@@ -107,7 +107,7 @@ async def _observe(handler: Handler, event: Event) -> None:
             raise overdue(handler)
     except Exception as error:
         handler.info.failures += 1
-        code = "hook_timeout" if limit.cancelled_caught else "hook_error"
+        code = "hook_timeout" if isinstance(error, TimeoutError) else "hook_error"
         await event._turn.route.bus._report(event, error, handler.name, code)
     finally:
         handler.info.seconds += perf_counter() - start

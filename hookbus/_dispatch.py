@@ -85,7 +85,7 @@ async def _run_within(
                 )
         except _Overdue:
             spent = True
-            _fail(event, turn, handler, overdue(handler), "hook_timeout")
+            _absorb(event, turn, handler, overdue(handler))
         except BaseException as error:
             _absorb(event, turn, handler, error)
         finally:
@@ -127,7 +127,7 @@ def _absorb(event: Event, turn: Turn, handler: Handler, error: BaseException) ->
     """A question ends a turn and an `Exception` fails it. Anything else, such as a cancellation, passes."""
     rest = error.split(Asked)[1] if isinstance(error, BaseExceptionGroup) else error
     if isinstance(rest, Exception):
-        _fail(event, turn, handler, rest, "hook_error")
+        _fail(event, turn, handler, rest, "hook_timeout" if isinstance(rest, TimeoutError) else "hook_error")
     elif rest is not None and not isinstance(rest, Asked):
         turn.by = None
         raise error
