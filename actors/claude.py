@@ -45,6 +45,8 @@ class Claude(Model):
         options: Any other argument of the SDK's `messages.create`, such as `thinking={"type": "adaptive"}`.
     """
 
+    provider = "anthropic"
+
     def __init__(
         self,
         model: str = "claude-opus-5-6",
@@ -66,10 +68,8 @@ class Claude(Model):
             raise TypeError(f"client is an async one, such as anthropic.AsyncAnthropic(), not {type(client).__name__}.")
         if client is not None and (base_url is not None or api_key is not None):
             raise TypeError("A client has its own base_url and api_key. Pass them to the client, not to Claude.")
-        if base_url is not None and (
-            urlsplit(base_url).scheme not in ("http", "https") or not urlsplit(base_url).netloc
-        ):
-            raise ValueError("base_url starts with http:// or https://, as in http://127.0.0.1:8080.")
+        if base_url is not None:
+            _check_url(base_url)
         if cache not in _CACHE:
             raise ValueError(f"cache is True, False or '1h', not {cache!r}.")
         for name, count, least in (("max_tokens", max_tokens, 1), ("max_retries", max_retries, 0)):
@@ -191,6 +191,14 @@ class Claude(Model):
             with trio.CancelScope(deadline=-math.inf), suppress(Exception):
                 async for _ in events:
                     pass
+
+
+def _check_url(base_url: str) -> None:
+    url = urlsplit(base_url)
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise ValueError("base_url starts with http:// or https://, as in http://127.0.0.1:8080.")
+    if url.path.rstrip("/").endswith(("/v1", "/v1/messages")):
+        raise ValueError("base_url stops before /v1, since /v1/messages is added to it.")
 
 
 async def _next_text(events: AsyncIterator[Any], reader: ReplyReader) -> str | None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,6 @@ WRITE = Reply(tool_use("write_file", path="notes.txt", content="line one\nline t
 DELETE = Reply(tool_use("delete_file", path="notes.txt"))
 POLICY = """
 from __future__ import annotations
-import os
 from hookbus import AfterToolCallEvent, BeforeToolCallEvent, guard
 
 def scrub(event: AfterToolCallEvent) -> None:
@@ -30,10 +30,6 @@ def broken(event: AfterToolCallEvent) -> None:
 
 def halt(event: BeforeToolCallEvent) -> None:
     event.stop("Not today.")
-
-def crash(event: AfterToolCallEvent) -> None:
-    if "CRASH" in os.environ:
-        os._exit(9)
 
 @guard
 def count(event: BeforeToolCallEvent) -> None:
@@ -178,11 +174,17 @@ def test_a_run_that_does_not_finish_exits_with_1_and_says_why(hookbus, script, h
     assert (code, err.splitlines()[-1]) == (1, message)
 
 
-def test_a_retry_and_a_broken_hook_are_told_without_what_the_hook_held(hookbus):
+def test_a_retry_and_a_broken_hook_are_told_without_what_the_hook_held():
     with FakeAPI([HttpError(529, headers={"retry-after": 0}), READ, "Done."]) as api:
-        _, _, err = hookbus(*run(api, "Go", "--hooks", "policy.py:broken"))
-    assert "[overloaded]; trying again" in err and "broken failed with KeyError at policy.py:10" in err
+        _, err = spawn(*run(api, "Go", "--hooks", "policy.py:broken"), stderr=subprocess.PIPE).communicate()
+    assert "[overloaded]; trying again" in err and "KeyError" in err and "policy.py:9" in err
     assert "Lisbon" not in err
+
+
+def test_a_reader_that_leaves_causes_no_complaint():
+    with spawn("demo", stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
 
 
 def test_a_missing_key_is_one_line(hookbus, monkeypatch, tmp_path):
@@ -242,12 +244,41 @@ def test_a_run_paused_with_no_terminal_is_answered_later_and_only_under_the_same
     assert (code, out, notes.exists()) == (0, "Deleted.\n", False)
 
 
-def test_a_crashed_run_continues(hookbus):
-    with FakeAPI([READ, "Recovered."]) as api:
-        hooks = ("--hooks", "policy.py:crash")
-        with spawn(*run(api, "Go", *SAVED, *hooks), env={**os.environ, "CRASH": "1"}) as process:
-            assert process.wait() == 9
-        assert hookbus(*run(api, *SAVED, *hooks))[:2] == (0, "Recovered.\n")
+CRASH = """
+import os, trio
+from actors import Agent, tool
+from actors.stores import SQLiteStore
+from actors.testing import ScriptedModel, call
+
+@tool
+def delete_file(path: str) -> None:
+    "Delete."
+    os._exit(9)
+
+async def main():
+    model = ScriptedModel([call("delete_file", path="notes.txt")])
+    async with Agent(model, tools=[delete_file], store=SQLiteStore("runs.db", lease_time=0.2), session="s") as agent:
+        await agent.invoke("Go")
+
+trio.run(main)
+"""
+
+
+def test_a_crashed_run_continues_and_does_not_repeat_the_lost_call(hookbus, notes):
+    assert subprocess.run([sys.executable, "-c", CRASH]).returncode == 9
+    time.sleep(0.3)  # The dead process's lease lapses.
+    with FakeAPI(["Recovered."]) as api:
+        code, out, err = hookbus(*run(api, *SAVED))
+    assert (code, out, notes.exists()) == (0, "Recovered.\n", True)
+    assert "unknown:" in err
+
+
+def test_a_wrong_store_is_one_line_and_creates_nothing(hookbus):
+    with FakeAPI() as api:
+        for args in (SAVED, ("Go", "--store", "policy.py"), ("Go", "--store", "no/such.db")):
+            code, _, err = hookbus(*run(api, *args))
+            assert (code, err.count("\n")) == (2, 1)
+    assert sorted(os.listdir()) == ["policy.py", "work"] and Path("policy.py").read_text() == POLICY
 
 
 def test_the_demo_saves_a_session(hookbus):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Sequence
 
@@ -13,7 +12,7 @@ import trio
 from hookbus import HookbusError
 
 from . import _demo, _run
-from ._terminal import CommandError, note
+from ._terminal import CommandError, discard, note
 
 __all__ = ["main"]
 
@@ -40,8 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         note("hookbus: interrupted.")
         code = 130
     except* BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         code = 141
     return code
 

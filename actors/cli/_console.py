@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import traceback
+import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, TextIO
 
 from hookbus import (
@@ -13,7 +12,6 @@ from hookbus import (
     AfterModelCallEvent,
     AfterToolCallEvent,
     BeforeToolCallEvent,
-    ErrorEvent,
     Interrupt,
     Reason,
     Result,
@@ -22,7 +20,7 @@ from hookbus import (
     observer,
 )
 
-from ._terminal import ask, note, one_line, safe
+from ._terminal import ask, note, one_line, safe, write
 
 _VERBS = {"cancel": "blocked", "stop": "stopped the run at", "interrupt": "asked about", "answer": "was answered on"}
 
@@ -34,7 +32,7 @@ def ask_the_user(event: BeforeToolCallEvent) -> None:
 
 
 class Narrator(Actor):
-    """Streams the reply to standard output, and writes a line for each call and failure to `log`."""
+    """Streams the reply to standard output, and writes a line for each call and retry to `log`."""
 
     def __init__(self, log: TextIO) -> None:
         self._log = log
@@ -45,7 +43,7 @@ class Narrator(Actor):
         if event.depth:  # A subscriber's own agent is not speaking to the user.
             return
         if event.text:
-            print(safe(event.text), end="", flush=True)
+            write(sys.stdout, safe(event.text))
             self._mid_line = not event.text.endswith("\n")
         if event.final:
             self.end_line()
@@ -60,22 +58,14 @@ class Narrator(Actor):
         if event.error and event.retry:
             self._say(f"  {event.model} failed [{event.code}]; trying again in {event.retry_after:.1f} s")
 
-    @observer
-    def failure(self, event: ErrorEvent) -> None:
-        if event.code.startswith(("hook_", "observer_", "actor_")):
-            # Not the exception's text, which may hold the very thing that the subscriber was to remove.
-            frames = traceback.extract_tb(event.error.__traceback__)
-            where = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames[-1:])
-            self._say(f"  {event.source} failed with {type(event.error).__name__}{where} [{event.code}]")
-
     def end_line(self) -> None:
         if self._mid_line:
-            print(flush=True)
+            write(sys.stdout, "\n")
             self._mid_line = False
 
     def _say(self, line: str) -> None:
         self.end_line()
-        print(one_line(line), file=self._log, flush=True)
+        write(self._log, f"{one_line(line)}\n")
 
 
 def describe(tool_name: str, input: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..journal import Store
+from ..stores import open_store
 from ._terminal import CommandError
 
 
@@ -36,11 +37,7 @@ def load_hooks(target: str) -> list[Any]:
 
 def load_store(target: str | None) -> Store | None:
     """The store that `--store` names, if it was given."""
-    if target is None:
-        return None
-    from ..stores import open_store
-
-    return open_store(target)
+    return None if target is None else open_store(target)
 
 
 def _import(path: Path, file: str) -> dict[str, Any]:

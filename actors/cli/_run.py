@@ -8,10 +8,10 @@ import sys
 
 from hookbus import HookbusError, InvocationCancelled, Result
 
-from .._errors import AnswerError, SessionError
+from .._errors import AnswerError, SessionError, StoreError
 from ..agent import Agent
 from ..files import file_tools
-from ..stores import read_session
+from ..stores import open_store, read_session
 from ._console import Narrator, answer, ask_the_user, decisions, show
 from ._loading import load_hooks, load_store
 from ._terminal import CommandError, Commands, attended, note
@@ -58,7 +58,7 @@ async def _run(args: argparse.Namespace) -> int:
                 note("The new prompt was not sent, since the last one is not finished.")
     except InvocationCancelled as stop:
         result = stop.result
-    except (SessionError, BrokenPipeError):
+    except (SessionError, StoreError):
         raise
     except Exception as error:
         narrator.end_line()
@@ -86,7 +86,7 @@ async def _prepare(args: argparse.Namespace, narrator: Narrator) -> tuple[Agent,
         raise CommandError(str(error)) from error
     if store is None or args.session is None or (args.prompt is not None and not await store.read(args.session)):
         return agent, False
-    session = await read_session(store, args.session)
+    session = await read_session(open_store(args.store, read_only=True), args.session)  # A typo creates no file.
     # A path in a pending call, or in the model's memory, means another file in another folder.
     if (began := session.state.get("workspace", workspace)) != workspace:
         raise CommandError(f"That session works in {began}. Give that folder as --workspace.")

@@ -6,7 +6,7 @@ import argparse
 import os
 import re
 import sys
-from typing import TypeAlias
+from typing import TextIO, TypeAlias
 
 import trio
 
@@ -31,9 +31,22 @@ def one_line(text: str, limit: int | None = None) -> str:
     return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
 
 
+def write(stream: TextIO, text: str) -> None:
+    """Write at once. If the reader has left, as `head` does, the work goes on without its output."""
+    try:
+        print(text, end="", file=stream, flush=True)
+    except BrokenPipeError:
+        discard(stream)
+
+
+def discard(stream: TextIO) -> None:
+    """Send a broken stream nowhere, or Python would complain when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def note(text: str) -> None:
     """Write one line to standard error."""
-    print(one_line(text), file=sys.stderr, flush=True)
+    write(sys.stderr, f"{one_line(text)}\n")
 
 
 def attended() -> bool:
@@ -43,7 +56,7 @@ def attended() -> bool:
 
 async def ask(question: str) -> str:
     """Return a line from the terminal, or raise `EOFError`."""
-    print(one_line(question), end=" ", file=sys.stderr, flush=True)
+    write(sys.stderr, f"{one_line(question)} ")
     # Not `input`: after Ctrl-C its thread would still hold the lock on sys.stdin, and Python would abort at exit.
     line = await trio.to_thread.run_sync(os.read, sys.stdin.fileno(), 4096, abandon_on_cancel=True)
     if not line:
