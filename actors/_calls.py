@@ -24,7 +24,7 @@ from hookbus import (
 
 from . import journal as j
 from ._fold import Call, Inquiry
-from ._run import Caller, Halt, Run, Suspend, caller, is_pause, render, unwrapped
+from ._run import Caller, Halt, Run, Suspend, beyond_pause, caller, render, unwrapped
 from .tool import Tool, ToolContext, _Run
 
 _UNKNOWN = "It is unknown whether this call took effect. Check before you repeat it."
@@ -107,7 +107,7 @@ def _validated(run: Run, call: Call, tool: Tool) -> Mapping[str, Any]:
     if run.frame.stop_reason != "tool_use" and not run.frame.started.direct:
         raise ValueError(f"This call did not run, because the reply ended with {run.frame.stop_reason}.")
     try:
-        if call.use.problem:
+        if call.use.problem and call.input is call.use.input:
             raise ValueError(call.use.problem)
         filled: Mapping[str, Any] = freeze(tool.validate(call.input))
     except (ValueError, TypeError) as error:
@@ -152,17 +152,17 @@ async def _execute(run: Run, call: Call, tool: Tool) -> AfterToolCallEvent:
     run.opened[call.use.id] = trio.current_time()
     try:
         result = await _ask(run, call, tool, _Run(call.input, context))
-    except Exception as raised:
-        error: Any = unwrapped(raised)
-        if isinstance(run.tree.ending, Halt) and getattr(error, "reason", None) == run.tree.ending.reason:
-            return await _close(run, call, "cancelled", error.reason.message, reason=error.reason)
-        return await _close(run, call, "error", f"{type(error).__name__}: {error}", error=error)
     except BaseException as raised:
-        if not is_pause(raised):
-            raise
-        run.record(j.CallSuspended(run.frame.id, now(), call.use.id))
-        run.opened[call.use.id] = None
-        raise Suspend from None
+        error: Any = beyond_pause(raised)
+        if error is None:
+            run.record(j.CallSuspended(run.frame.id, now(), call.use.id))
+            run.opened[call.use.id] = None
+            raise Suspend from None
+        if not isinstance(error, Exception):
+            raise error from error.__cause__
+        if isinstance(run.tree.ending, Halt) and getattr(error, "reason", None) == (why := run.tree.ending.reason):
+            return await _close(run, call, "cancelled", why.message, reason=why)
+        return await _close(run, call, "error", f"{type(error).__name__}: {error}", error=error)
     if result is not None:
         return await _close(run, call, "error" if result.is_error else "ok", result)
     error = TimeoutError(f"The tool {tool.name} did not finish within {tool.timeout:g} seconds.")

@@ -83,7 +83,8 @@ class Frame:
         self.open_calls = 0
         if started.direct:
             self.prompted = self.finished = True
-            self._open((ToolUse(*started.direct, {}),))
+            # Its input reaches the journal only after its hooks. A crash before that must not run it with none.
+            self._open((ToolUse(*started.direct, {}, problem="The process ended before it was saved. Call again."),))
 
     def apply(self, entry: j.Entry) -> None:
         if step := _STEPS.get(type(entry)):
@@ -168,7 +169,7 @@ class Frame:
         call = self.calls[entry.call_id]
         if entry.retry:
             # A new attempt starts from what was proposed, which for a direct call is on record only as judged.
-            input = call.input if self.started.direct else call.use.input
+            input = call.input if call.use.problem else call.use.input
             self.calls[entry.call_id] = Call(call.use, input, call.attempt + 1)
             return
         result = entry.result
@@ -254,6 +255,7 @@ class Session:
         self._conversation = Conversation()
         self._root: Frame | None = None  # The latest invocation.
         self._frames: dict[str, Frame] = {}
+        self._equipment: dict[str, j.Equipment] = {}  # The latest of each agent, by name.
 
     @property
     def messages(self) -> History:
@@ -281,10 +283,13 @@ class Session:
         else:
             frame = self._frames[entry.invocation]
             frame.apply(entry)
-            if type(entry) in _PHASES:
-                self._turn(frame, entry)
+            if type(entry) in _PHASES and frame is self._root:
+                self.phase = _PHASES[type(entry)]
+                self._seq = getattr(entry, "seq", self._seq)
 
     def _start(self, entry: j.Started) -> None:
+        if entry.equipment:
+            self._equipment[entry.agent] = entry.equipment
         if entry.parent and entry.call_id:
             frame = Frame(entry, parent := self._frames[entry.parent], Conversation())
             parent.calls[entry.call_id].delegates += (frame,)
@@ -292,13 +297,6 @@ class Session:
             frame = self._root = Frame(entry, None, self._conversation)
             self._frames, self.invocation_state, self.phase = {}, {}, "running"
         self._frames[frame.id] = frame
-
-    def _turn(self, frame: Frame, entry: j.Entry) -> None:
-        if frame is self._root:
-            self.phase = _PHASES[type(entry)]
-            self._seq = getattr(entry, "seq", self._seq)
-        elif frame.ended:
-            del self._frames[frame.id]
 
 
 _PHASES: Mapping[type, j.Phase] = {j.Paused: "paused", j.Resumed: "running", j.Ended: "idle"}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import trio
 
@@ -18,6 +18,7 @@ from hookbus import (
     PausedEvent,
     Reason,
     Result,
+    ResumedEvent,
     Text,
     now,
 )
@@ -42,7 +43,14 @@ def as_message(prompt: Prompt) -> Message:
     return message
 
 
-async def drive(run: Run, prompt: Message | None, scope: trio.CancelScope, output: Output | None = None) -> Result:
+async def drive(
+    run: Run,
+    prompt: Message | None,
+    scope: trio.CancelScope,
+    output: Output | None = None,
+    *,
+    resumed: Mapping[str, Any] | None = None,
+) -> Result:
     """Run until the end or a pause, and close what was opened, whatever happens.
 
     `scope` is the run's own stop button. A delegate's pause is raised as `Suspend`; the root's is returned.
@@ -53,15 +61,19 @@ async def drive(run: Run, prompt: Message | None, scope: trio.CancelScope, outpu
         outcome: BaseException | None = None
         try:
             with scope:
+                if resumed:
+                    await run.notify(ResumedEvent, **resumed)
                 await _advance(run, prompt)
             if scope.cancelled_caught:
                 outcome = Halt(Reason("cancelled", "The call that it served has ended."))
         except BaseException as error:
             outcome = unwrapped(error)
+        tree.asking.discard(run)
         if isinstance(outcome, Suspend) and not tree.ending:
             if await _pause(run):
                 if run.parent:
                     raise Suspend
+                tree.over = tree.paused = True
                 return frame.result(tree.invocation_state)
             outcome = tree.ending or RuntimeError(
                 f"A guard of {run.setup.name!r} asked a question, but an agent invoked by a subscriber cannot pause. "
@@ -87,10 +99,11 @@ async def _advance(run: Run, prompt: Message | None) -> None:
         await run.check()
         if frame.follow_up and frame.finished and frame.follow_ups >= setup.max_follow_ups:
             raise Halt.at_limit("max_follow_ups", setup.max_follow_ups)
-        if run.root.turns >= run.tree.setup.max_turns:
+        if run.root.turns + len(run.tree.asking) >= run.tree.setup.max_turns:
             raise run.halt("max_turns", run.tree.setup.max_turns)
         if frame.turns >= setup.max_turns:
             raise Halt.at_limit("max_turns", setup.max_turns)
+        run.tree.asking.add(run)
         if frame.follow_up:
             await _add_prompt(run, j.Prompted(frame.id, now(), Message.user(*frame.follow_up), follow_up=True))
         await call_model(run)
@@ -148,7 +161,7 @@ async def _end(run: Run, outcome: BaseException | None, output: Output | None) -
     result, error = outcome_of(run, output)
     if isinstance(outcome, Exception) and not isinstance(outcome, Halt):
         error = outcome
-    elif tree.ending is not earlier:  # This very commit failed.
+    elif tree.ending is not earlier and not isinstance(tree.ending, Halt):  # This very commit failed.
         error = tree.ending
     elif run.parent and isinstance(outcome, Halt) and outcome is tree.ending:
         # A shared limit must not look like an answer: a guard would take its judge's silence for consent.

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
-from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Reason, Result, hook
+from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Message, Reason, Result, hook
 
 _REPAIRS = 2
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 _COMPLAINT = "Your reply does not fit the JSON Schema: "
+
+
+def _complaints(history: Sequence[Message]) -> int:
+    """How many repairs have been asked for since the prompt."""
+    said = (message.text for message in reversed(history) if message.role == "user" and not message.results)
+    return len(list(itertools.takewhile(lambda text: _COMPLAINT in text, said)))
 
 
 class Output:
@@ -43,7 +50,7 @@ class Output:
         try:
             self._parse(message.text)
         except msgspec.DecodeError as error:
-            if sum(_COMPLAINT in earlier.text for earlier in event.history[-2 * _REPAIRS :]) < _REPAIRS:
+            if _complaints(event.history) < _REPAIRS:
                 event.follow_up = f"{_COMPLAINT}{error}. Reply again, with only the corrected JSON."
             else:
                 event.cancel = Reason("invalid_output", f"The reply did not fit its schema after {_REPAIRS} repairs.")

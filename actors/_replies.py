@@ -38,7 +38,7 @@ async def call_model(run: Run) -> None:
         if model is not run.setup.model:
             await run.bus.spawn(model)
         reply = await run.bus.ask(model, ModelRequest(request.messages, request.system, request.tools, stream.receive))
-        await stream.finish()
+        await stream.finish(reply.message)
         outcome = {
             "message": _with_unique_ids(run, reply.message),
             "stop_reason": reply.stop_reason,
@@ -81,6 +81,8 @@ async def _judge(run: Run) -> BeforeModelCallEvent:
         if inquiry and event.interrupts:
             # A model that a hook chose cannot be saved, so the hooks had to choose again. The answers still stand.
             await run.publish(event, inquiry)
+    if not event.interrupts:
+        run.record(j.Requested(frame.id, event.time, event.model.id, _hidden(run, event)))
     if event.cancel:
         raise Halt(event.cancel)
     if event.interrupts:
@@ -95,6 +97,13 @@ async def _judge(run: Run) -> BeforeModelCallEvent:
 def _request(run: Run, messages: History, system: str | None, tools: Any, model: Model) -> BeforeModelCallEvent:
     attempt = run.frame.attempt
     return run.event(BeforeModelCallEvent, messages=messages, system=system, tools=tools, model=model, attempt=attempt)
+
+
+def _hidden(run: Run, request: BeforeModelCallEvent) -> tuple[str, ...]:
+    toolbox = run.setup.toolbox
+    if request.tools is toolbox.specs:
+        return ()
+    return tuple(sorted(set(toolbox.names) - {tool.name for tool in request.tools}))
 
 
 def _failed(model: Model, error: Exception, attempt: int) -> dict[str, Any]:
@@ -138,15 +147,12 @@ async def _close(
 async def _record(
     run: Run, request: BeforeModelCallEvent, event: AfterModelCallEvent, message: Message | None, retry: bool
 ) -> None:
-    toolbox = run.setup.toolbox
-    hidden: tuple[str, ...] = ()
-    if request.tools is not toolbox.specs:
-        hidden = tuple(sorted(set(toolbox.names) - {tool.name for tool in request.tools}))
     stop_reason = event.stop_reason
     if message and event.error:  # A hook's message stands in for the failed call.
         stop_reason = "tool_use" if message.calls else "end_turn"
     elif message and stop_reason == "tool_use" and not message.calls:
         stop_reason = "end_turn"
+    run.tree.asking.discard(run)
     run.record(
         j.Replied(
             run.frame.id,
@@ -158,8 +164,9 @@ async def _record(
             message,
             retry,
             event.code,
-            hidden,
+            _hidden(run, request),
             event.follow_up,
+            event.retryable,
         )
     )
     await run.commit()
@@ -204,8 +211,10 @@ class _Stream:
             if self.cancel:
                 raise Halt(self.cancel)
 
-    async def finish(self) -> None:
+    async def finish(self, message: Message) -> None:
         if self._heard and self.held_back is None:
+            if not self._shown and message.text:  # The model does not stream.
+                await self._show(message.text)
             await self._show("", final=True)
 
     async def release(self, message: Message) -> Message | None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -63,7 +64,8 @@ class Tree:
         self.retired: tuple[str, ...] = ()
         self.ending: Exception | None = None  # A `Halt`, or a failure that no tool may swallow.
         self.refusal: Exception | None = None  # Why a delegate could not be resumed.
-        self.over = False
+        self.asking: set[Run] = set()  # Each has taken a turn that the journal does not count yet.
+        self.over = self.paused = False
         self.scope = trio.CancelScope()
         self.done = trio.Event()
         self.cancelled_by: Reason | None = None
@@ -83,7 +85,7 @@ class Tree:
 class Caller:
     """The tool call, or with no `call` the subscriber, that the current code runs inside of."""
 
-    __slots__ = ("call", "changed", "claimed", "delegates", "run")
+    __slots__ = ("call", "changed", "claimed", "delegates", "pausing", "run")
 
     def __init__(self, run: Run, call: Call | None = None) -> None:
         self.run = run
@@ -91,6 +93,30 @@ class Caller:
         self.delegates: list[trio.CancelScope] = []  # Of those that are running.
         self.claimed: list[Frame] = []
         self.changed: trio.lowlevel.ParkingLot | None = None
+        self.pausing = False
+
+    @asynccontextmanager
+    async def hosting(self) -> AsyncIterator[trio.CancelScope]:
+        """Count a delegate as running, and yield its stop button.
+
+        A pause unwinds the tool, which would cancel the delegate's siblings in mid-call. So it waits for those that
+        are running, and keeps others from starting.
+        """
+        if self.pausing and self.call:
+            raise Suspend
+        self.delegates.append(scope := trio.CancelScope())
+        try:
+            try:
+                await trio.lowlevel.checkpoint()  # Siblings that were started together are all counted first.
+                yield scope
+            finally:
+                self.delegates.remove(scope)
+                if self.changed:
+                    self.changed.unpark_all()
+        except Suspend:
+            await self.settled()
+            self.pausing = True
+            raise
 
     async def settled(self) -> None:
         """Wait until no delegate is running."""
@@ -183,7 +209,9 @@ class Run:
         if parent := self.parent:
             if isinstance(entry, j.Replied):
                 entry = j.Consulted("", entry.time, self.setup.name, entry.model, entry.usage, entry.duration)
-            if isinstance(entry, j.Consulted | j.Decided) and not parent.frame.ended:
+            elif isinstance(entry, j.Decided):
+                entry = j.Decided("", entry.time, entry.decisions, consulted=True)
+            if isinstance(entry, j.Consulted | j.Decided) and not self.root.ended:
                 parent.record(msgspec.structs.replace(entry, invocation=parent.frame.id))
 
     async def commit(self) -> None:
@@ -218,11 +246,12 @@ def unwrapped(error: BaseException) -> BaseException:
     return error
 
 
-def is_pause(error: BaseException) -> bool:
-    """Whether this is a pause and nothing else, even if a tool's nursery has wrapped it."""
+def beyond_pause(error: BaseException) -> BaseException | None:
+    """What a tool raised apart from its delegates' pauses, which its nursery may have grouped with other things."""
     if isinstance(error, BaseExceptionGroup):
-        return error.split(Suspend)[1] is None
-    return isinstance(error, Suspend)
+        rest = error.split(Suspend)[1]
+        return None if rest is None else unwrapped(rest)
+    return None if isinstance(error, Suspend) else error
 
 
 def render(input: Mapping[str, Any]) -> str:

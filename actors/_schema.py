@@ -61,13 +61,15 @@ class Parameters:
         del self.schema["title"]
         if definitions:
             self.schema["$defs"] = definitions
+        # A set's order differs between processes, and an answer holds only for the very input that was asked about.
+        self._order: Any = "deterministic" if b'"uniqueItems"' in msgspec.json.encode(self.schema) else None
         for documented in doc.params:
             if documented.description and documented.arg_name in self.schema["properties"]:
                 self.schema["properties"][documented.arg_name].setdefault("description", documented.description)
 
     def validate(self, input: Mapping[str, Any]) -> Any:
         parsed = msgspec.convert(input, self._struct, dec_hook=_decode, str_keys=True)
-        return msgspec.to_builtins(parsed, enc_hook=_encode, str_keys=True)
+        return msgspec.to_builtins(parsed, enc_hook=_encode, str_keys=True, order=self._order)
 
     def arguments(self, input: Mapping[str, Any]) -> dict[str, Any]:
         return msgspec.structs.asdict(msgspec.convert(thaw(input), self._struct, dec_hook=_decode, str_keys=True))

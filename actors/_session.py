@@ -127,7 +127,7 @@ class Writer:
                 await self._queue.park()
         if self._failure:  # Later entries would leave a hole, so the session stays as after a crash.
             raise self._failure
-        problem = self._record_states()
+        problem = self.record_states()
         if count := len(self.unsaved):
             self._committing = True
             try:
@@ -143,7 +143,7 @@ class Writer:
         if problem:
             raise problem
 
-    def _record_states(self) -> StateError | None:
+    def record_states(self) -> StateError | None:
         session, problem = self.session, None
         if _state.differs(session.state, self.journal.state):
             problem = self._record_changes("", session.state, self.journal.state, "state")

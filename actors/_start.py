@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import trio
 
-from hookbus import Bus, InvocationCancelled, Message, Result, ResumedEvent, ToolUse, now
+from hookbus import Bus, InvocationCancelled, Message, Reason, Result, ToolUse, now
 
 from . import _state
 from . import journal as j
@@ -20,7 +20,7 @@ from ._fold import Conversation, Frame
 from ._loop import drive, outcome_of
 from ._output import Output
 from ._resume import accept, require_subscribers
-from ._run import Caller, Run, Setup, Suspend, Tree, deciders
+from ._run import Caller, Halt, Run, Setup, Suspend, Tree, deciders
 
 Task = Message | ToolUse  # A prompt, or a direct call.
 
@@ -29,9 +29,12 @@ def new_id() -> str:
     return os.urandom(12).hex()
 
 
-def _started(setup: Setup, bus: Bus, task: Task, **lineage: Any) -> j.Started:
+def _started(tree: Tree, setup: Setup, bus: Bus, task: Task, **lineage: Any) -> j.Started:
     direct = (task.id, task.name) if isinstance(task, ToolUse) else None
-    return j.Started(new_id(), now(), setup.name, setup.toolbox.names, deciders(bus), direct=direct, **lineage)
+    equipment = j.Equipment(setup.model.id, setup.system, setup.toolbox.specs)
+    changed = None if equipment == tree.writer.session._equipment.get(setup.name) else equipment
+    names = setup.toolbox.names
+    return j.Started(new_id(), now(), setup.name, names, deciders(bus), direct=direct, equipment=changed, **lineage)
 
 
 async def _drive(run: Run, task: Task, scope: trio.CancelScope, output: Output | None) -> Result:
@@ -50,8 +53,9 @@ async def begin(tree: Tree, bus: Bus, task: Task, output: Output | None) -> Resu
         cause = f"is paused, waiting for {waiting}" if waiting else "has an invocation that did not finish"
         raise SessionError(f"The session {writer.journal.session_id!r} {cause}. Call resume() or cancel() first.")
     await writer.commit()  # Refuses a `state` that cannot be saved, before anything has begun.
-    writer.record(_started(tree.setup, bus, task))
+    writer.record(_started(tree, tree.setup, bus, task))
     writer.invocation_state = tree.invocation_state
+    writer.record_states()  # As the caller gave it, before any hook. It has been checked already.
     assert writer.session._root
     return await _drive(Run(tree, tree.setup, bus, writer.session._root), task, tree.scope, output)
 
@@ -76,8 +80,9 @@ async def resume(tree: Tree, bus: Bus, answers: Mapping[str, Any], by: str | Non
     for entry in (j.Resumed(frame.id, now(), deciders(bus), tree.retired, by), *entries):
         run.record(entry)
     await run.commit()
-    await run.notify(ResumedEvent, interrupts=answered, by=by)
-    result = await drive(run, None, tree.scope, output)
+    if stop := next((made for made in frame.decisions if made.slot == "stop"), None):
+        tree.end(Halt(Reason(stop.code or "stopped", f"{stop.subscriber} had stopped the run before it crashed.")))
+    result = await drive(run, None, tree.scope, output, resumed={"interrupts": answered, "by": by})
     if tree.refusal:
         raise tree.refusal
     return result
@@ -91,14 +96,16 @@ async def void(tree: Tree, bus: Bus, only: str | None) -> None:
             await drive(_reopen(tree, bus, frame), None, tree.scope)
 
 
-async def delegate(caller: Caller, setup: Setup, bus: Bus, task: Task, output: Output | None) -> Result:
+async def delegate(
+    caller: Caller, scope: trio.CancelScope, setup: Setup, bus: Bus, task: Task, output: Output | None
+) -> Result:
     parent, tree = caller.run, caller.run.tree
     if parent.depth >= tree.setup.max_depth:
         halt = parent.halt("max_depth", tree.setup.max_depth)
         raise InvocationCancelled(halt.reason, Result(stop_reason="max_depth"))
     if caller.call is None or not parent.durable:
         lineage = {"parent": parent.frame.id, "call_id": caller.call.use.id if caller.call else None}
-        frame = Frame(_started(setup, bus, task, **lineage), None, Conversation())
+        frame = Frame(_started(tree, setup, bus, task, **lineage), None, Conversation())
         run = Run(tree, setup, bus, frame, parent, durable=False)
     else:
         run = Run(tree, setup, bus, _frame_for(caller, setup, bus, task), parent)
@@ -107,17 +114,7 @@ async def delegate(caller: Caller, setup: Setup, bus: Bus, task: Task, output: O
         if error:
             raise error
         return result
-    caller.delegates.append(scope := trio.CancelScope())
-    try:
-        try:
-            return await _drive(run, task, scope, output)
-        finally:
-            caller.delegates.remove(scope)
-            if caller.changed:
-                caller.changed.unpark_all()
-    except Suspend:
-        await caller.settled()  # Unwinding the tool now would cancel this delegate's siblings in mid-call.
-        raise
+    return await _drive(run, task, scope, output)
 
 
 def _frame_for(caller: Caller, setup: Setup, bus: Bus, task: Task) -> Frame:
@@ -128,7 +125,7 @@ def _frame_for(caller: Caller, setup: Setup, bus: Bus, task: Task) -> Frame:
     key = hashlib.sha256(msgspec.json.encode(asked)).hexdigest()[:32]
     frame = next((f for f in call.delegates if f.started.key == key and f not in caller.claimed), None)
     if frame is None:
-        parent.record(_started(setup, bus, task, parent=parent.frame.id, call_id=call.use.id, key=key))
+        parent.record(_started(tree, setup, bus, task, parent=parent.frame.id, call_id=call.use.id, key=key))
         frame = call.delegates[-1]
     elif not frame.ended:
         try:

@@ -87,8 +87,8 @@ class Agent(Actor):
         self._bus.subscribe(hooks)
         self._home: Bus | None = None  # The bus that `async with` opens.
         self._running = False
-        self._lock: trio.Lock | None = None
-        self._tree: Tree | None = None
+        self._lock = trio.Lock()
+        self._trees: dict[trio.lowlevel.Task | None, Tree] = {}  # Of the tasks that hold the lock or wait for it.
 
     @property
     def session_id(self) -> str:
@@ -195,6 +195,8 @@ class Agent(Actor):
         self, name: str, input: Mapping[str, Any] | None = None, *, hooks: Subscribable = (), context: Any = None
     ) -> ToolResult:
         """Call a tool through the same subscribers, outside the history. A question raises `InvocationPaused`."""
+        if not isinstance(name, str) or not isinstance(input, Mapping | None):
+            raise TypeError("Call it as call_tool('name', {'key': value}).")
         use = ToolUse(f"direct_{_start.new_id()}", name, {} if input is None else input)
         result = await self._run(use, hooks, None, context, None)
         if result.stop_reason == "interrupt":
@@ -211,10 +213,10 @@ class Agent(Actor):
             if values or (context is not None and context is not inside.run.tree.context):
                 raise TypeError("A delegate shares its root's invocation_state and context. Give them to the root.")
             # Holding it for the call lets a tool use an agent that nobody has started.
-            async with open_bus(self.name) as home:
+            async with inside.hosting() as stop, open_bus(self.name) as home:
                 await home.spawn(self)
                 async with self._scope(hooks, shape, inside.run.bus) as bus:
-                    return await _start.delegate(inside, self._setup, bus, task, shape)
+                    return await _start.delegate(inside, stop, self._setup, bus, task, shape)
         tree = Tree(self, self._setup, context)
         tree.invocation_state = values
         return await self._as_root(tree, hooks, shape, lambda bus: _start.begin(tree, bus, task, shape))
@@ -258,7 +260,7 @@ class Agent(Actor):
     async def cancel(self, reason: bool | str | Reason = "The run was cancelled.") -> None:
         """End the session's invocation, running, paused or crashed, here or in another process, and wait for that."""
         why = Reason.of(reason)
-        if await self._cancel_here(why) and self._journal.session.phase != "paused":
+        if await self._cancel_here(why):
             return
         target: str | None = None  # The invocation that was under way. A later one is not this call's to end.
         while True:
@@ -295,30 +297,34 @@ class Agent(Actor):
     def _turn(self) -> trio.Lock:
         if not self._running:
             raise RuntimeError(f"{self.name!r} is not running. Use `async with Agent(...) as agent`, or spawn it.")
-        self._lock = self._lock or trio.Lock()
         return self._lock
 
     async def _as_root(
         self, tree: Tree, hooks: Subscribable, shape: Output | None, work: Callable[[Bus], Awaitable[T]]
     ) -> T:
         # The scope is outermost, so that its observers drain with the lock and the lease free.
-        async with self._scope(hooks, shape) as bus, self._turn():
-            self._turn()  # It may have been stopped in the meantime.
-            self._tree = tree
+        async with self._scope(hooks, shape) as bus:
+            self._trees.setdefault(task := trio.lowlevel.current_task(), tree)
             try:
-                async with self._journal.writer(tree.cancel) as tree.writer:
-                    return await work(bus)
+                async with self._turn():
+                    self._turn()  # It may have been stopped in the meantime.
+                    async with self._journal.writer(tree.cancel) as tree.writer:
+                        return await work(bus)
             finally:
-                self._tree, tree.over = None, True
+                if self._trees[task] is tree:
+                    del self._trees[task]
+                tree.over = True
                 tree.done.set()
 
     async def _cancel_here(self, reason: Reason) -> bool:
-        if (tree := self._tree) is None:
+        """Return whether an invocation was running here, and this was the end of it."""
+        if (tree := self._trees.get(self._lock.statistics().owner)) is None:
             return False
         tree.cancel(reason)
-        if (inside := caller.get()) is None or inside.run.tree is not tree:
-            await tree.done.wait()
-        return True
+        if (inside := caller.get()) and inside.run.tree is tree and not tree.paused:
+            return True  # The run is waiting for this very caller.
+        await tree.done.wait()
+        return not tree.paused and self._journal.session.phase != "paused"
 
     @asynccontextmanager
     async def _scope(self, hooks: Subscribable, shape: Output | None, inherit: Bus | None = None) -> AsyncIterator[Bus]:

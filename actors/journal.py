@@ -27,6 +27,7 @@ __all__ = [
     "Decided",
     "Ended",
     "Entry",
+    "Equipment",
     "Held",
     "HeldCall",
     "HeldPrompt",
@@ -38,6 +39,7 @@ __all__ = [
     "Prompted",
     "Replaced",
     "Replied",
+    "Requested",
     "Resumed",
     "SessionInfo",
     "Started",
@@ -59,10 +61,19 @@ class _Entry(_Record, frozen=True):
     time: float
 
 
+class Equipment(_Record, frozen=True):
+    """What an agent's requests start from, before any hook."""
+
+    model: str
+    system: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
+
+
 class Started(_Entry, frozen=True):
     """A delegate has a `parent`, the `call_id` that it serves, and a `key` by which that call finds it again.
 
     `direct` is the id and the tool of a `call_tool`. `subscribers` are those that a resume must bring back.
+    `equipment` is None if it is what the last agent of this name had in this session.
     """
 
     agent: str
@@ -72,6 +83,7 @@ class Started(_Entry, frozen=True):
     call_id: str | None = None
     key: str | None = None
     direct: tuple[str, str] | None = None
+    equipment: Equipment | None = None
 
 
 class Prompted(_Entry, frozen=True):
@@ -83,6 +95,13 @@ class Replaced(_Entry, frozen=True):
     """The whole history from here on."""
 
     messages: tuple[Message, ...]
+
+
+class Requested(_Entry, frozen=True):
+    """`BeforeModelCallEvent` has settled, or was cancelled. `hidden` is as in `Replied`."""
+
+    model: str
+    hidden: tuple[str, ...] = ()
 
 
 class Replied(_Entry, frozen=True):
@@ -100,6 +119,7 @@ class Replied(_Entry, frozen=True):
     code: str | None = None
     hidden: tuple[str, ...] = ()
     follow_up: tuple[str, ...] = ()
+    retryable: bool = False
 
 
 class Consulted(_Entry, frozen=True):
@@ -186,7 +206,10 @@ class Answered(_Entry, frozen=True):
 
 
 class Decided(_Entry, frozen=True):
+    """`consulted` marks decisions about an agent that a subscriber invoked, whose events are not kept."""
+
     decisions: tuple[Decision, ...]
+    consulted: bool = False
 
 
 class Change(msgspec.Struct, frozen=True, array_like=True):
@@ -224,6 +247,7 @@ Entry: TypeAlias = (
     Started
     | Prompted
     | Replaced
+    | Requested
     | Replied
     | Consulted
     | CallJudged
