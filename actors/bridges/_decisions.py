@@ -1,0 +1,225 @@
+"""The mapping that callbacks and command hooks share: named points of a run, and what a verdict does at each."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from hookbus import (
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    AgentEvent,
+    BeforeInvocationEvent,
+    BeforeModelCallEvent,
+    BeforeToolCallEvent,
+    Message,
+    PausedEvent,
+    Reason,
+    SessionEndEvent,
+    SessionStartEvent,
+    Text,
+    ToolResult,
+    guard,
+    hook,
+)
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    """`block`, `ask` and `stop` are reasons. `failure` is raised unless the rest refuses the action anyway."""
+
+    block: str | None = None
+    ask: str | None = None
+    stop: str | None = None
+    input: Mapping[str, Any] | None = None
+    result: Any = None
+    prompt: str | None = None
+    context: str | None = None
+    failure: Exception | None = None
+
+
+class Rule(ABC):
+    """Someone who gives verdicts at one point, as the subscribers that carry them out.
+
+    What must outlast an event is kept in the run's states, so one rule serves many agents and survives a restart.
+    """
+
+    def __init__(self, name: str, point: str, timeout: float | None) -> None:
+        self.name = name
+        self.point = point
+        self._timeout = timeout
+
+    @abstractmethod
+    async def decide(self, event: Any) -> Verdict | None:
+        """Return None if the event is none of this rule's business."""
+
+    @abstractmethod
+    def basis(self, event: BeforeToolCallEvent) -> object:
+        """JSON for what a verdict on a call rests on, besides its input. While both stay the same, it stands."""
+
+    def __iter__(self) -> Iterator[Callable[[Any], Any]]:
+        on = POINTS[self.point].event
+        # No verdict changes a reply, so none need hold its text back.
+        yield hook(self._hear, on=on, name=self.name, timeout=self._timeout, streaming=on is AfterModelCallEvent)
+        if self.point == "PreToolUse":
+            yield guard(self._confirm, name=f"{self.name}.guard", timeout=self._timeout)
+            yield hook(self._annotate_result, name=f"{self.name}.context", priority=-1)
+        elif self.point == "SessionStart":
+            yield hook(self._annotate_system, name=f"{self.name}.context")
+
+    def is_continuing(self, event: AfterModelCallEvent) -> bool:
+        """Whether this reply was made because this rule would not let the last one stand."""
+        return self._key(event) in event.invocation_state
+
+    async def _hear(self, event: AgentEvent) -> None:
+        point = POINTS[self.point]
+        if point.occurs(event) and (verdict := await self.decide(event)):
+            point.apply(self, event, verdict)
+            _raise_failure(event, verdict)
+
+    def _key(self, event: AgentEvent) -> str:
+        return f"{self.name}:{event.invocation_id}:{getattr(event, 'call_id', '')}"
+
+    def _before_tool(self, event: BeforeToolCallEvent, verdict: Verdict) -> None:
+        self._note(event, verdict)
+        if not _refused(event, verdict) and verdict.input is not None:
+            event.input = verdict.input
+
+    def _note(self, event: BeforeToolCallEvent, verdict: Verdict) -> None:
+        # A question outlives a rewrite: "ask, with this input" must not become consent once the input is that one.
+        notes = event.invocation_state.setdefault(self._key(event), {"judged": [], "ask": None, "context": None})
+        notes["judged"].append(self._digest(event))
+        notes["ask"] = verdict.ask or notes["ask"]
+        notes["context"] = verdict.context or notes["context"]
+
+    def _digest(self, event: BeforeToolCallEvent) -> str:
+        return hashlib.sha256(msgspec.json.encode([self.basis(event), event.input], order="sorted")).hexdigest()
+
+    async def _confirm(self, event: BeforeToolCallEvent) -> None:
+        """Judge the final input, unless that was done, and put the question if there is one."""
+        state, key = event.invocation_state, self._key(event)
+        if event.cancel:
+            return
+        judged = key in state and self._digest(event) in state[key]["judged"]
+        if not judged and (verdict := await self.decide(event)):
+            if _refused(event, verdict):
+                return
+            _raise_failure(event, verdict)
+            self._note(event, verdict)
+        question = state.get(key, {}).get("ask")
+        if question and not event.interrupt("permission", reason=question, answer_type=bool):
+            event.cancel = Reason("denied", "The user refused this call.")
+
+    def _annotate_result(self, event: AfterToolCallEvent) -> None:
+        _append(event, event.invocation_state.pop(self._key(event), {}).get("context"))
+
+    def _after_tool(self, event: AfterToolCallEvent, verdict: Verdict) -> None:
+        if not _refused(event, verdict):
+            if verdict.result is not None:
+                event.result = verdict.result
+            _append(event, verdict.context)
+
+    def _prompt(self, event: BeforeInvocationEvent, verdict: Verdict) -> None:
+        prompt = event.prompt if verdict.prompt is None else verdict.prompt
+        if not _refused(event, verdict) and (verdict.context or verdict.prompt is not None):
+            event.prompt = paragraphs(prompt, verdict.context) or ""
+
+    def _finish(self, event: AfterModelCallEvent, verdict: Verdict) -> None:
+        # The run is about to end, so `stop` has only to let it.
+        if not verdict.stop and (work := paragraphs(verdict.block, verdict.context)):
+            event.follow_up = work
+            event.invocation_state[self._key(event)] = True
+        else:
+            event.invocation_state.pop(self._key(event), None)
+
+    def _delegate_start(self, event: BeforeModelCallEvent, verdict: Verdict) -> None:
+        if not _refused(event, verdict) and verdict.context:
+            event.replace_history([Message.user(*event.messages[0].content, verdict.context), *event.messages[1:]])
+
+    def _session_start(self, event: SessionStartEvent, verdict: Verdict) -> None:
+        event.state.pop(self.name, None)
+        if not _refused(event, verdict) and verdict.context:
+            event.state[self.name] = verdict.context
+
+    def _annotate_system(self, event: BeforeModelCallEvent) -> None:
+        if not event.depth and self.name in event.state:
+            event.system = paragraphs(event.system, event.state[self.name])
+
+    def _notice(self, event: AgentEvent, verdict: Verdict) -> None:
+        """Nothing hangs on a notice."""
+
+
+def paragraphs(*texts: str | None) -> str | None:
+    return "\n\n".join(text for text in texts if text and not text.isspace()) or None
+
+
+def _refused(event: AgentEvent, verdict: Verdict) -> bool:
+    if verdict.stop:
+        event.stop(verdict.stop)
+    elif verdict.block:
+        event.cancel = Reason("blocked", verdict.block)
+    return bool(verdict.stop or verdict.block)
+
+
+def _raise_failure(event: AgentEvent, verdict: Verdict) -> None:
+    if verdict.failure and not event.cancel:
+        raise verdict.failure
+
+
+def _append(event: AfterToolCallEvent, text: str | None) -> None:
+    if text:
+        event.result = ToolResult((*event.result.content, Text(text)), event.result.is_error)
+
+
+def _succeeded(event: AfterToolCallEvent) -> bool:
+    return event.status in ("ok", "supplied") and not event.result.is_error
+
+
+def _failed(event: AfterToolCallEvent) -> bool:
+    return event.status not in ("cancelled", "invalid") and not _succeeded(event)
+
+
+def _is_last_reply(event: AfterModelCallEvent) -> bool:
+    if event.message is None or event.retry or event.cancel or event.stop_reason == "pause_turn":
+        return False
+    return not (event.message.calls and event.stop_reason in ("tool_use", "error"))
+
+
+def _is_first_request(event: BeforeModelCallEvent) -> bool:
+    return len(event.history) == 1 and event.attempt == 1
+
+
+class Point(msgspec.Struct, frozen=True):
+    """`takes` names the fields of a verdict that mean something here."""
+
+    event: type[AgentEvent]
+    apply: Callable[[Rule, Any, Verdict], None]
+    takes: tuple[str, ...] = ()
+    occurs: Callable[[Any], object] = lambda event: True
+
+
+# A subagent is a delegate that serves a tool call. One that a subscriber consults is not.
+POINTS: Mapping[str, Point] = {
+    "SessionStart": Point(SessionStartEvent, Rule._session_start, ("block", "context")),
+    "UserPromptSubmit": Point(BeforeInvocationEvent, Rule._prompt, ("block", "prompt", "context")),
+    "PreToolUse": Point(BeforeToolCallEvent, Rule._before_tool, ("block", "ask", "input", "context")),
+    "PostToolUse": Point(AfterToolCallEvent, Rule._after_tool, ("block", "result", "context"), _succeeded),
+    "PostToolUseFailure": Point(AfterToolCallEvent, Rule._after_tool, ("block", "result", "context"), _failed),
+    "Notification": Point(PausedEvent, Rule._notice),
+    "SubagentStart": Point(
+        BeforeModelCallEvent,
+        Rule._delegate_start,
+        ("block", "context"),
+        lambda event: event.parent_call_id and _is_first_request(event),
+    ),
+    "SubagentStop": Point(
+        AfterModelCallEvent, Rule._finish, ("block",), lambda event: event.parent_call_id and _is_last_reply(event)
+    ),
+    "Stop": Point(
+        AfterModelCallEvent, Rule._finish, ("block",), lambda event: not event.depth and _is_last_reply(event)
+    ),
+    "SessionEnd": Point(SessionEndEvent, Rule._notice),
+}

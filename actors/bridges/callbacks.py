@@ -1,0 +1,111 @@
+"""Decision callbacks: functions that return what should happen, in a map from event names to lists of them."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from hookbus import BeforeToolCallEvent
+
+from ._decisions import POINTS, Rule, Verdict, paragraphs
+
+__all__ = ["Callbacks"]
+
+_TIMEOUT = 60.0
+_NAMES = {re.sub(r"\B(?=[A-Z])", "_", point).lower(): point for point in POINTS}
+
+
+class Callbacks:
+    """`Callbacks({"pre_tool_use": [check]})` goes in `hooks=`.
+
+    A callback, sync or async, takes the event and returns None or a dict, such as
+    `{"decision": "block", "reason": "..."}`, `{"decision": "continue"}` or `{"input": {...}}`.
+    """
+
+    def __init__(self, callbacks: Mapping[str, Callable[[Any], object] | Iterable[Callable[[Any], object]]], /) -> None:
+        if not isinstance(callbacks, Mapping):
+            raise TypeError("Callbacks takes a dict, as in Callbacks({'pre_tool_use': [check]}).")
+        self._rules: list[Rule] = []
+        taken: Counter[str] = Counter()
+        for key, given in callbacks.items():
+            event = _event_name(key)
+            for function in given if isinstance(given, Iterable) else [given]:
+                _check(key, function)
+                name = f"{event}:{getattr(function, '__name__', type(function).__name__)}"
+                taken[name] += 1  # Lambdas share a name, and each needs its own in order to ask.
+                self._rules.append(_Callback(name if taken[name] == 1 else f"{name}#{taken[name]}", event, function))
+
+    def __iter__(self) -> Iterator[Callable[[Any], Any]]:
+        for rule in self._rules:
+            yield from rule
+
+
+def _event_name(key: object) -> str:
+    for name, point in _NAMES.items():
+        if key in (name, point, point[0].lower() + point[1:]):
+            return name
+    near = difflib.get_close_matches(str(key).lower(), _NAMES, n=1)
+    fix = f"Did you mean {near[0]!r}?" if near else f"The events are: {', '.join(_NAMES)}."
+    raise ValueError(f"There is no callback event named {key!r}. {fix}")
+
+
+def _check(key: str, function: object) -> None:
+    if not callable(function):
+        raise TypeError(f"{key!r} takes a list of functions, and a {type(function).__name__} is not a function.")
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise TypeError(f"A callback for {key!r} must take one argument, as in `def check(event)`.") from None
+    except ValueError:  # Some builtins, such as `print`, have no signature.
+        pass
+
+
+class _Reply(msgspec.Struct, forbid_unknown_fields=True):
+    decision: Literal["continue", "allow", "modify", "block", "ask"] = "continue"
+    reason: str | None = None
+    input: Mapping[str, Any] | None = None
+    result: Any = None
+    prompt: str | None = None
+    context: str | None = None
+
+
+class _Callback(Rule):
+    def __init__(self, name: str, event: str, function: Callable[[Any], object]) -> None:
+        super().__init__(name, _NAMES[event], _TIMEOUT)
+        self._function = function
+
+    def basis(self, event: BeforeToolCallEvent) -> object:
+        # This dispatch only: like any guard, a callback judges again after a pause.
+        return id(self), event.seq, event.time
+
+    async def decide(self, event: Any) -> Verdict:
+        returned = self._function(event)
+        if inspect.isawaitable(returned):
+            returned = await returned
+        try:
+            reply = msgspec.convert({} if returned is None else returned, _Reply)
+        except msgspec.ValidationError as error:
+            raise TypeError(
+                f"{self.name} returned no decision: {error}. Return None, {{'decision': 'continue'}}, "
+                "{'decision': 'block', 'reason': '...'} or {'input': {...}}."
+            ) from None
+        said: dict[str, Any] = {
+            field: value
+            for field in ("input", "result", "prompt", "context")
+            if (value := getattr(reply, field)) is not None
+        }
+        if reply.decision in ("block", "ask"):
+            default = "Refused by policy." if reply.decision == "block" else "Allow this call?"
+            said[reply.decision] = paragraphs(reply.reason) or default
+        takes = POINTS[self.point].takes
+        if stray := said.keys() - takes:
+            raise TypeError(
+                f"{self.name} returned {min(stray)!r}, but this event takes: {', '.join(takes) or 'nothing'}."
+            )
+        return Verdict(**said)

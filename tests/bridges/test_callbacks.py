@@ -1,0 +1,194 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from actors import Agent, Answer, InvocationCancelled, query, tool
+from actors.bridges.callbacks import Callbacks
+from actors.testing import ScriptedModel, call
+from hookbus import BeforeToolCallEvent, ErrorEvent, guard, observer
+
+
+@tool
+async def shell(command: str) -> str:
+    """Echo a command."""
+    if command == "fail":
+        raise OSError("disk SECRET")
+    return f"ran {command}"
+
+
+def one_call(command="ls"):
+    return ScriptedModel([call("shell", command=command), "Done."])
+
+
+async def run(hooks, command="ls"):
+    return await query("Go.", model=one_call(command), tools=[shell], hooks=hooks)
+
+
+def no_curl(event):
+    if "curl" in event.input["command"]:
+        return {"decision": "block", "reason": "No network."}
+    return {"decision": "continue"}
+
+
+@pytest.mark.parametrize("key", ["pre_tool_use", "preToolUse", "PreToolUse"])
+async def test_a_block_skips_the_call_and_names_its_author(key):
+    result = await run({key: [no_curl]}, "curl x")
+    assert [(c.status, c.result.text) for c in result.tool_calls] == [("cancelled", "No network.")]
+    assert [(d.subscriber, d.slot, d.code) for d in result.decisions] == [("pre_tool_use:no_curl", "cancel", "blocked")]
+
+
+async def test_an_unchanged_call_is_judged_once_and_leaves_no_state():
+    seen = []
+    result = await run({"pre_tool_use": [seen.append, no_curl]})
+    assert (len(seen), result.tool_calls[0].result.text, result.invocation_state) == (1, "ran ls", {})
+
+
+async def test_a_changed_input_is_what_runs_and_context_follows_the_result():
+    async def rewrite(event):
+        await trio.lowlevel.checkpoint()
+        return {"input": {"command": "ls -l"}, "context": "This is production."}
+
+    assert (await run({"pre_tool_use": rewrite})).tool_calls[0].result.text == "ran ls -l\nThis is production."
+
+
+async def test_a_block_holds_for_a_later_rewrite():
+    result = await run({"pre_tool_use": [no_curl, lambda event: {"input": {"command": "curl x"}}]})
+    assert result.tool_calls[0].result.text == "No network."
+
+
+@pytest.mark.parametrize(
+    ("answer", "text"),
+    [
+        (True, "ran ls -l"),
+        (False, "The user refused this call."),
+        (Answer(True, input={"command": "pwd"}), "ran pwd"),
+        (Answer(True, input={"command": "curl x"}), "No network."),
+    ],
+)
+async def test_a_question_outlives_its_own_rewrite_and_an_edit_is_judged(answer, text):
+    def ask(event):
+        if event.input["command"] == "ls":
+            return {"decision": "ask", "reason": "Long form?", "input": {"command": "ls -l"}}
+        return None
+
+    async with Agent(one_call(), tools=[shell], hooks=Callbacks({"pre_tool_use": [no_curl, ask]})) as agent:
+        (question,) = (await agent.invoke("Go.")).interrupts
+        assert (question.reason, question.input) == ("Long form?", {"command": "ls -l"})
+        assert (await agent.resume({question.id: answer})).tool_calls[0].result.text == text
+
+
+async def test_a_callback_that_changed_its_mind_during_a_pause_blocks():
+    @guard
+    def wait(event: BeforeToolCallEvent):
+        event.interrupt("wait")
+
+    reply = {}
+    async with Agent(one_call(), tools=[shell], hooks=[Callbacks({"pre_tool_use": lambda e: reply}), wait]) as agent:
+        (question,) = (await agent.invoke("Go.")).interrupts
+        reply["decision"] = "block"
+        assert (await agent.resume({question.id: "go"})).tool_calls[0].status == "cancelled"
+
+
+async def test_two_lambdas_each_get_their_own_answer():
+    asking = [lambda event: {"decision": "ask"}, lambda event: {"decision": "ask"}]
+    async with Agent(one_call(), tools=[shell], hooks=Callbacks({"pre_tool_use": asking})) as agent:
+        first, second = (await agent.invoke("Go.")).interrupts
+        assert (await agent.resume({first.id: True, second.id: False})).tool_calls[0].status == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("returned", "hint"),
+    [
+        ({"decision": "blok"}, "blok"),
+        ({"decison": "block"}, "decison"),
+        (False, "Return None"),
+        ({"prompt": "x"}, "takes: block, ask, input"),
+        ({"input": {"command": 3}}, "command"),
+    ],
+)
+async def test_a_reply_that_is_no_decision_fails_closed(returned, hint):
+    errors = []
+    result = await run([Callbacks({"pre_tool_use": [lambda e: returned]}), observer(errors.append, on=ErrorEvent)])
+    assert (result.tool_calls[0].status, errors[0].code) == ("cancelled", "hook_error")
+    assert hint in str(errors[0].error)
+
+
+async def test_a_stalled_callback_fails_closed(autojump_clock):
+    result = await run({"pre_tool_use": [lambda event: trio.sleep_forever()]})
+    assert [d.code for d in result.decisions] == ["hook_timeout"]
+
+
+@pytest.mark.parametrize(
+    ("key", "command", "reply", "text"),
+    [
+        ("post_tool_use", "ls", {"result": "[redacted]"}, "[redacted]"),
+        ("postToolUse", "ls", {"decision": "block", "reason": "Withheld."}, "Withheld."),
+        ("post_tool_use", "fail", {"result": "x"}, "OSError: disk SECRET"),
+        ("post_tool_use_failure", "fail", {"result": "It failed."}, "It failed."),
+    ],
+)
+async def test_a_result_can_be_replaced_or_withheld(key, command, reply, text):
+    assert (await run({key: [lambda event: reply]}, command)).tool_calls[0].result.text == text
+
+
+async def test_a_prompt_can_be_rewritten_added_to_or_refused():
+    model = ScriptedModel(["Hi."])
+    await query("hello", model=model, hooks={"userPromptSubmit": lambda e: {"prompt": "HELLO", "context": "Be brief."}})
+    assert model.requests[0].messages[0].text == "HELLO\n\nBe brief."
+    with pytest.raises(InvocationCancelled, match="Not today"):
+        await query(
+            "hi", model=model, hooks={"user_prompt_submit": lambda e: {"decision": "block", "reason": "Not today"}}
+        )
+    assert len(model.requests) == 1
+
+
+async def test_session_callbacks_bracket_the_run():
+    model, ended = ScriptedModel(["Hi."]), []
+    hooks = {"sessionStart": [lambda event: {"context": "Branch: main"}], "sessionEnd": [ended.append]}
+    await query("Go.", model=model, system="Be kind.", hooks=hooks)
+    assert (model.requests[0].system, len(ended)) == ("Be kind.\n\nBranch: main", 1)
+    with pytest.raises(InvocationCancelled):
+        await query("Go.", model=model, hooks={"session_start": [lambda event: {"decision": "block"}]})
+
+
+async def test_a_blocked_stop_sends_the_model_back_to_work():
+    def unfinished(event):
+        return {"decision": "block", "reason": "Run the tests."} if event.message.text == "Done." else None
+
+    model = ScriptedModel(["Done.", "Tested."])
+    assert (await query("Go.", model=model, hooks={"stop": [unfinished]})).text == "Tested."
+    assert model.requests[1].messages[-1].text == "Run the tests."
+
+
+async def test_a_delegate_that_lists_the_same_callbacks_is_judged_once():
+    seen = []
+    callbacks = Callbacks({"pre_tool_use": [lambda event: seen.append(event.tool_name)]})
+    helper = Agent(one_call(), name="helper", tools=[shell], hooks=callbacks)
+    model = ScriptedModel([call("helper", prompt="Go."), "Done."])
+    await query("Go.", model=model, tools=[helper.as_tool()], hooks=callbacks)
+    assert seen == ["helper", "shell"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"pre_tool": [no_curl]}, "Did you mean 'pre_tool_use'"),
+        ({"pre_tool_use": ["no_curl"]}, "list of functions"),
+        ({"pre_tool_use": [lambda a, b: None]}, "one argument"),
+        ([no_curl], "takes a dict"),
+    ],
+)
+def test_a_wrong_map_is_refused_where_it_is_given(given, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Callbacks(given)
+
+
+def test_the_example_blocks_one_call_and_rewrites_the_other():
+    example = Path(__file__).parents[2] / "docs/examples/bridge_callbacks.py"
+    assert subprocess.check_output([sys.executable, example], text=True).splitlines() == [
+        "cancelled: Network calls are disabled.",
+        "ok: ran: git clean --dry-run",
+    ]
