@@ -1,0 +1,33 @@
+"""What a model call costs, from the table that ships inside genai-prices. Nothing here uses the network."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from hookbus import Usage, now
+
+from ._extras import needs
+
+
+def cost(model_id: str, usage: Usage, *, at: float | None = None) -> float:
+    """The dollars for one call, at the list prices of the Unix time `at`. An unknown model raises `LookupError`.
+
+    Price each call by itself: some models charge more for a long request, so a sum of usages would cost too much.
+    """
+    with needs("prices"):
+        import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.total_tokens - usage.output_tokens,  # There, input includes what was cached.
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=usage.cache_write_1h_tokens,
+    )
+    moment = datetime.fromtimestamp(now() if at is None else at, UTC)
+    for provider in (None, "aws"):  # Bedrock's ids are found only under its name.
+        with suppress(LookupError):
+            price = genai_prices.calc_price(counts, model_id, provider_id=provider, genai_request_timestamp=moment)
+            return float(price.total_price)
+    raise LookupError(f"genai-prices has no price for the model {model_id!r}.")
