@@ -11,13 +11,13 @@ import trio
 
 from hookbus import HookbusError
 
-from . import _demo, _run
+from . import _demo, _run, _worker
 from ._terminal import CommandError, discard, note
 
 __all__ = ["main"]
 
 # Each has `register(commands)`, which adds its parser and sets `run` to an async function that returns the exit code.
-_COMMANDS = (_demo, _run)
+_COMMANDS = (_demo, _run, _worker)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

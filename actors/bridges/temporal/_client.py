@@ -1,0 +1,215 @@
+"""Start, answer, cancel and await sessions. Requests go through Temporal; questions and results come from the store."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import msgspec
+from temporalio.client import WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from actors import Answer, AnswerError, InvocationCancelled, SessionError, StoreError
+from actors.journal import Store
+from hookbus import Document, Image, Message, Reason, Result, Text, freeze
+
+from ._connection import Connection, check_options, open_connection
+from ._record import Record
+from ._workflow import Cancel, Outcome, Reply, SessionWorkflow, Start, Task
+
+T = TypeVar("T")
+
+_MAX_BYTES = 1_000_000  # Half of Temporal's limit for a payload, which leaves room for a codec.
+
+
+@asynccontextmanager
+async def open_client(
+    store: Store,
+    address: str,
+    *,
+    task_queue: str = "hookbus",
+    heartbeat_timeout: float = 30.0,
+    connect: Mapping[str, Any] | None = None,
+) -> AsyncIterator[Client]:
+    """Give it the workers' store. A worker that is silent for `heartbeat_timeout` seconds is taken for dead.
+
+    `connect` holds options for Temporal's `Client.connect`, such as `namespace`, `tls` and `data_converter`.
+    """
+    check_options(store, address, task_queue, heartbeat_timeout=heartbeat_timeout)
+    async with open_connection(address, connect) as connection:
+        yield Client(connection, store, task_queue, heartbeat_timeout)
+
+
+class Client:
+    """From `open_client`. It holds nothing about a session, so any client can take up what another started."""
+
+    def __init__(self, connection: Connection, store: Store, task_queue: str, heartbeat_timeout: float) -> None:
+        self._connection, self._store = connection, store
+        self._task_queue, self._heartbeat_timeout = task_queue, heartbeat_timeout
+
+    async def start(
+        self,
+        session: str,
+        prompt: str | Sequence[str | Text | Image | Document],
+        *,
+        invocation_state: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Return once Temporal has the prompt, which begins the session or continues one whose last run has ended."""
+        parts = [prompt] if isinstance(prompt, str) else prompt
+        if not isinstance(parts, list | tuple) or not all(isinstance(p, str | Text | Image | Document) for p in parts):
+            raise TypeError("A prompt is a text, or a list of texts, Images and Documents.")
+        if not (content := Message.user(*parts).content):
+            raise ValueError("The prompt is empty. Give the model something to do.")
+        task = Task(
+            *_sendable([msgspec.to_builtins(content), dict(invocation_state or {})], "The prompt and its state")
+        )
+        request = self._connection.temporal.start_workflow(
+            SessionWorkflow.run,
+            Start(session, task, self._heartbeat_timeout),
+            id=self._workflow_id(session),
+            task_queue=self._task_queue,
+            task_timeout=timedelta(seconds=min(self._heartbeat_timeout, 10)),  # A dead worker may hold one of these.
+        )
+        try:
+            await self._connection.call(request)
+        except WorkflowAlreadyStartedError:
+            raise SessionError(f"The session {session!r} is running or paused. Answer or cancel it first.") from None
+
+    async def wait(self, session: str, *, until_end: bool = False) -> Result:
+        """Wait until the session's latest run ends or pauses. If it was stopped or failed: `InvocationCancelled`.
+
+        With `until_end`, wait through its pauses too, which others answer or which expire.
+        """
+        run = await self._latest(session)
+        return await (run.ended() if until_end else run.settled())
+
+    async def answer(self, session: str, answers: Mapping[str, Any], *, by: str | None = None) -> Result:
+        """`Agent.resume` on a worker. Answers that Temporal has taken stand even if this call is then cancelled."""
+        if not isinstance(answers, Mapping) or not answers or not isinstance(by, str | None):
+            raise TypeError("Call it as answer(session, {interrupt.id: answer}, by='name').")
+        pairs = {id: (a.value, a.input) if isinstance(a, Answer) else (a, None) for id, a in answers.items()}
+        reply = Reply(secrets.token_hex(8), *_sendable([pairs, by], "The answers"))
+        run = await self._latest(session)
+        if await run.signal("answer", reply):
+            while outcome := await run.next_outcome():
+                if outcome.receipt == reply.receipt and outcome.unused:
+                    raise await run.why_unused(outcome.unused)
+                if outcome.receipt == reply.receipt:
+                    return await run.settled()
+            await run.ended()  # It raises if a cancel overtook the answers.
+        raise AnswerError(f"The session {session!r} has ended; someone may have answered or cancelled it already.")
+
+    async def cancel(self, session: str, reason: bool | str | Reason = "The run was cancelled.") -> None:
+        """End the session's run, whether it is queued, running or paused, and wait for that."""
+        why = Reason.of(reason)
+        run = await self._latest(session)
+        if await run.signal("cancel", Cancel(*_sendable([why.code, why.message], "The reason"))):
+            with suppress(StoreError):  # A short cut only: the workflow's own cancel must wait for a free worker.
+                await run.record.signal(why)
+        await run.closed()
+
+    def _workflow_id(self, session: object) -> str:
+        if not (isinstance(session, str) and 0 < len(session) <= 256 and session.isprintable()):
+            raise ValueError("session takes an id of 1 to 256 printable characters.")
+        return f"{self._task_queue}/{session}"
+
+    async def _latest(self, session: str) -> _Run:
+        temporal, id = self._connection.temporal, self._workflow_id(session)
+        found = await _if_found(self._connection, temporal.get_workflow_handle(id).describe())
+        if found is None:
+            raise SessionError(
+                f"Temporal has no workflow {id!r}. Start the session, or if it ended long ago, use "
+                "actors.stores.read_session."
+            )
+        record = Record(self._store, session, found.raw_info.first_run_id or found.run_id)
+        return _Run(self._connection, temporal.get_workflow_handle(id, run_id=found.run_id), record)
+
+
+class _Run:
+    """One run of a workflow. It is followed through its history, which takes no worker and adds nothing to it."""
+
+    def __init__(self, connection: Connection, handle: WorkflowHandle[Any, Any], record: Record) -> None:
+        self._connection, self._handle, self.record = connection, handle, record
+        self._events = handle.fetch_history_events(wait_new_event=True)
+
+    async def signal(self, name: str, request: Reply | Cancel) -> bool:
+        """Return False if the run has closed."""
+
+        async def send() -> bool:
+            await self._handle.signal(name, request)
+            return True
+
+        return bool(await _if_found(self._connection, send()))
+
+    async def next_outcome(self) -> Outcome | None:
+        """Return None once the run has closed."""
+
+        async def follow() -> Outcome | None:
+            async for event in self._events:
+                if payloads := event.activity_task_completed_event_attributes.result.payloads:
+                    outcome: Outcome = (await self._connection.temporal.data_converter.decode(payloads, [Outcome]))[0]
+                    return outcome
+            return None
+
+        return await self._connection.call(follow())
+
+    async def settled(self) -> Result:
+        await self.record.catch_up()
+        while not self.record.result and await self.next_outcome():
+            await self.record.catch_up()
+        if self.record.result and not self.record.ended:
+            return self.record.result
+        return await self.ended()
+
+    async def ended(self) -> Result:
+        result = await self.closed()  # Until it has closed, Temporal would refuse the session's next prompt.
+        if result.reason:
+            raise InvocationCancelled(result.reason, result)
+        return result
+
+    async def closed(self) -> Result:
+        failure: BaseException | None = None
+        try:
+            await self._connection.call(self._handle.result())
+        except WorkflowFailureError as error:
+            failure = error.cause.cause if isinstance(error.cause, ActivityError) else error.cause
+        await self.record.catch_up()
+        if self.record.ended and self.record.result:
+            return self.record.result
+        why = failure or "This store has no record of it. Give the client the workers' store."
+        raise SessionError(f"The workflow {self._handle.id!r} has closed without ending its run. {why}")
+
+    async def why_unused(self, ids: Sequence[str]) -> AnswerError:
+        await self.record.catch_up()
+        waiting = {question.id: question.answer_schema for question in self.record.session.interrupts}
+        if gone := [id for id in ids if id not in waiting]:
+            return AnswerError(
+                f"No question with the id {gone[0]!r} is waiting; it may have expired or been answered already. "
+                f"Answers are keyed by interrupt.id. Waiting now: {', '.join(waiting) or 'none'}."
+            )
+        schemas = "; ".join(f"{id!r} takes {json.dumps(waiting[id]) if waiting[id] else 'any JSON'}" for id in ids)
+        return AnswerError(f"An answer, or the input that it edits, does not fit: {schemas}. All are still waiting.")
+
+
+async def _if_found(connection: Connection, request: Coroutine[Any, Any, T]) -> T | None:
+    try:
+        return await connection.call(request)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+
+
+def _sendable(values: list[Any], label: str) -> Any:
+    text = json.dumps(freeze(values))
+    if len(text) > _MAX_BYTES:
+        raise ValueError(
+            f"{label} would take {len(text):,} bytes of Temporal's history, and the limit is {_MAX_BYTES:,}. "
+            "Keep large content elsewhere, and give the agent a tool that reads it."
+        )
+    return json.loads(text)
