@@ -10,10 +10,11 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 import trio
+from msgspec.structs import force_setattr
 
 from ._actor import Actor, Receiver, Reply, Request
-from ._dispatch import conclude, run_all, run_in_place, run_waiting
-from ._event import Event, Turn, bind
+from ._dispatch import Raised, conclude, run, take_over
+from ._event import Event, Turn
 from ._explain import ActorStatistics, Explanation, Statistics, explain, snapshot
 from ._handlers import Options
 from ._mailbox import Mailbox
@@ -56,14 +57,19 @@ class Bus:
         self._leaving: list[Mailbox] = []  # Of observers that were unsubscribed with events still queued.
         self._until_yield = _YIELD_EVERY
 
-    async def open(self, parent: Bus | None = None, *, inherit: Bus | None = None) -> None:
+    async def open(self, parent: Bus | Actor | None = None, *, inherit: Bus | None = None) -> None:
         """Start the actors that were subscribed beforehand. Pair it with `aclose`.
 
+        With an actor as `parent`, this is that actor's own scope, under whichever buses own it at the time.
         `inherit` makes this a delegate's scope: that bus's subscribers hear it, except those now running.
         """
         if self._is_open:
             raise RuntimeError(f"{self.name!r} is already open.")
-        self._scope.attach(parent._scope if parent else None, inherit._scope if inherit else None)
+        parents = [parent] if isinstance(parent, Bus) else []
+        if isinstance(parent, Actor):
+            supervisor = supervisor_of(parent)
+            supervisor.bus, parents = self, list(supervisor.owners)
+        self._scope.attach([bus._scope for bus in parents], inherit._scope if inherit else None)
         self._is_open = True
         try:
             for supervisor in list(self._listed):
@@ -133,18 +139,34 @@ class Bus:
 
     async def publish(self, event: E) -> E:
         """Run the event's hooks, guards and observers, and return it settled, or paused with `interrupts`."""
-        route = self._routes.get(type(event)) or self._route(type(event))
+        try:
+            route = self._routes[type(event)]
+        except KeyError:
+            route = self._route(type(event))
         if route.by_tool is not None:
             route = route.by_tool.get(event.tool_name) or route.for_tool(event.tool_name)  # type: ignore[attr-defined]
         turn = Turn()
-        turn.route = route
-        bind(event, turn)
-        route.count += 1
-        weight = route.schedule_timing() if route.count >= route.next_timed else 0
-        waiting = timed(route.deciders, weight) if weight else iter(route.deciders)
-        if (outcome := run_in_place(event, turn, waiting)) is not None:
-            await run_waiting(event, turn, waiting, outcome)
-        if route.observers or turn.writes or turn.askers or turn.failures:
+        turn.route, turn.by = route, None
+        force_setattr(event, "_turn", turn)
+        if route.untimed:
+            # The fast path is a bare loop. Not even who runs is noted: a write works that out from `place`.
+            route.untimed -= 1
+            turn.place = place = iter(route.calls)
+            outcome = None
+            try:
+                for call in place:
+                    if (outcome := call(event)) is not None:
+                        break
+            except BaseException as error:
+                outcome = Raised(error)
+            if outcome is not None:
+                await take_over(event, turn, outcome)
+            elif turn.by is not None or route.observers:
+                await conclude(event, turn, route.observers, 0)
+            turn.place = None
+        else:
+            turn.place = None
+            await run(event, turn, timed(route.deciders, weight := route.schedule_timing()))
             await conclude(event, turn, route.observers, weight)
         self._until_yield -= 1
         if not self._until_yield:
@@ -162,28 +184,28 @@ class Bus:
         """
         route = self._routes.get(type(event)) or self._route(type(event))
         if route.by_tool is not None:
-            route = route.for_tool(event.tool_name)  # type: ignore[attr-defined]
-        turn = Turn()
+            route = route.by_tool.get(event.tool_name) or route.for_tool(event.tool_name)  # type: ignore[attr-defined]
+        turn = Turn.blank()
         turn.route, turn.judging, turn.asked, turn.answers = route, True, tuple(asked), answers
-        bind(event, turn)
+        force_setattr(event, "_turn", turn)
         askers = {question.subscriber for question in turn.asked}
         guards = [handler for handler in route.deciders if handler.kind == "guard" or handler.name in askers]
         for handler in guards:
             handler.info.calls += 1
-        await run_all(event, turn, timed(guards, 1))
+        await run(event, turn, timed(guards, 1))
         await conclude(event, turn, route.observers if observe else (), 1)
         return event
 
     def _route(self, kind: type) -> Route:
         if not issubclass(kind, Event):
-            raise TypeError(f"publish takes an instance of a hookbus.Event subclass, not a {kind.__name__}.")
+            raise TypeError(f"publish takes an instance of a hookbus.Event subclass, not a {kind.__name__}.") from None
         self._require_open()
         route = self._routes[kind] = self._scope.route(kind)
         return route
 
     def _require_open(self) -> None:
         if not self._is_open:
-            raise RuntimeError(f"{self.name!r} is not open. Use it inside `async with`.")
+            raise RuntimeError(f"{self.name!r} is not open. Use it inside `async with`.") from None
 
     async def spawn(self, actor: A) -> A:
         """Start the actor, unless another bus has, and subscribe its methods here. It runs while any bus owns it."""
@@ -249,12 +271,9 @@ class Bus:
             f" at {place.filename}:{place.lineno}" if place else "",
         )
         _log.debug("%s failed", source, exc_info=error)
-        scope: Scope | None = self._scope
-        while scope and not scope.bus._is_open:
-            scope = scope.parent
-        if scope is None or isinstance(event, ErrorEvent):
+        if (bus := self._scope.nearest_open()) is None or isinstance(event, ErrorEvent):
             return None
-        return await scope.bus.publish(_error_about(event, error, source, code))
+        return await bus.publish(_error_about(event, error, source, code))
 
     def subscribers(self, event_type: type[Event] | None = None) -> Sequence[Subscriber]:
         """Who hears this type of event here, in running order; or everyone in reach. For counts, see `statistics`."""

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import trio
 from msgspec.structs import force_setattr
 
-from ._event import Event, bind
+from ._event import Event
 from ._mailbox import CAPACITY, Mailbox
 from ._routes import Handler
 from .adapters import adapted
@@ -49,7 +49,7 @@ async def _run(handler: Handler, event: Event) -> Any:
 async def _on_a_copy(handler: Handler, event: Event) -> Any:
     """A handler in another task or thread may outlive its turn, so it writes to a copy, kept if it ends in time."""
     turn, twin, fork = event._turn, copy.copy(event), copy.copy(event._turn)
-    bind(twin, fork)
+    force_setattr(twin, "_turn", fork)
     ended = False
 
     async def work() -> Any:

@@ -1,15 +1,18 @@
 """One event's way: hooks, guards, observers.
 
-`run_in_place` calls handlers until one returns something. Only then does `run_waiting` take over, so a route of
-sync handlers costs a loop of calls: no task, no cancel scope, no checkpoint.
+`Bus.publish` calls sync handlers in a bare loop, and `take_over` goes on from the first that returns or raises
+something. There is no task, and no cancel scope until a handler with a timeout has to be awaited.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 import types
-from collections.abc import Coroutine, Generator, Iterable, Iterator
-from typing import Any
+from collections.abc import Coroutine, Generator, Iterator
+from itertools import chain
+from types import CoroutineType
+from typing import Any, NamedTuple
 
 import trio
 
@@ -21,106 +24,106 @@ from ._routes import Handler, timed
 from .adapters import current_adapter
 
 
-def run_in_place(event: Event, turn: Turn, waiting: Iterable[Handler]) -> Any:
-    """Return None when all have run, or else what `turn.by` returned."""
-    for handler in waiting:
-        turn.by = handler
-        call = handler.call
-        try:
-            if (outcome := call(event)) is not None and (
-                handler.kind != "observer" or type(outcome) is types.CoroutineType
-            ):
-                return outcome
-        except BaseException as error:
-            _absorb(event, turn, handler, error)
-    turn.by = None
-    return None
+class Raised(NamedTuple):
+    error: BaseException
 
 
-async def run_waiting(event: Event, turn: Turn, waiting: Iterator[Handler], outcome: Any) -> None:
-    """Finish the handler that returned `outcome`, then the rest."""
+async def take_over(event: Event, turn: Turn, outcome: Any) -> None:
+    route, called = turn.route, turn.locate()
+    turn.place = None
+    if type(outcome) is Raised:
+        _absorb(event, turn, route.deciders[called - 1], outcome.error)
+        outcome = None
+    await run(event, turn, iter(route.deciders[called:]), outcome)
+    if turn.writes or turn.askers or turn.failures or route.observers:
+        await conclude(event, turn, route.observers, 0)
+
+
+async def run(event: Event, turn: Turn, waiting: Iterator[Handler], outcome: Any = None) -> None:
+    """Finish `turn.by`, if it has returned an `outcome`, and run the handlers that are waiting."""
     try:
+        if (outcome := await _run_chain(event, turn, waiting, outcome, None)) is None:
+            return
         if not event._closing:
-            await _run_chain(event, turn, waiting, outcome, None)
+            await _run_watched(event, turn, waiting, outcome, None)
         else:
             async with grace_period() as limit:
-                await _run_chain(event, turn, waiting, outcome, limit)
+                await _run_watched(event, turn, waiting, outcome, limit)
     finally:
         turn.by = None
 
 
-async def _run_chain(event: Event, turn: Turn, waiting: Iterator[Handler], outcome: Any, limit: Limit | None) -> None:
-    # A cancel scope costs as much as thirty hooks, so the whole chain shares one, and needs none without timeouts.
-    outcome = outcome if limit else await _run_within(event, turn, waiting, outcome, None, None)
-    while outcome is not None:
-        with trio.CancelScope(shield=limit is not None) as scope:
-            if limit:
-                limit.scope = scope
-            outcome = await _run_within(event, turn, waiting, outcome, scope, limit)
-
-
-async def _run_within(
-    event: Event,
-    turn: Turn,
-    waiting: Iterator[Handler],
-    outcome: Any,
-    scope: trio.CancelScope | None,
-    limit: Limit | None,
-) -> Any:
-    """Run handlers until all are done, or the next needs a fresh scope: then return its outcome."""
-    outer, adapter = running.get(), current_adapter.get()
-    while outcome is not None and (handler := turn.by):
-        if scope is None and handler.timeout is not None:
-            break
-        token = running.set((handler, outer))
-        spent = False
+async def _run_chain(event: Event, turn: Turn, waiting: Iterator[Handler], outcome: Any, watch: _Watch | None) -> Any:
+    """Run handlers until all are done, or one needs a new watch: then return its outcome."""
+    outer, adapter, closing = running.get(), current_adapter.get(), event._closing
+    for handler in waiting if outcome is None or turn.by is None else chain((turn.by,), waiting):
+        turn.by, call = handler, handler.call
         try:
-            if type(outcome) is types.CoroutineType:
-                outcome = outcome if adapter is None else adapter.call(outcome)
-                outcome = await (outcome if scope is None else _armed(outcome, handler, scope, limit))
+            if outcome is None and (outcome := call(event)) is None:
+                continue
+            if type(outcome) is CoroutineType:
+                if (closing or handler.timeout is not None) if watch is None else watch.spent:
+                    return outcome
+                token = running.set((handler, outer))
+                try:
+                    outcome = await (outcome if adapter is None else adapter.call(outcome))
+                finally:
+                    running.reset(token)
+                    if watch is not None and watch.armed:
+                        watch.disarm(handler)
             if outcome is not None and handler.kind != "observer":
                 raise TypeError(
                     f"{handler.name} returned a {type(outcome).__name__}, which decides nothing. "
                     "Assign to the event, as in event.cancel = 'why', and return None."
                 )
-        except _Overdue:
-            spent = True
-            _absorb(event, turn, handler, overdue(handler))
         except BaseException as error:
             _absorb(event, turn, handler, error)
-        finally:
-            running.reset(token)
-        outcome = run_in_place(event, turn, waiting)
-        if spent:
-            break
-    return outcome
+        outcome = None
+    return None
 
 
-class _Overdue(Exception):
-    pass
+async def _run_watched(event: Event, turn: Turn, waiting: Iterator[Handler], outcome: Any, limit: Limit | None) -> None:
+    # A cancel scope costs as much as a hundred hooks, so the whole chain shares one until a timeout spends it.
+    while outcome is not None:
+        with trio.CancelScope(shield=limit is not None) as scope:
+            watch = _Watch(turn, scope, limit)
+            outcome = await watch.over(_run_chain(event, turn, waiting, outcome, watch))
 
 
-@types.coroutine
-def _armed(
-    coroutine: Coroutine[Any, Any, Any], handler: Handler, scope: trio.CancelScope, limit: Limit | None
-) -> Generator[Any, Any, Any]:
-    """Await the coroutine, and set the scope's deadline only if it suspends. Most never do."""
-    try:
-        trap = coroutine.send(None)
-    except StopIteration as done:
-        return done.value
-    deadline = math.inf if handler.timeout is None else trio.current_time() + handler.timeout
-    scope.deadline = min(deadline, limit.latest) if limit else deadline
-    try:
-        while True:
-            trap = coroutine.send((yield trap))
-    except BaseException as error:
-        if scope.cancel_called and not isinstance(error, KeyboardInterrupt | SystemExit | GeneratorExit):
-            raise _Overdue from None
-        scope.deadline = math.inf
-        if isinstance(error, StopIteration):
-            return error.value
-        raise
+class _Watch:
+    """Gives a handler its deadline when it first suspends. Most never do."""
+
+    def __init__(self, turn: Turn, scope: trio.CancelScope, limit: Limit | None) -> None:
+        self._turn, self._scope, self._limit = turn, scope, limit
+        self.armed = self.spent = False
+        if limit:
+            limit.scope = scope
+
+    @types.coroutine
+    def over(self, coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        try:
+            trap = coroutine.send(None)
+            while True:
+                if not self.armed:
+                    self._arm()
+                trap = coroutine.send((yield trap))
+        except StopIteration as done:
+            return done.value
+
+    def _arm(self) -> None:
+        timeout = self._turn.by.timeout if self._turn.by else None
+        deadline = math.inf if timeout is None else trio.current_time() + timeout
+        self._scope.deadline = min(deadline, self._limit.latest) if self._limit else deadline
+        self.armed = True
+
+    def disarm(self, handler: Handler) -> None:
+        """Called as the handler ends. If it is overdue, that replaces whatever it returned or raised."""
+        self.armed = False
+        if not self._scope.cancel_called:
+            self._scope.deadline = math.inf
+        elif not isinstance(sys.exception(), KeyboardInterrupt | SystemExit | GeneratorExit):
+            self.spent = True
+            raise overdue(handler) from None
 
 
 def _absorb(event: Event, turn: Turn, handler: Handler, error: BaseException) -> None:
@@ -153,18 +156,14 @@ def _withhold(event: Event, turn: Turn) -> None:
         event._withhold(Reason.of(event.cancel), any(handler.kind == "hook" for handler, _, _ in turn.failures))
 
 
-async def run_all(event: Event, turn: Turn, waiting: Iterator[Handler]) -> None:
-    if (outcome := run_in_place(event, turn, waiting)) is not None:
-        await run_waiting(event, turn, waiting, outcome)
-
-
 async def conclude(event: Event, turn: Turn, observers: tuple[Handler, ...], weight: int) -> None:
     """Settle the event, show it to the observers unless it is paused, and report the failures."""
+    turn.place = turn.by = None
     if turn.askers and not turn.judging and not event.cancel:
         await _ask_again(event, turn)
     _withhold(event, turn)
     if observers and (event.cancel or not turn.pending):
-        await run_all(event, turn, timed(observers, weight) if weight else iter(observers))
+        await run(event, turn, timed(observers, weight) if weight else iter(observers))
     for handler, error, code in turn.failures:
         report = await turn.route.bus._report(event, error, handler.name, code)
         if report and report.stopped:
@@ -177,4 +176,4 @@ async def _ask_again(event: Event, turn: Turn) -> None:
     stale = [handler for handler, seen in turn.askers if handler.kind == "hook" and seen < len(turn.writes)]
     turn.pending = tuple(question for question in turn.pending if all(question.subscriber != h.name for h in stale))
     turn.judging = True
-    await run_all(event, turn, iter(stale))
+    await run(event, turn, iter(stale))

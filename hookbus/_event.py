@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import difflib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from operator import length_hint
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform, overload
 
 import msgspec
@@ -38,10 +39,13 @@ class Write(NamedTuple):
 
 
 class Turn:
-    """One dispatch of one event. Defaults live on the class, since most dispatches set only the first two."""
+    """One dispatch of one event. Most set only the slots, so the other defaults live on the class."""
+
+    __slots__ = ("__dict__", "by", "place", "route")
 
     route: Route
-    by: Handler | None = None
+    place: Iterator[object] | None  # What is left of `route.calls`, while `publish` itself runs them.
+    by: Handler | None  # Who is running. With a `place`, it is None until `locate`.
     writes: tuple[Write, ...] = ()
     stop: Reason | None = None
     failures: tuple[tuple[Handler, Exception, str], ...] = ()
@@ -51,6 +55,18 @@ class Turn:
     asked: tuple[Interrupt, ...] = ()  # In earlier dispatches.
     answers: Mapping[str, Any] = EMPTY
 
+    @classmethod
+    def blank(cls) -> Turn:
+        turn = cls()  # An `__init__` would cost `publish` as much as three hooks.
+        turn.place = turn.by = None
+        return turn
+
+    def locate(self) -> int:
+        """Learn from `place` who is running, and return how many have been called."""
+        called = len(self.route.calls) - length_hint(self.place)
+        self.by = self.route.deciders[called - 1]
+        return called
+
 
 class _Dispatched:
     # Not a field, so that it stays out of an event's constructor, copies, comparisons and encodings.
@@ -59,9 +75,6 @@ class _Dispatched:
 
         @property
         def _turn(self) -> Turn: ...
-
-
-bind = _Dispatched.__dict__["_turn"].__set__
 
 
 class _KeywordOnly(msgspec.StructMeta):
@@ -208,7 +221,9 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
     def _open_turn(self, name: str) -> Turn:
         turn: Turn | None = getattr(self, "_turn", None)
         if turn is None:  # Not published yet: a test is calling a handler by itself.
-            bind(self, turn := Turn())
+            force_setattr(self, "_turn", turn := Turn.blank())
+        elif turn.place is not None:
+            turn.locate()
         elif hasattr(turn, "route") and (turn.by is None or turn.by.kind == "observer"):
             raise AttributeError(
                 f"This {type(self).__name__} has settled, so {name!r} is out of reach. "
@@ -247,4 +262,4 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
         """Hide from observers what a cancel withholds. `unfinished` says that a hook failed to do its work."""
 
 
-_NONE = Turn()
+_NONE = Turn.blank()

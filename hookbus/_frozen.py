@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -60,7 +61,7 @@ def _freeze(value: Any, depth: int) -> Any:
     if isinstance(value, list | tuple):
         return FrozenList([_freeze(item, depth - 1) for item in value])
     try:
-        plain = msgspec.to_builtins(value, str_keys=True)
+        plain = msgspec.to_builtins(value, str_keys=True, enc_hook=os.fspath)
     except (TypeError, RecursionError):
         raise ValueError(f"A {kind.__name__} has no JSON form. Use texts, numbers, lists, dicts or structs.") from None
     return _freeze(plain, depth - 1)

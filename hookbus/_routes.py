@@ -23,7 +23,7 @@ _order = itertools.count()
 
 # Reading the clock costs more than calling a hook, so a busy route is timed one dispatch in 64.
 _ALWAYS_TIMED = 32
-_STRIDE = 64
+_STRIDE = 251
 
 
 class Subscriber(msgspec.Struct, kw_only=True):
@@ -73,6 +73,9 @@ class Handler:
         bound = hasattr(function, "__self__") and hasattr(function, "__code__")
         self.identity = (id(function.__self__), id(function.__code__)) if bound else id(function)
 
+    def call_now(self, event: Event) -> Any:
+        return self.call(event)
+
     def is_twin_of(self, other: Handler) -> bool:
         """Whether two scopes hold one subscription, as when a parent and its delegate list the same policy."""
         return self.bus is not other.bus and (self.kind, self.options) == (other.kind, other.options)
@@ -85,22 +88,24 @@ class Handler:
 class Route:
     """The subscribers of one type of event, or of one tool's events of that type, in running order."""
 
-    __slots__ = ("bus", "by_tool", "count", "deciders", "next_timed", "observers", "subscribers", "tallied")
+    __slots__ = ("bus", "by_tool", "calls", "deciders", "observers", "scheduled", "subscribers", "tallied", "untimed")
 
     def __init__(self, bus: Bus, handlers: Iterable[Handler], *, filtered: bool = False) -> None:
         ordered = sorted(handlers, key=lambda handler: handler.rank)
         self.bus = bus
         self.deciders = tuple(handler for handler in ordered if handler.kind != "observer")
+        self.calls = [handler.call for handler in self.deciders]
         self.observers = tuple(handler for handler in ordered if handler.kind == "observer")
         self.subscribers = tuple(handler.info for handler in ordered)
         self.by_tool: dict[object, Route] | None = {} if filtered else None
-        self.count = self.tallied = 0
-        self.next_timed = 1
+        self.untimed = 0  # The dispatches until the next that is timed.
+        self.scheduled = self.tallied = 0
 
     def for_tool(self, name: object) -> Route:
         assert self.by_tool is not None
         if len(self.by_tool) >= 4096:  # A model can invent tool names without end.
-            self.tally()
+            for route in self.by_tool.values():
+                route.retire()
             self.by_tool.clear()
         handlers = [handler for handler in self.deciders + self.observers if handler.hears_tool(name)]
         route = self.by_tool[name] = Route(self.bus, handlers)
@@ -108,14 +113,24 @@ class Route:
 
     def schedule_timing(self) -> int:
         """Return how many dispatches the one that is timed now stands for."""
-        self.next_timed = self.count + (1 if self.count < _ALWAYS_TIMED else _STRIDE)
-        return 1 if self.count <= _ALWAYS_TIMED else _STRIDE
+        weight = 1 if self.scheduled <= _ALWAYS_TIMED else _STRIDE
+        self.untimed = 0 if self.scheduled < _ALWAYS_TIMED else _STRIDE - 1
+        self.scheduled += 1 + self.untimed
+        return weight
+
+    def retire(self) -> None:
+        """Leave the cache. A dispatch that is under way looks each call up from now on, and so sees unsubscriptions."""
+        self.tally()
+        self.calls[:] = [handler.call_now for handler in self.deciders]
+        for route in self.by_tool.values() if self.by_tool else ():
+            route.retire()
 
     def tally(self) -> None:
         """Credit the subscribers with this route's dispatches. One count a route is cheaper than one a subscriber."""
+        count = self.scheduled - self.untimed
         for subscriber in self.subscribers:
-            subscriber.calls += self.count - self.tallied
-        self.tallied = self.count
+            subscriber.calls += count - self.tallied
+        self.tallied = count
         for route in self.by_tool.values() if self.by_tool else ():
             route.tally()
 

@@ -1,4 +1,4 @@
-"""The subscriptions of a bus, and how they merge with its parent's and its delegator's into routes."""
+"""The subscriptions of a bus, and how they merge with its parents' and its delegator's into routes."""
 
 from __future__ import annotations
 
@@ -64,24 +64,44 @@ class Scope:
         self.bus = bus
         self.handlers: dict[Handler, None] = {}
         self.routes: dict[type, Route] = {}
-        self.parent: Scope | None = None
+        self.parents: list[Scope] = []
         self.delegator: Scope | None = None
         self._excluded: list[Handler] = []
         self._dependents: dict[Scope, None] = {}
 
-    def attach(self, parent: Scope | None, delegator: Scope | None) -> None:
-        self.parent, self.delegator, self._excluded = parent, delegator, []
+    def attach(self, parents: Iterable[Scope], delegator: Scope | None) -> None:
+        self.parents, self.delegator, self._excluded = list(parents), delegator, []
         chain = running.get() if delegator else None
         while chain:
             handler, chain = chain
             self._excluded.append(handler)
-        for source in filter(None, (parent, delegator)):
+        for source in self._sources():
             source._dependents[self] = None
 
     def detach(self) -> None:
-        for source in filter(None, (self.parent, self.delegator)):
+        for source in self._sources():
             source._dependents.pop(self, None)
         self._invalidate()
+
+    def _sources(self) -> list[Scope]:
+        return [*self.parents, self.delegator] if self.delegator else self.parents
+
+    def add_parent(self, parent: Scope) -> None:
+        if parent not in self._below():
+            self.parents.append(parent)
+            parent._dependents[self] = None
+            if parent.reach():
+                self._invalidate()
+
+    def remove_parent(self, parent: Scope) -> None:
+        if parent in self.parents:
+            self.parents.remove(parent)
+            parent._dependents.pop(self, None)
+            if parent.reach():
+                self._invalidate()
+
+    def nearest_open(self) -> Bus | None:
+        return self.bus if self.bus._is_open else next(filter(None, map(Scope.nearest_open, self.parents)), None)
 
     def add(self, handlers: list[Handler]) -> None:
         for handler in handlers:
@@ -98,7 +118,7 @@ class Scope:
     def _invalidate(self) -> None:
         for scope in self._below():
             for route in scope.routes.values():
-                route.tally()
+                route.retire()
             scope.routes.clear()
 
     def _below(self) -> Iterator[Scope]:
@@ -108,7 +128,7 @@ class Scope:
 
     def tally(self) -> None:
         """Bring the counts of every subscriber in reach up to date."""
-        for source in filter(None, (self.parent, self.delegator)):
+        for source in self._sources():
             source.tally()
         for scope in self._below():
             for route in scope.routes.values():
@@ -117,8 +137,9 @@ class Scope:
     def reach(self) -> dict[Handler, bool]:
         """Every handler that hears this scope, outermost first, and whether it is inherited from a delegator."""
         reach = dict.fromkeys(self.delegator.reach(), True) if self.delegator else {}
-        for handler, inherited in self.parent.reach().items() if self.parent else ():
-            reach.setdefault(handler, inherited)
+        for parent in self.parents:
+            for handler, inherited in parent.reach().items():
+                reach.setdefault(handler, inherited)
         reach.update(dict.fromkeys(self.handlers, False))
         if not self._excluded:
             return reach

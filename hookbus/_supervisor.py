@@ -44,6 +44,7 @@ class Supervisor:
         self.mailbox.refusal = f"{actor.name!r} is not running. Start it: await bus.spawn(actor)."
         self.mailbox.idle = False
         self.owners: dict[Bus, None] = {}
+        self.bus: Bus | None = None  # The actor's own, if it has opened one under its owners.
         self.up = False
         self.death: Exception | None = None
         self.messages = self.failures = self.restarts = 0
@@ -86,6 +87,8 @@ class Supervisor:
         if not self.owners:
             self.mailbox.refusal, self.mailbox.idle, self.up = None, not self.mailbox.letters, True
         self.owners[bus] = None
+        if self.bus and self.bus._is_open:
+            self.bus._scope.add_parent(bus._scope)
         return True
 
     async def start(self, bus: Bus) -> None:
@@ -100,6 +103,8 @@ class Supervisor:
             await self._changing(functools.partial(self._stop, bus))
         else:
             del self.owners[bus]
+            if self.bus:
+                self.bus._scope.remove_parent(bus._scope)
         if self.death:
             raise ActorDied(f"{self.actor.name!r} failed for good ({type(self.death).__name__}).") from self.death
 

@@ -5,7 +5,7 @@ import pytest
 import trio
 import trio.testing
 
-from hookbus import Actor, ActorDied, DeadlockError, guard, hook, observer, open_bus, receive
+from hookbus import Actor, ActorDied, Bus, DeadlockError, Event, guard, hook, observer, open_bus, receive
 
 from .shop import Add, Order
 
@@ -327,3 +327,25 @@ async def test_a_lone_exception_leaves_the_bus_bare():
         async with open_bus() as bus:
             await bus.spawn(Resource("db", []))
             raise KeyError
+
+
+async def test_an_actors_own_scope_is_heard_by_each_bus_for_as_long_as_it_owns_the_actor():
+    class Ping(Event):
+        pass
+
+    class Room(Actor):
+        async def on_spawn(self, bus):
+            self.bus = Bus("room")
+            await self.bus.open(self)
+
+        async def on_stop(self):
+            await self.bus.aclose()
+
+    heard, room = [], Room()
+    async with open_bus() as first, open_bus() as second:
+        first.subscribe(Ping, lambda event: heard.append("first"))
+        second.subscribe(Ping, lambda event: heard.append("second"))
+        for step in (first.spawn, second.spawn, first.stop):
+            await step(room)
+            await room.bus.publish(Ping())
+    assert heard == ["first", "first", "second", "second"]
