@@ -25,7 +25,7 @@ _PACKAGES = {
 
 
 def _progress(text: str) -> None:
-    if sys.stderr.isatty():
+    if sys.stderr.isatty():  # Elsewhere, each case's table is the progress.
         print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
 

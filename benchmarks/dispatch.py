@@ -109,7 +109,8 @@ def ours(
             start = perf_counter()
             for _ in range(events):
                 await bus.publish(kind(tool_name="search", call_id="1"))
-        return perf_counter() - start  # After the close, which drains the observers.
+            published = perf_counter()
+        return (perf_counter() if mark is observer else published) - start  # The close drains the observers.
 
     return trio.run(main)
 
@@ -152,7 +153,7 @@ def pluggy(handlers: Handlers, events: int) -> float:
     return perf_counter() - start
 
 
-def strands(handlers: Handlers, events: int, *, awaited: bool = False) -> float:
+def strands(handlers: Handlers, events: int) -> float:
     from strands.hooks import BaseHookEvent, HookRegistry
 
     @dataclass
@@ -171,15 +172,11 @@ def strands(handlers: Handlers, events: int, *, awaited: bool = False) -> float:
     async def main() -> float:
         start = perf_counter()
         for _ in range(events):
+            # What its agent loop calls, and quicker than `invoke_callbacks` for sync hooks too.
             await registry.invoke_callbacks_async(StrandsCall(tool_name="search", call_id="1"))
         return perf_counter() - start
 
-    if awaited:
-        return asyncio.run(main())
-    start = perf_counter()
-    for _ in range(events):
-        registry.invoke_callbacks(StrandsCall(tool_name="search", call_id="1"))
-    return perf_counter() - start
+    return asyncio.run(main())
 
 
 def _with(**options: Any) -> Loop:
@@ -187,8 +184,7 @@ def _with(**options: Any) -> Loop:
 
 
 def _strands(count: int, style: str = "sync") -> Contender:
-    loop = functools.partial(strands, awaited=style == "async")
-    return _contender("strands", loop, count, style, "strands", cost=4)
+    return _contender("strands", strands, count, style, "strands", cost=4)
 
 
 def _sync_case(count: int, *targets: Target) -> Case:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import statistics
 import subprocess
 import sys
@@ -77,7 +78,9 @@ async def _crowd(count: int, turns: int = 20, delay: float = 0.05) -> dict[str, 
 
 def _importing(name: str, modules: str) -> Contender:
     code = f"import time; start = time.perf_counter(); import {modules}; print(time.perf_counter() - start)"
-    return Contender(name, lambda effort: float(subprocess.check_output([sys.executable, "-c", code])) * 1e3)
+    # With bytecode cached, as after an install. The warm-up writes it.
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    return Contender(name, lambda effort: float(subprocess.check_output([sys.executable, "-c", code], env=env)) * 1e3)
 
 
 CASES = [
