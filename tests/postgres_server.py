@@ -78,7 +78,7 @@ def running_postgres():
     try:
         import psycopg  # noqa: F401
     except ImportError:
-        _missing("psycopg is not installed (pip install 'hookbus[postgres]')")
+        _missing("psycopg is not installed (pip install '.[postgres]')")
     if (programs := _programs()) is None:
         _missing("PostgreSQL is not installed: no initdb on PATH or in /usr/lib/postgresql")
     with tempfile.TemporaryDirectory(prefix="hookbus-postgres-") as folder:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 
 from .._errors import StoreError
 from ._postgres import PostgresStore
 from ._sqlite import SQLiteStore
+
+_MISTYPED_URL = re.compile(r"://|password\s*=|^[^/\\]{2,}:.*@")
 
 
 def open_store(target: str | os.PathLike[str], *, read_only: bool = False) -> SQLiteStore | PostgresStore:
@@ -18,7 +21,7 @@ def open_store(target: str | os.PathLike[str], *, read_only: bool = False) -> SQ
     try:
         if text.startswith(("postgres://", "postgresql://")):
             return PostgresStore(text, read_only=read_only)
-        if "://" in text or "password=" in text:  # Not shown, and not made a file's name: it may hold a password.
+        if _MISTYPED_URL.search(text):  # Not shown, and not made a file's name: it may hold a password.
             raise StoreError("A store is a SQLite file's path, or a URL that starts with postgresql://.")
         return SQLiteStore(text, read_only=read_only)
     except (ValueError, ImportError) as error:

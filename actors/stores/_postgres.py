@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._errors import StoreError
+from .._extras import needs
 from ..journal import FORMAT_VERSION
 from ._database import Commit, Database, schema
 from ._sql import SQLStore, check_seconds
@@ -51,10 +52,8 @@ class PostgresStore(SQLStore):
 
 
 def _parsed(url: str) -> dict[str, Any]:
-    try:
+    with needs("postgres"):
         import psycopg
-    except ImportError as error:
-        raise ImportError("PostgresStore needs psycopg: pip install 'hookbus[postgres]'") from error
     try:
         options = psycopg.conninfo.conninfo_to_dict(url) if isinstance(url, str) and _URL.fullmatch(url) else None
     except (psycopg.Error, UnicodeError):

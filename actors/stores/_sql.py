@@ -64,11 +64,17 @@ class SQLStore:
         return await self._reading(self._read, session, start)
 
     def _read(self, session: str, start: int) -> list[Entry]:
+        if not session.isprintable():  # No session has such an id, and a driver may refuse to look for it.
+            return []
+        # The session's count comes as a last row, so that missing entries show at the end as they do in the middle.
         rows = self._database.query(
-            "SELECT number, entry, checksum FROM hookbus_entries"
-            f" WHERE session = ? AND number >= ? ORDER BY number LIMIT {_PAGE}",
-            (session, start),
+            "SELECT number, entry, checksum FROM hookbus_entries WHERE session = ? AND number >= ?"
+            " UNION ALL SELECT entries, NULL, NULL FROM hookbus_sessions WHERE id = ? AND entries >= ?"
+            f" ORDER BY 1 LIMIT {_PAGE}",
+            (session, start) * 2,
         )
+        if rows and rows[-1] == (start + len(rows) - 1, None, None):
+            rows.pop()
         for expected, (number, entry, checksum) in enumerate(rows, start):
             if number != expected or not isinstance(entry, str) or zlib.crc32(entry.encode()) != checksum:
                 raise StoreError(
@@ -120,7 +126,7 @@ class SQLStore:
         return [SessionInfo(id, phase, bool(leased), entries, updated) for id, phase, leased, entries, updated in rows]
 
     async def delete(self, session: str) -> bool:
-        return await self._writing(self._delete, session)
+        return session.isprintable() and await self._writing(self._delete, session)
 
     def _delete(self, session: str) -> bool:
         database, key = self._database, (session,)

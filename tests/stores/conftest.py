@@ -1,0 +1,42 @@
+import multiprocessing
+
+import pytest
+
+from tests.postgres_server import postgres, postgres_url  # noqa: F401
+from tests.stores.processes import Child
+from tests.stores.shop import Ledger
+
+pytest.register_assert_rewrite("actors.testing.stores")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "agents.db"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def target(request, path):
+    """The path or the URL of an empty store."""
+    return str(path) if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def spawn():
+    """Run `await function(parent, *arguments)` in a process of its own."""
+    # Forked from a server that has done the imports, so that a process costs milliseconds.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "psycopg", "jsonschema", "tests.stores.shop"])
+    children = []
+
+    def spawn(function, *arguments):
+        children.append(child := Child(context, function, arguments))
+        return child
+
+    yield spawn
+    for child in children:
+        child.kill()
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "ledger")

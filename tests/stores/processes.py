@@ -1,0 +1,45 @@
+"""Real processes, and waits for what they do."""
+
+import os
+
+import trio
+
+PATIENCE = 60
+
+
+def _main(function, parent, arguments):
+    try:
+        outcome = trio.run(function, parent, *arguments)
+    except Exception as error:
+        outcome = error
+    parent.send(outcome)
+
+
+class Child:
+    def __init__(self, context, function, arguments):
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_main, args=(function, theirs, arguments))
+        self._process.start()
+        theirs.close()
+
+    def send(self, message):
+        self._pipe.send(message)
+
+    async def receive(self):
+        """Its next message, and last what it returned or raised. `EOFError` means that it has died."""
+        with trio.fail_after(PATIENCE):
+            await trio.lowlevel.wait_readable(self._pipe)
+        return self._pipe.recv()
+
+    def signal(self, number):
+        os.kill(self._process.pid, number)
+
+    def kill(self):
+        self._process.kill()
+        self._process.join()
+
+
+async def until_free(store, session="s"):
+    with trio.fail_after(PATIENCE):
+        while any(info.leased for info in await store.sessions() if info.id == session):
+            await trio.sleep(0.02)
