@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -47,10 +47,11 @@ class Rule(ABC):
     What must outlast an event is kept in the run's states, so one rule serves many agents and survives a restart.
     """
 
-    def __init__(self, name: str, point: str, timeout: float | None) -> None:
+    def __init__(self, name: str, point: str, timeout: float | None, tools: Sequence[str] = ()) -> None:
         self.name = name
         self.point = point
         self._timeout = timeout
+        self._tools = tools
 
     @abstractmethod
     async def decide(self, event: Any) -> Verdict | None:
@@ -63,7 +64,8 @@ class Rule(ABC):
     def __iter__(self) -> Iterator[Callable[[Any], Any]]:
         on = POINTS[self.point].event
         # No verdict changes a reply, so none need hold its text back.
-        yield hook(self._hear, on=on, name=self.name, timeout=self._timeout, streaming=on is AfterModelCallEvent)
+        hear = hook(self._hear, on=on, name=self.name, timeout=self._timeout, streaming=on is AfterModelCallEvent)
+        yield hook(hear, tools=self._tools) if self._tools else hear
         if self.point == "PreToolUse":
             yield guard(self._confirm, name=f"{self.name}.guard", timeout=self._timeout)
             yield hook(self._annotate_result, name=f"{self.name}.context", priority=-1)
@@ -148,9 +150,6 @@ class Rule(ABC):
         if not event.depth and self.name in event.state:
             event.system = paragraphs(event.system, event.state[self.name])
 
-    def _notice(self, event: AgentEvent, verdict: Verdict) -> None:
-        """Nothing hangs on a notice."""
-
 
 def paragraphs(*texts: str | None) -> str | None:
     return "\n\n".join(text for text in texts if text and not text.isspace()) or None
@@ -196,7 +195,7 @@ class Point(msgspec.Struct, frozen=True):
     """`takes` names the fields of a verdict that mean something here."""
 
     event: type[AgentEvent]
-    apply: Callable[[Rule, Any, Verdict], None]
+    apply: Callable[[Rule, Any, Verdict], None] = lambda rule, event, verdict: None
     takes: tuple[str, ...] = ()
     occurs: Callable[[Any], object] = lambda event: True
 
@@ -208,7 +207,7 @@ POINTS: Mapping[str, Point] = {
     "PreToolUse": Point(BeforeToolCallEvent, Rule._before_tool, ("block", "ask", "input", "context")),
     "PostToolUse": Point(AfterToolCallEvent, Rule._after_tool, ("block", "result", "context"), _succeeded),
     "PostToolUseFailure": Point(AfterToolCallEvent, Rule._after_tool, ("block", "result", "context"), _failed),
-    "Notification": Point(PausedEvent, Rule._notice),
+    "Notification": Point(PausedEvent),
     "SubagentStart": Point(
         BeforeModelCallEvent,
         Rule._delegate_start,
@@ -221,5 +220,5 @@ POINTS: Mapping[str, Point] = {
     "Stop": Point(
         AfterModelCallEvent, Rule._finish, ("block",), lambda event: not event.depth and _is_last_reply(event)
     ),
-    "SessionEnd": Point(SessionEndEvent, Rule._notice),
+    "SessionEnd": Point(SessionEndEvent),
 }

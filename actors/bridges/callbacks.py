@@ -12,6 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from hookbus import BeforeToolCallEvent
+from hookbus.adapters import adapted
 
 from ._decisions import POINTS, Rule, Verdict, paragraphs
 
@@ -87,7 +88,7 @@ class _Callback(Rule):
     async def decide(self, event: Any) -> Verdict:
         returned = self._function(event)
         if inspect.isawaitable(returned):
-            returned = await returned
+            returned = await adapted(returned)
         try:
             reply = msgspec.convert({} if returned is None else returned, _Reply)
         except msgspec.ValidationError as error:
