@@ -26,7 +26,8 @@ from .messages import Interrupt
 
 E = TypeVar("E", bound=Event)
 A = TypeVar("A", bound=Actor)
-Subscribable: TypeAlias = "Callable[[Any], object] | Actor | Iterable[Subscribable]"
+# Members are checked at run time only: mypy infers `list[object]` for a variable that lists a guard and a policy.
+Subscribable: TypeAlias = Callable[[Any], object] | Actor | Iterable[object]
 
 _log = logging.getLogger("hookbus")
 

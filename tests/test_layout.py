@@ -1,0 +1,91 @@
+"""A file imports only what stands above it, and `actors` only the public names of `hookbus`."""
+
+import ast
+import importlib
+import importlib.util
+import subprocess
+import sys
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+    for package in ("hookbus", "actors")
+    for path in sorted((ROOT / package).rglob("*.py"))
+}
+LAYERS = [
+    "hookbus._frozen hookbus._errors hookbus._clock hookbus.adapters hookbus.messages hookbus._history",
+    "hookbus._slots hookbus._event hookbus.events hookbus.records",
+    "hookbus._handlers hookbus._mailbox hookbus._actor hookbus._supervisor",
+    "hookbus.*",
+    "actors._errors actors._extras actors._schema actors.model actors.tool actors.journal",
+    "actors._state actors._fold actors._session",
+    "actors._toolbox actors._run actors._calls actors._replies actors._output actors._loop actors._resume actors._start",
+    "actors._stream actors._as_tool actors.agent",
+    "actors.*",
+]
+
+
+def layer(module):
+    return next(n for n, globs in enumerate(LAYERS) if any(fnmatch(module, glob) for glob in globs.split()))
+
+
+def imports(module):
+    """Each module that this one imports at run time, with the names that it takes."""
+    nodes = [ast.parse(FILES[module].read_text())]
+    for node in nodes:
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            nodes += node.orelse
+        elif isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            for alias in node.names:
+                yield (f"{source}.{alias.name}", None) if f"{source}.{alias.name}" in FILES else (source, alias.name)
+        else:
+            nodes += ast.iter_child_nodes(node)
+
+
+def file_of(name):
+    return name if name in FILES else f"{name}.__init__" if f"{name}.__init__" in FILES else None
+
+
+def is_public(source, name):
+    return "._" not in source and (name is None or name in importlib.import_module(source).__all__)
+
+
+def test_imports_go_one_way():
+    upward = [
+        (module, source)
+        for module in FILES
+        for source, _ in imports(module)
+        if file_of(source) and layer(file_of(source)) > layer(module)
+    ]
+    assert upward == []
+
+
+def test_the_runtime_needs_only_trio_and_msgspec():
+    needed = {source.split(".")[0] for module in FILES if module.startswith("hookbus") for source, _ in imports(module)}
+    assert needed - sys.stdlib_module_names == {"hookbus", "trio", "msgspec"}
+
+
+def test_actors_take_only_the_runtimes_public_names():
+    taken = {pair for module in FILES if module.startswith("actors") for pair in imports(module)}
+    assert [pair for pair in taken if pair[0].startswith("hookbus") and not is_public(*pair)] == []
+
+
+@pytest.mark.parametrize("package", ["actors.policies", "actors.bridges"])
+def test_what_users_could_have_written_takes_only_public_names(package):
+    own = (package, "actors._extras", "actors._prices")
+    taken = {pair for module in FILES if module.startswith(package) for pair in imports(module)}
+    assert [p for p in taken if p[0].startswith("actors") and not p[0].startswith(own) and not is_public(*p)] == []
+
+
+def test_importing_loads_no_provider_and_no_extra():
+    code = "import sys, actors, actors.cli, actors.policies, actors.stores, actors.testing; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    late = {"anthropic", "anyio", "genai_prices", "jsonschema", "mcp", "psycopg", "pytest", "regex", "temporalio"}
+    assert late & set(loaded) == set()
