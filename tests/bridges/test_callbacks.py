@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 import trio
 
 from actors import Agent, Answer, InvocationCancelled, query, tool
+from actors.bridges.asyncio import AsyncioAgent
 from actors.bridges.callbacks import Callbacks
 from actors.testing import ScriptedModel, call
 from hookbus import BeforeToolCallEvent, ErrorEvent, guard, observer
@@ -114,6 +116,17 @@ async def test_a_reply_that_is_no_decision_fails_closed(returned, hint):
     result = await run([Callbacks({"pre_tool_use": [lambda e: returned]}), observer(errors.append, on=ErrorEvent)])
     assert (result.tool_calls[0].status, errors[0].code) == ("cancelled", "hook_error")
     assert hint in str(errors[0].error)
+
+
+def test_an_async_callback_runs_on_an_asyncio_hosts_loop():
+    async def check(event):
+        return await asyncio.sleep(0.001, {"decision": "block", "reason": "From asyncio."})
+
+    async def main():
+        async with AsyncioAgent(one_call(), tools=[shell], hooks=Callbacks({"pre_tool_use": check})) as agent:
+            return await agent.invoke("Go.")
+
+    assert asyncio.run(main()).tool_calls[0].result.text == "From asyncio."
 
 
 async def test_a_stalled_callback_fails_closed(autojump_clock):
