@@ -1,0 +1,213 @@
+"""Agents for programs that do not run trio: `AsyncioAgent` for asyncio, and `BlockingAgent` for plain scripts."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
+
+import trio
+
+from hookbus import AgentEvent, Explanation, History, Interrupt, Result, Subscription
+
+from .. import Agent, EventStream, Model, Tool
+from ._crossing import Host, Job, call_in_trio, soon
+
+__all__ = ["AsyncioAgent", "BlockingAgent", "BlockingStream"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _crossing(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    @functools.wraps(method)
+    async def cross(*arguments: Any, **options: Any) -> T:
+        work = functools.partial(method, *arguments, **options)
+        # On trio the caller is the library itself: `as_tool`, `stream`, or a policy that was given this agent.
+        return await (work() if trio.lowlevel.in_trio_run() else Job(work, Host.running()).wait())
+
+    return cross
+
+
+class AsyncioAgent(Agent):
+    """`Agent`, for asyncio. Your async tools, subscribers and lifespans run on the loop that calls it.
+
+    The agent itself runs in a trio thread that all share, and so do your sync subscribers.
+    """
+
+    if not TYPE_CHECKING:  # Checkers keep to `Agent`'s signatures, which these have.
+        invoke = _crossing(Agent.invoke)
+        resume = _crossing(Agent.resume)
+        call_tool = _crossing(Agent.call_tool)
+        cancel = _crossing(Agent.cancel)
+        __aexit__ = _crossing(Agent.__aexit__)
+
+        @functools.wraps(Agent.stream)
+        def stream(self, *arguments, **options):
+            stream = super().stream(*arguments, **options)
+            return stream if trio.lowlevel.in_trio_run() else _AsyncioStream.open(stream)
+
+        @functools.wraps(Agent.add_hook)
+        def add_hook(self, *subscription, **options):
+            handle = call_in_trio(functools.partial(super().add_hook, *subscription, **options))
+            return Subscription(functools.partial(call_in_trio, handle.unsubscribe))
+
+    def explain(self) -> Explanation:
+        return call_in_trio(super().explain)
+
+    async def __aenter__(self) -> Self:
+        if trio.lowlevel.in_trio_run():
+            return await super().__aenter__()
+        start = Job(super().__aenter__, Host.running())
+        try:
+            return await start.wait()
+        except BaseException:
+            if start.succeeded:  # The cancellation came too late for it, and no `async with` will stop it.
+                await self.__aexit__()
+            raise
+
+
+class _Feed:
+    """A stream that a trio task holds open for a reader in another thread."""
+
+    def __init__(self, stream: AbstractAsyncContextManager[EventStream], host: Host) -> None:
+        self._host = host
+        self._opened, self._left = trio.Event(), trio.Event()
+        self._scope = trio.CancelScope()
+        self._events = EventStream()
+        self._fetched: deque[AgentEvent | Exception] = deque()  # Kept here, so that a cancelled read loses nothing.
+        self._holder = Job(functools.partial(self._hold, stream), host)
+
+    @property
+    def result(self) -> Result:
+        return self._events.result
+
+    async def _hold(self, stream: AbstractAsyncContextManager[EventStream]) -> None:
+        with self._scope:
+            async with stream as self._events:
+                self._opened.set()
+                await self._left.wait()
+
+    async def _fetch(self) -> None:
+        await self._opened.wait()
+        try:
+            self._fetched.append(await anext(self._events))
+        except Exception as error:
+            self._fetched.append(error)
+
+    def _take(self) -> AgentEvent:
+        if isinstance(fetched := self._fetched.popleft(), Exception):
+            raise fetched
+        return fetched
+
+    def _leave(self, *, failed: bool) -> Job[None]:
+        """As on trio, the reader's own exception is not replaced by the run's."""
+        soon(self._scope.cancel if failed else self._left.set)
+        return self._holder
+
+
+class _AsyncioStream(_Feed):
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, stream: AbstractAsyncContextManager[EventStream]) -> AsyncIterator[Self]:
+        feed, failed = cls(stream, Host.running()), True
+        try:
+            yield feed
+            failed = False
+        finally:
+            await feed._leave(failed=failed).wait()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> AgentEvent:
+        if not self._fetched:
+            await Job(self._fetch, self._host).wait()
+        return self._take()
+
+
+class BlockingStream(_Feed):
+    """What `BlockingAgent.stream` gives: an iterator of settled events, and after its end the `result`."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> AgentEvent:
+        if not self._fetched:
+            Job(self._fetch, self._host).block()
+        try:
+            return self._take()
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+
+def _block(work: Callable[[], Awaitable[T]]) -> T:
+    return Job(work, Host.for_blocking()).block()
+
+
+def _blocking(method: Callable[Concatenate[Agent, P], Awaitable[T]]) -> Callable[Concatenate[BlockingAgent, P], T]:
+    @functools.wraps(method)
+    def block(self: BlockingAgent, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return _block(lambda: method(self._agent, *arguments, **options))
+
+    return cast("Callable[Concatenate[BlockingAgent, P], T]", block)
+
+
+class BlockingAgent:
+    """`Agent` with no `async` and no `await`. Any thread may call it, and Ctrl-C cancels the run.
+
+    Your async tools, subscribers and lifespans run on an asyncio loop in the background.
+    """
+
+    def __init__(self, model: Model, **options: Any) -> None:
+        self._agent = AsyncioAgent(model, **options)
+        self.add_hook = self._agent.add_hook
+        self.explain = self._agent.explain
+
+    invoke = _blocking(Agent.invoke)
+    resume = _blocking(Agent.resume)
+    call_tool = _blocking(Agent.call_tool)
+    cancel = _blocking(Agent.cancel)
+
+    def __enter__(self) -> Self:
+        _block(self._agent.__aenter__)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _block(self._agent.__aexit__)
+
+    @contextmanager
+    def stream(self, prompt: Any = None, **options: Any) -> Iterator[BlockingStream]:
+        """`invoke`, or with no prompt `resume`, as an iterator of settled events. Leaving early cancels the run."""
+        feed, failed = BlockingStream(Agent.stream(self._agent, prompt, **options), Host.for_blocking()), True
+        try:
+            yield feed
+            failed = False
+        finally:
+            feed._leave(failed=failed).block()
+
+    def as_tool(self, **options: Any) -> Tool:
+        """This agent as another's tool. It takes the options of `Agent.as_tool`."""
+        return self._agent.as_tool(**options)
+
+    @property
+    def name(self) -> str:
+        return self._agent.name
+
+    @property
+    def session_id(self) -> str:
+        return self._agent.session_id
+
+    @property
+    def messages(self) -> History:
+        return self._agent.messages
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self._agent.state
+
+    @property
+    def interrupts(self) -> tuple[Interrupt, ...]:
+        return self._agent.interrupts

@@ -1,0 +1,211 @@
+"""An MCP server's tools, as tools like any other."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+import os
+import re
+import warnings
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import urlsplit
+
+import trio
+
+from hookbus import Actor, Bus, Document, Image, Text, ToolResult, ToolSpec
+
+from .. import Tool, ToolContext
+from .._extras import needs
+from ._mcp_connection import Connection, over_http, over_stdio
+from ._mcp_schema import Schema
+
+with needs("mcp"):
+    import httpx2
+    import mcp
+    from mcp import types
+    from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+__all__ = ["MCPTools"]
+
+_LONGEST_NAME = 128
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class MCPTools(Actor):
+    """`MCPTools("command", ["argument"])` or `MCPTools(url="https://...")` goes in `tools=[...]`.
+
+    It connects when the first agent starts, and again for the next call after the server was lost. `only`, `parallel`
+    and `idempotent` take the server's own names for its tools, or globs; `prefix` goes before the names that the model
+    and the subscribers see.
+    """
+
+    def __init__(
+        self,
+        command: str | os.PathLike[str] | None = None,
+        args: Sequence[str | os.PathLike[str]] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        prefix: str = "",
+        only: str | Iterable[str] = "*",
+        parallel: str | Iterable[str] = (),
+        idempotent: str | Iterable[str] = (),
+        timeout: float | None = 300,
+        start_timeout: float = 60,
+    ) -> None:
+        if command and url is None and headers is None:
+            if isinstance(args, str) or "://" in os.fspath(command):
+                raise TypeError("Call it as MCPTools('python', ['server.py']), or as MCPTools(url='https://...').")
+            self.name = os.path.basename(command)
+            self._transport = over_stdio(
+                command=os.fspath(command), args=[os.fspath(a) for a in args], env=env, cwd=cwd and os.fspath(cwd)
+            )
+        elif url and (command, env, cwd) == (None, None, None) and not args:
+            if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError("url takes the address of a streamable HTTP server, as in 'https://example.com/mcp'.")
+            self.name = parts.hostname  # The rest may hold a secret, and the model reads this name.
+            self._transport = over_http(url, headers)
+        else:
+            raise TypeError("Give either a command, with args, env and cwd, or url=, with headers.")
+        if not re.fullmatch(r"[a-zA-Z0-9_-]{0,64}", prefix):
+            raise ValueError("prefix takes up to 64 letters, digits, _ and -, as in prefix='github_'.")
+        if not start_timeout > 0 or not (timeout is None or timeout > 0):
+            raise ValueError("timeout and start_timeout take seconds above 0.")
+        self._prefix, self._timeout, self._start_timeout = prefix, timeout, start_timeout
+        self._only = _globs("only", only)
+        self._parallel = _globs("parallel", parallel)
+        self._idempotent = _globs("idempotent", idempotent)
+        self._tools: list[Tool] | None = None
+
+    def __iter__(self) -> Iterator[Tool]:
+        if self._tools is None:
+            raise RuntimeError("A server's tools are known once it runs. Write tools=[server], and choose with only=.")
+        return iter(self._tools)
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        self._connection: Connection | None = None
+        self._wanted, wanted = trio.open_memory_channel[Connection](math.inf)
+
+        async def connect() -> None:
+            async for connection in wanted:
+                await connection.run()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(connect)
+            yield
+            nursery.cancel_scope.cancel()
+
+    def _connect(self) -> Connection:
+        if self._connection is None or self._connection.lost.is_set():
+            self._connection = Connection(self.name, self._transport, self._start_timeout)
+            self._wanted.send_nowait(self._connection)
+        return self._connection
+
+    async def on_spawn(self, bus: Bus) -> None:
+        await (connection := self._connect()).client()
+        listed = {tool.name: tool for tool in connection.tools}
+        for glob in (*self._only, *self._parallel, *self._idempotent):
+            if glob != "*" and not any(fnmatchcase(name, glob) for name in listed):
+                raise ValueError(f"{glob!r} matches no tool of {self.name!r}, which has: {', '.join(listed)}.")
+        self._tools = []
+        for name, tool in listed.items():
+            try:
+                if _matches(name, self._only):
+                    self._tools.append(_ServerTool(self, tool, self._prefix + self._usable(name, listed)))
+            except ValueError as error:
+                warnings.warn(f"The tool {name!r} of {self.name!r} is left out: {error}", stacklevel=1)
+
+    def _usable(self, name: str, names: Iterable[str]) -> str:
+        """MCP allows names that the API does not. One that needs no change keeps it, whatever others turn into."""
+        plain, room = _plain(name), _LONGEST_NAME - len(self._prefix)
+        if len(plain) <= room and (plain == name or sum(_plain(other) == plain for other in names) == 1):
+            return plain
+        return f"{plain[: room - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+    async def _call(self, name: str, input: Mapping[str, Any], *, again: bool = True) -> types.CallToolResult:
+        client = await (connection := self._connect()).client()
+        try:
+            return await client.call_tool(name, dict(input))
+        except SessionNotFoundError:  # The server has restarted, and refused the call unread.
+            connection.lost.set()
+            if not again:
+                raise
+            return await self._call(name, input, again=False)
+        except ConnectionClosedError as error:
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise ConnectionError(
+                    f"The MCP server {self.name!r} cannot be reached. The call did not run."
+                ) from error
+            raise ConnectionError(f"The MCP server {self.name!r} went away during this call.") from error
+
+
+class _ServerTool(Tool):
+    stoppable = False  # A server is told of a cancellation, but is free to go on.
+
+    def __init__(self, server: MCPTools, listed: mcp.Tool, name: str) -> None:
+        self._server, self._own_name = server, listed.name
+        self._schema = Schema(listed.input_schema)
+        super().__init__(
+            ToolSpec(name, listed.description or "", listed.input_schema),
+            timeout=server._timeout,
+            parallel=_matches(listed.name, server._parallel),
+            idempotent=_matches(listed.name, server._idempotent),
+        )
+
+    def validate(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._schema.validate(input)
+
+    async def run(self, input: Mapping[str, Any], context: ToolContext) -> ToolResult:
+        reply = await self._server._call(self._own_name, input)
+        content = [_block(part) for part in reply.content]
+        if reply.structured_content is not None and not any(isinstance(p, types.TextContent) for p in reply.content):
+            content += ToolResult.of(reply.structured_content).content
+        return ToolResult(tuple(content), reply.is_error)
+
+
+def _globs(option: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise TypeError(f"{option} takes tools' names or globs, as in {option}=['get_*']. For all, write '*'.")
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+
+
+def _block(part: types.ContentBlock) -> Text | Image | Document:
+    """Whatever is text becomes `Text`, where a hook that reads `result.text` sees it."""
+    match part:
+        case types.TextContent():
+            return Text(part.text)
+        case types.ImageContent() | types.AudioContent():
+            return _attachment(part.data, part.mime_type)
+        case types.ResourceLink():
+            return Text(f"[{part.name}]({part.uri}) {part.description or ''}".strip())
+    if isinstance(resource := part.resource, types.TextResourceContents):
+        return Text(f"{resource.uri}:\n{resource.text}")
+    return _attachment(resource.blob, resource.mime_type or "application/octet-stream")
+
+
+def _attachment(encoded: str, media_type: str) -> Text | Image | Document:
+    """The call has taken effect, so a part that the model cannot take is no reason to fail it."""
+    try:
+        data = base64.b64decode(encoded)
+    except ValueError:
+        return Text(f"[Left out: {media_type} that is not valid base64.]")
+    if data and media_type in _IMAGES:
+        return Image(data, media_type)
+    if data and media_type == "application/pdf":
+        return Document(data)
+    return Text(f"[Left out: {len(data)} bytes of {media_type}, which the model cannot read.]")
