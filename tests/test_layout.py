@@ -23,8 +23,8 @@ LAYERS = [
     "hookbus.*",
     "actors._errors actors._extras actors._schema actors.model actors.tool actors.journal",
     "actors._state actors._fold actors._session",
-    "actors._toolbox actors._run actors._calls actors._replies actors._output actors._loop actors._resume actors._start",
-    "actors._stream actors._as_tool actors.agent",
+    "actors._toolbox actors._run actors._calls actors._replies actors._output actors._loop",
+    "actors._resume actors._start actors._stream actors._as_tool actors.agent",
     "actors.*",
 ]
 
