@@ -1,5 +1,6 @@
 """Test agents and subscribers with no key and no network."""
 
+from ._dispatch import Outcome, dispatch, dispatch_sync
 from ._scripted import ScriptedModel, call, turn
 
-__all__ = ["ScriptedModel", "call", "turn"]
+__all__ = ["Outcome", "ScriptedModel", "call", "dispatch", "dispatch_sync", "turn"]

@@ -1,0 +1,28 @@
+"""Guardrails to list in `hooks=[...]`, in any order. One instance can serve many agents."""
+
+from ._access import ToolAccess
+from ._approval import Approval
+from ._audit import AuditLog
+from ._budget import Budget, Price
+from ._limit import ToolCallLimit
+from ._log import LogEvents
+from ._rate import RateLimit
+from ._redact import Redact
+from ._retry import Retry
+from ._summarize import Summarize
+from ._window import SlidingWindow
+
+__all__ = [
+    "Approval",
+    "AuditLog",
+    "Budget",
+    "LogEvents",
+    "Price",
+    "RateLimit",
+    "Redact",
+    "Retry",
+    "SlidingWindow",
+    "Summarize",
+    "ToolAccess",
+    "ToolCallLimit",
+]

@@ -1,0 +1,61 @@
+"""`ToolAccess`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import TypeAlias
+
+from hookbus import AgentEvent, BeforeModelCallEvent, BeforeToolCallEvent, Reason, guard, hook
+
+from . import _options as check
+from ._policy import LATE, Policy, Subscribers
+
+_Rule: TypeAlias = check.Globs | Callable[[AgentEvent], check.Globs]
+
+
+class ToolAccess(Policy):
+    """Hides tools from the model, and refuses calls to them. A tool must match `allow`, and must not match `deny`.
+
+    Each takes names or globs, or a function that returns them: `allow=lambda event: event.context.user.tools`.
+    """
+
+    def __init__(self, *, allow: _Rule | None = None, deny: _Rule | None = None, name: str | None = None) -> None:
+        if allow is None and deny is None:
+            raise TypeError("Give a list, as in ToolAccess(allow=['read_*']) or ToolAccess(deny=['delete_*']).")
+        allow, deny = _checked("allow", allow), _checked("deny", deny)
+        self._allow = ("*",) if allow is None else allow
+        self._deny = () if deny is None else deny
+        # The filter saves little, but it is what warns of a mistyped name, which would deny nothing.
+        self._filter = check.only(deny if allow is None and isinstance(deny, tuple) and deny else None)
+        super().__init__(name, allow=allow, deny=deny)
+
+    def __iter__(self) -> Subscribers:
+        yield hook(self._hide, name=self.name, priority=LATE)
+        # Hiding does not cover a direct call, nor a rule that changed after the model had replied.
+        yield guard(self._refuse, name=self.name, **self._filter)
+
+    def _hide(self, event: BeforeModelCallEvent) -> None:
+        permits = self._test(event)
+        if len(tools := [tool for tool in event.tools if permits(tool.name)]) < len(event.tools):
+            event.tools = tools
+
+    def _refuse(self, event: BeforeToolCallEvent) -> None:
+        if not self._test(event)(event.tool_name):
+            event.cancel = Reason("tool_denied", f"You may not use {event.tool_name}. Do not try it again.")
+
+    def _test(self, event: AgentEvent) -> Callable[[str], bool]:
+        allow, deny = _resolved("allow", self._allow, event), _resolved("deny", self._deny, event)
+        return lambda tool: _matches(tool, allow) and not _matches(tool, deny)
+
+
+def _checked(option: str, rule: _Rule | None) -> _Rule | None:
+    return check.function(option, rule) if rule is None or callable(rule) else check.globs(option, rule, empty=True)
+
+
+def _resolved(option: str, rule: _Rule, event: AgentEvent) -> tuple[str, ...]:
+    return check.globs(option, rule(event) if callable(rule) else rule, empty=True)
+
+
+def _matches(tool: str, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(tool, glob) for glob in globs)

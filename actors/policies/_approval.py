@@ -1,0 +1,92 @@
+"""`Approval`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Reason, guard, observer
+from hookbus.adapters import adapted
+
+from . import _options as check
+from ._policy import LATE, Policy, Subscribers, call_key, digest
+
+
+class Approval(Policy):
+    """Pauses before a call, until its question is answered with True or False.
+
+    Args:
+        tools: The names or globs to ask about. By default, all.
+        when: Ask only if this is true of the event, as in `lambda event: event.input["amount"] > 100`.
+        expires_in: The seconds after which a call with no answer is refused.
+        handler: Answers in place, with True or False; None leaves it to a pause. A sync one runs in a thread.
+    """
+
+    def __init__(
+        self,
+        tools: check.Globs | None = None,
+        *,
+        when: Callable[[BeforeToolCallEvent], object] | None = None,
+        expires_in: float | None = None,
+        handler: Callable[[BeforeToolCallEvent], Awaitable[bool | None] | bool | None] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._tools = None if tools is None else check.globs("tools", tools)
+        self._when = check.function("when", when)
+        self._expires_in = None if expires_in is None else check.amount("expires_in", expires_in, "seconds")
+        self._handler = check.function("handler", handler, sync=False)
+        super().__init__(name, self._tools, when=when, expires_in=self._expires_in, handler=handler)
+
+    def __iter__(self) -> Subscribers:
+        # Late, so that a handler is not asked about a call that another guard refuses.
+        if self._handler is None:
+            yield guard(self._ask, name=self.name, priority=LATE, **check.only(self._tools))
+        else:
+            yield guard(self._ask_handler, name=self.name, priority=LATE, timeout=None, **check.only(self._tools))
+            yield observer(self._forget, name=self.name)
+
+    def _applies(self, event: BeforeToolCallEvent) -> bool:
+        return not event.cancel and (self._when is None or bool(self._when(event)))
+
+    def _ask(self, event: BeforeToolCallEvent) -> None:
+        if self._applies(event):
+            self._decide(event, None)
+
+    async def _ask_handler(self, event: BeforeToolCallEvent) -> None:
+        if not self._applies(event):
+            return
+        # Another guard's pause makes this one judge again, and the handler may be a person.
+        answers, key, subject = self._notes(event.invocation_state), call_key(event), digest(event.input)
+        if answers.get(key, {}).get("input") != subject:
+            with trio.move_on_after(self._expires_in or math.inf) as patience:
+                answers[key] = {"input": subject, "answer": await _answer_of(self._handler, event)}
+            if patience.cancelled_caught:
+                event.cancel = Reason("interrupt_expired", "Nobody answered 'approval' in time.")
+                return
+        self._decide(event, answers[key]["answer"])
+
+    def _decide(self, event: BeforeToolCallEvent, answer: bool | None) -> None:
+        if answer is None:
+            question = f"Allow this call to {event.tool_name}?"
+            answer = event.interrupt("approval", reason=question, answer_type=bool, expires_in=self._expires_in)
+        if not answer:
+            event.cancel = Reason("approval_denied", "The reviewer refused this call. Do not try it again.")
+
+    def _forget(self, event: AfterToolCallEvent) -> None:
+        self._notes(event.invocation_state).pop(call_key(event), None)
+
+
+async def _answer_of(handler: Any, event: BeforeToolCallEvent) -> bool | None:
+    if check.is_async(handler):
+        answer = handler(event)
+    else:
+        answer = await trio.to_thread.run_sync(handler, event, abandon_on_cancel=True)
+    if inspect.isawaitable(answer):
+        answer = await adapted(answer)
+    if not isinstance(answer, bool | None):  # The text "no" is true.
+        raise TypeError(f"An approval's handler returns True, False or None, not {type(answer).__name__}.")
+    return answer

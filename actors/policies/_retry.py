@@ -1,0 +1,93 @@
+"""`Retry`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from hookbus import AfterModelCallEvent, AfterToolCallEvent, BeforeModelCallEvent, InvocationCancelled, hook
+
+from ..model import Model
+from . import _options as check
+from ._policy import EARLY, LATE, Policy, Subscribers
+
+_Attempt: TypeAlias = AfterToolCallEvent | AfterModelCallEvent
+
+
+class Retry(Policy):
+    """Tries failed calls again, doubling the wait each time. It covers all tools and models, unless you name some.
+
+    Args:
+        attempts: The most attempts at one call, the first included.
+        tools: Cover these names or globs.
+        models: Cover model calls, in place of the model's own `max_retries`.
+        fallback: The model that takes over, for the rest of the invocation, once a model call has failed for good.
+        when: Which failures to retry. By default, a tool's exception or timeout, and a model's retryable errors.
+        delay: The seconds before the second attempt.
+        max_delay: The longest wait.
+    """
+
+    def __init__(
+        self,
+        attempts: int = 3,
+        *,
+        tools: check.Globs | None = None,
+        models: bool = False,
+        fallback: Model | None = None,
+        when: Callable[[_Attempt], object] | None = None,
+        delay: float = 1.0,
+        max_delay: float = 30.0,
+        name: str | None = None,
+    ) -> None:
+        self._attempts = check.whole("attempts", attempts, 1)
+        self._tools = None if tools is None else check.globs("tools", tools)
+        self._fallback = check.model("fallback", fallback)
+        self._models = check.flag("models", models) or fallback is not None
+        self._when = check.function("when", when)
+        self._delay = check.amount("delay", delay, "seconds", zero=True)
+        self._max_delay = check.amount("max_delay", max_delay, "seconds", zero=True)
+        waits = None if (delay, max_delay) == (1, 30) else (self._delay, self._max_delay)
+        stand_in = fallback and fallback.id
+        super().__init__(name, attempts, tools=self._tools, models=models, fallback=stand_in, when=when, delay=waits)
+
+    def __iter__(self) -> Subscribers:
+        # Early, so that a user's hook has the last word on a retry.
+        if self._tools or not self._models:
+            yield hook(self._after_tool, name=self.name, priority=EARLY, **check.only(self._tools))
+        if self._models or not self._tools:
+            yield hook(self._after_model, name=self.name, priority=EARLY, streaming=True)
+        if self._fallback:
+            yield hook(self._switch, name=self.name, priority=LATE)
+
+    def _after_tool(self, event: AfterToolCallEvent) -> None:
+        if event.status not in ("error", "timeout", "unknown") or event.attempt >= self._attempts:
+            return
+        # An error that a tool returns is its answer, and a delegate that a policy ended would be ended again.
+        broke = not isinstance(event.error, InvocationCancelled | None)
+        if self._when(event) if self._when else broke:
+            event.retry, event.retry_after = True, max(event.retry_after, self._wait(event.attempt))
+
+    def _after_model(self, event: AfterModelCallEvent) -> None:
+        if event.error is None or event.code == "context_overflow":  # Only a shorter history helps with that.
+            return
+        spent = self._notes(event.invocation_state).get(event.invocation_id) if self._fallback else None
+        attempt = event.attempt - (spent or 0)
+        if attempt < self._attempts and (self._when(event) if self._when else event.retryable):
+            # The loop's own wait may be the server's `retry-after`, so it is never shortened.
+            event.retry, event.retry_after = True, max(event.retry_after, self._wait(attempt))
+        elif self._fallback and spent is None:
+            self._notes(event.invocation_state)[event.invocation_id] = event.attempt
+            event.retry, event.retry_after = True, 0
+        elif not any(decision.slot in ("retry", "retry_after") for decision in event.decisions):
+            event.retry = False  # It overrules the model's `max_retries`, but not another subscriber.
+
+    def _switch(self, event: BeforeModelCallEvent) -> None:
+        # For each invocation that has fallen back: the attempts at this call that went to the first model.
+        spent = self._notes(event.invocation_state)
+        if event.invocation_id in spent:
+            event.model = self._fallback
+            if event.attempt == 1:
+                spent[event.invocation_id] = 0
+
+    def _wait(self, attempt: int) -> float:
+        return min(self._delay * 2.0 ** min(attempt - 1, 64), self._max_delay)

@@ -1,0 +1,129 @@
+"""Run subscribers over one event, with no agent."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+import trio
+
+from hookbus import (
+    AfterToolCallEvent,
+    AgentEvent,
+    Answer,
+    BeforeModelCallEvent,
+    BeforeToolCallEvent,
+    Bus,
+    ErrorEvent,
+    Event,
+    History,
+    Interrupt,
+    Subscribable,
+    ToolResult,
+    freeze,
+    now,
+    observer,
+)
+
+from .._errors import AnswerError
+from ._scripted import ScriptedModel
+
+E = TypeVar("E", bound=Event)
+
+_numbers = itertools.count(1)
+
+
+class Outcome(msgspec.Struct, Generic[E], frozen=True):
+    """`code` is the reason's, for an event that was denied or stopped. `event` is as the subscribers left it."""
+
+    verdict: Literal["allowed", "denied", "stopped", "asked"]
+    code: str | None
+    event: E
+
+    def __bool__(self) -> bool:
+        raise TypeError("An outcome is neither true nor false. Write: assert outcome.verdict == 'allowed'.")
+
+
+async def dispatch(event: E, hooks: Subscribable, *, answers: Mapping[str, Any] | None = None) -> Outcome[E]:
+    """Publish a copy of the event to `hooks`, as an agent would, and answer their questions.
+
+    `answers` is keyed by a question's name, or by the name of the subscriber that asks it. If any subscriber fails,
+    its exception is raised here: an agent would cancel, and a test would take that for a denial.
+    """
+    if not isinstance(event, Event):
+        raise TypeError("The event comes first, as in dispatch(BeforeToolCallEvent(tool_name='search'), [my_guard]).")
+    event, bus = _completed(event), Bus("test")
+    failures: list[ErrorEvent] = []
+    bus.subscribe(hooks)
+    await bus.open()
+    try:
+        if not bus.subscribers(type(event)):
+            raise ValueError(f"No subscriber listens to {type(event).__name__}, so nothing would be tested.")
+        bus.subscribe(ErrorEvent, observer(failures.append))
+        settled = await _answer(bus, await bus.publish(event), answers or {})
+    finally:
+        await bus.aclose()
+    if failed := [failure for failure in failures if failure is not event]:
+        failed[0].error.add_note(f"The subscriber {failed[0].source!r} failed [{failed[0].code}]. That is no decision.")
+        raise failed[0].error
+    if reason := settled.stopped or settled.cancel:
+        return Outcome("stopped" if settled.stopped else "denied", reason.code, settled)
+    return Outcome("asked" if settled.interrupts else "allowed", None, settled)
+
+
+def dispatch_sync(event: E, hooks: Subscribable, *, answers: Mapping[str, Any] | None = None) -> Outcome[E]:
+    """`dispatch`, for a test that is not async. The subscribers may be."""
+    if trio.lowlevel.in_trio_run():
+        raise RuntimeError("This test is async already. Use `await dispatch(...)`.")
+    return trio.run(functools.partial(dispatch, event, hooks, answers=answers))
+
+
+def _completed(event: E) -> E:
+    """Fill in and convert what an agent would have. A constructor does neither."""
+    fields: dict[str, Any] = {}
+    number = next(_numbers)
+    if isinstance(event, AgentEvent):
+        fields.update(time=event.time or now(), seq=event.seq or number)
+    if isinstance(event, BeforeToolCallEvent | AfterToolCallEvent):
+        fields.update(call_id=event.call_id or f"call_{number}", input=freeze(event.input))
+        if event.result is not None:
+            failed = isinstance(event, AfterToolCallEvent) and event.status not in ("ok", "supplied")
+            fields["result"] = ToolResult.of(event.result, is_error=failed, call_id=fields["call_id"])
+    if isinstance(event, BeforeModelCallEvent):
+        messages, history = list(event.messages or event.history), list(event.history or event.messages)
+        fields.update(messages=History(messages), history=History(history), tools=tuple(event.tools))
+        fields["model"] = event.model or ScriptedModel([])
+    return msgspec.structs.replace(event, **fields)
+
+
+async def _answer(bus: Bus, event: E, answers: Mapping[str, Any]) -> E:
+    asked: dict[str, Interrupt] = {}
+    given: dict[str, Any] = {}
+    used: set[str] = set()
+    while found := next(((q, k) for q in event.interrupts for k in (q.subscriber, q.name) if k in answers), None):
+        question, key = found
+        if any(_same(question, asked[id]) for id in given):
+            raise AnswerError(f"The answer to {key!r} does not fit its answer_type: {question.answer_schema}.")
+        asked.update({pending.id: pending for pending in event.interrupts})
+        answer = answers[key] if isinstance(answers[key], Answer) else Answer(answers[key])
+        edit: dict[str, Any] = {}
+        if answer.input is not None:
+            if not isinstance(event, BeforeToolCallEvent):
+                raise AnswerError(f"{key!r} is not about a call that has yet to run, so its answer takes no input=.")
+            if (input := freeze(answer.input)) != event.input and key not in used:
+                edit, given = {"input": input, "result": None}, {}  # An edit voids the other answers.
+                asked[question.id] = msgspec.structs.replace(question, input=input)
+        used.add(key)
+        given[question.id] = freeze(answer.value)
+        event = await bus.resume(msgspec.structs.replace(event, **edit), asked.values(), given)
+    if (unused := [key for key in answers if key not in used]) and not event.cancel:
+        waiting = ", ".join(repr(question.name) for question in event.interrupts) or "none"
+        raise AnswerError(f"Nobody asked {unused[0]!r}. The questions that wait are: {waiting}.")
+    return event
+
+
+def _same(one: Interrupt, other: Interrupt) -> bool:
+    return (one.subscriber, one.name, one.input) == (other.subscriber, other.name, other.input)
