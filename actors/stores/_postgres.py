@@ -126,6 +126,7 @@ class _Server(Database):
         import psycopg
 
         connection = psycopg.connect(autocommit=True, **self._options)
+        self._reached = True
         try:
             limit = f"{self._timeout * 1000 + 1:.0f}"
             connection.execute(
@@ -138,7 +139,6 @@ class _Server(Database):
         except BaseException:
             connection.close()
             raise
-        self._reached = True
         return connection
 
     def _is_store(self, connection: psycopg.Connection[Any]) -> bool:

@@ -136,7 +136,7 @@ class _File(Database):
         ).fetchone()
         if application == _APPLICATION_ID:
             self._require_format(version)
-        elif application or version or tables:
+        elif application or version or tables or self._path.stat().st_size == 1:  # SQLite takes one byte for none.
             raise StoreError(f"{self.name} {_FOREIGN}.")
         return bool(application)
 

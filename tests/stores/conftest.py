@@ -2,7 +2,7 @@ import multiprocessing
 
 import pytest
 
-from tests.postgres_server import postgres, postgres_url  # noqa: F401
+from tests.postgres_server import postgres  # noqa: F401
 from tests.stores.processes import Child
 from tests.stores.shop import Ledger
 
@@ -12,6 +12,17 @@ pytest.register_assert_rewrite("actors.testing.stores")
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "agents.db"
+
+
+@pytest.fixture
+def postgres_url(postgres):  # noqa: F811
+    """One database, emptied for each test, since a new one costs a thousand files."""
+    import psycopg
+
+    with psycopg.connect(postgres.url(), autocommit=True) as connection:
+        connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'hookbus'")
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return postgres.url()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

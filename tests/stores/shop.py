@@ -80,3 +80,8 @@ def till(store, ledger, session="s", hooks=()):
     """One call and no questions."""
     script = model(call("charge", item="tea"), "Done.")
     return Agent(script, tools=[ledger.charge], hooks=hooks, store=store, session=session)
+
+
+async def order(store, ledger, session="s", prompt="Tea."):
+    async with till(store, ledger, session) as agent:
+        return (await agent.invoke(prompt)).text
