@@ -89,7 +89,7 @@ async def _attempt(run: Run, call: Call, judged: trio.Event | None) -> AfterTool
         return await _close(run, call, "invalid", str(error))
 
     event = await _judge(run, call, tool, proposed)
-    if judged:
+    if judged is not None:
         judged.set()
     verdict: Any = "cancelled" if event.cancel or run.tree.ending else "supplied" if event.result else "run"
     kept = None if proposed is event.input or frame.started.direct else proposed
