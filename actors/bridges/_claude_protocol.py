@@ -11,7 +11,7 @@ import msgspec
 
 from hookbus import AfterModelCallEvent, AfterToolCallEvent, AgentEvent, Block, Text, ToolResult, ToolUse
 
-from ._claude_settings import Command
+from ._claude_settings import OCCASIONS, Command
 from ._decisions import POINTS, Verdict, paragraphs
 from ._process import Exit
 
@@ -26,10 +26,9 @@ _MEANT_AS_JSON = re.compile(r'\A\{|^\{\s*"(hookSpecificOutput|decision|continue)
 
 def subject(point: str, event: Any) -> str:
     """What a matcher is compared with."""
-    if point == "SessionStart":
-        return "resume" if event.history else "startup"
-    fixed = {"SessionEnd": "other", "Notification": "permission_prompt"}
-    return fixed.get(point) or str(getattr(event, "tool_name", event.agent))
+    if point == "SessionStart" and event.history:
+        return "resume"
+    return OCCASIONS[point][0] if point in OCCASIONS else str(getattr(event, "tool_name", event.agent))
 
 
 def describe(point: str, event: Any, *, cwd: str, transcript_path: str, continuing: bool) -> bytes:

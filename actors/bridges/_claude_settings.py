@@ -19,6 +19,9 @@ _TIMEOUTS = {"UserPromptSubmit": 30.0, "SessionEnd": 1.5}
 _TIMEOUT = 600.0
 _UNMATCHED = ("UserPromptSubmit", "Stop")  # The protocol ignores a matcher on these.
 
+# All that a matcher is ever compared with, at the events where that is no tool's or agent's name.
+OCCASIONS = {"SessionStart": ("startup", "resume"), "SessionEnd": ("other",), "Notification": ("permission_prompt",)}
+
 
 class Handler(
     msgspec.Struct, frozen=True, rename={"background": "async", "condition": "if", "on_failure": "onFailure"}
@@ -112,7 +115,14 @@ class Settings:
             matcher = None if point in _UNMATCHED else _matcher(group.matcher or "", f"{place}[{i}].matcher")
             for j, entry in enumerate(group.hooks):
                 if handler := self._handler(entry, here := f"{place}[{i}].hooks[{j}]"):
-                    yield Command(point, here, matcher, handler)
+                    command = Command(point, here, matcher, handler)
+                    if point not in OCCASIONS or any(map(command.matches, OCCASIONS[point])):
+                        yield command
+                    else:
+                        known = " and ".join(OCCASIONS[point])
+                        self.unsupported.append(
+                            f"{here} is skipped: {group.matcher!r} never occurs here, only {known}."
+                        )
 
     def _handler(self, entry: dict[str, Any], place: str) -> Handler | None:
         if (kind := _convert(entry, _Typed, place).type) != "command":

@@ -31,7 +31,7 @@ def show(spans: Sequence[ReadableSpan], parent: trace.SpanContext | None = None,
     for span in spans:
         if span.parent == parent:
             decisions = [event.attributes or {} for event in span.events]
-            print(indent + span.name, *[f"[{d['hookbus.subscriber']}: {d['hookbus.code']}]" for d in decisions])
+            print(indent + span.name, *[f"[{d['hookbus.subscriber']!s}: {d['hookbus.code']!s}]" for d in decisions])
             show(spans, span.context, indent + "  ")
 
 

@@ -69,6 +69,7 @@ def test_a_broken_file_is_refused_by_file_and_position(save, content, message):
         (settings({"type": "prompt", "prompt": "x"}, "echo on"), "hooks[0] is skipped: its type is 'prompt'", "on"),
         (settings({"command": "x", "shell": "powershell"}), "its shell is 'powershell'", None),
         (settings("x", event="PreCompact"), "$.hooks.PreCompact is skipped", None),
+        (settings("echo on", matcher="compact"), "'compact' never occurs here, only startup and resume", None),
         (settings("x", event="preToolUse"), "Did you mean PreToolUse?", None),
         (settings({"command": "echo on", "if": "Bash(git *)"}), "hooks[0].if is not evaluated", "on"),
         (settings({"command": "echo on", "asyncRewake": True}), "asyncRewake wakes nobody", None),
