@@ -57,6 +57,10 @@ class AsyncioAgent(Agent):
     def explain(self) -> Explanation:
         return call_in_trio(super().explain)
 
+    @property
+    def interrupts(self) -> tuple[Interrupt, ...]:
+        return call_in_trio(lambda: super(AsyncioAgent, self).interrupts)  # They are gathered from what a run changes.
+
     async def __aenter__(self) -> Self:
         if trio.lowlevel.in_trio_run():
             return await super().__aenter__()

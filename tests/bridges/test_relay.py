@@ -1,0 +1,414 @@
+import json
+import logging
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from re import sub
+
+import anyio
+import httpx
+import pytest
+from fastapi import FastAPI
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+from actors import Agent, tool
+from actors.bridges.asyncio import AsyncioAgent
+from actors.bridges.relay import Relay
+from actors.stores import SQLiteStore
+from actors.testing import ScriptedModel, call, turn
+from hookbus import AfterInvocationEvent, BeforeToolCallEvent, SessionEndEvent, guard, observer
+from tests.bridges.servers import PATIENCE, under_hypercorn, under_uvicorn
+
+TOKEN = "a-token"
+
+
+@tool
+async def pay(cents: int) -> str:
+    """Pay."""
+    return f"paid {cents}"
+
+
+@tool
+async def hang() -> None:
+    """Wait."""
+    await anyio.sleep_forever()
+
+
+@guard(tools="pay")
+def approve(event: BeforeToolCallEvent):
+    event.cancel = not event.interrupt("approval", reason="Pay?", answer_type=bool)
+
+
+def script(request):
+    if (last := request.messages[-1]).results:
+        return "Done."
+    turns = {
+        "pay": call("pay", cents=5),
+        "hang": call("hang"),
+        "fail": turn(error=OSError("SECRET")),
+        "count": turn(chunks=[f"{n} " for n in range(200)]),
+        "history": f"{len(request.messages)} messages",
+    }
+    return turn(chunks=["x" * 20_000] * 600) if last.text == "flood" else turns.get(last.text, f"You said {last.text}")
+
+
+class Site:
+    """Starts a relay under one kind of server, and makes its clients."""
+
+    def __init__(self, serve, kind, stack):
+        self.serve, self.kind, self.stack = serve, kind, stack
+        self.finished, self.stopped = threading.Semaphore(0), threading.Semaphore(0)
+        self.store = None
+
+    def agent(self, session, user):
+        hooks = [approve, observer(lambda event: self.finished.release(), on=AfterInvocationEvent)]
+        hooks.append(observer(lambda event: self.stopped.release(), on=SessionEndEvent))
+        return self.kind(ScriptedModel(script), tools=[pay, hang], hooks=hooks, session=session, store=self.store)
+
+    def start(self, app=None, **options):
+        options = {"payloads": True, **({} if "authorize" in options else {"token": TOKEN}), **options}
+        self.url = self.stack.enter_context(self.serve(app or Relay(self.agent, **options)))
+        client = httpx.Client(base_url=self.url, headers=bearer(TOKEN), trust_env=False, timeout=PATIENCE)
+        self.http = self.stack.enter_context(client)
+
+    def connect(self, path="/sessions/s", token=TOKEN, **options):
+        url = self.url.replace("http", "ws") + path
+        options = {"additional_headers": bearer(token), "proxy": None, "max_size": None, "close_timeout": 1, **options}
+        return Client(self.stack.enter_context(connect(url, **options)))
+
+    def denial(self, **options):
+        with pytest.raises(InvalidStatus) as denied:
+            self.connect(**options)
+        return denied.value.response.status_code, json.loads(denied.value.response.body)["code"]
+
+    @contextmanager
+    def events(self, **options):
+        with self.http.stream("GET", "/sessions/s", **options) as response:
+            assert response.headers["content-type"] == "text/event-stream"
+            yield server_sent(response.iter_lines())
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def server_sent(lines):
+    fields = {}
+    for line in lines:
+        if line:
+            name, _, fields[name] = line.partition(": ")
+        else:
+            message = json.loads(fields.pop("data"))
+            assert fields.pop("id", None) == message.get("cursor")
+            yield message
+
+
+def until(messages, *events):
+    taken = []
+    for message in messages:
+        taken.append(message)
+        if message["event"] in (events or ("Done", "Refused")):
+            return taken
+    raise AssertionError(f"The stream ended after {taken[-1:]}")
+
+
+def only(event, messages):
+    (message,) = [message for message in messages if message["event"] == event]
+    return message
+
+
+class Client:
+    def __init__(self, socket):
+        self.socket = socket
+        self.greeting = next(self)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return json.loads(self.socket.recv(PATIENCE))
+
+    def send(self, type, **fields):
+        self.socket.send(json.dumps({"type": type, **fields}))
+
+    def do(self, type, **fields):
+        self.send(type, **fields)
+        return until(self)
+
+    def reply(self, text):
+        return only("AfterInvocationEvent", self.do("prompt", text=text))["result"]["text"]
+
+
+@pytest.fixture(params=[(under_hypercorn, Agent), (under_uvicorn, AsyncioAgent)], ids=["hypercorn", "uvicorn"])
+def site(request, caplog):
+    with ExitStack() as stack:
+        yield Site(*request.param, stack)
+    assert [r.getMessage() for r in caplog.get_records("call") if r.exc_info and r.name != "hookbus"] == []
+
+
+def test_a_websocket_and_an_event_stream_get_the_same_records_in_order(site):
+    site.start()
+    client = site.connect()
+    with site.events() as events:
+        assert next(events) == client.greeting
+        messages = client.do("prompt", text="count", id="p1")
+        assert until(events) == messages
+    *records, done = messages
+    assert [r["seq"] for r in records] == sorted({r["seq"] for r in records})
+    assert [r["text"] for r in records if r["event"] == "TextDeltaEvent"][:200] == [f"{n} " for n in range(200)]
+    assert (records[0]["event"], records[-1]["event"]) == ("BeforeInvocationEvent", "AfterInvocationEvent")
+    assert (done["event"], done["id"], done["stop_reason"]) == ("Done", "p1", "end_turn")
+
+
+def test_text_stays_text_in_an_event_stream(site):
+    site.start()
+    text = "blåbær\n\ndata: {}\r\nid: 1"
+    body = json.dumps({"type": "prompt", "text": text}, ensure_ascii=False).encode("utf-8-sig") + b"\r\n"
+    accepted = site.http.post("/sessions/s", content=body)
+    assert accepted.status_code == 202
+    with site.events(params={"after": accepted.json()["cursor"]}) as events:
+        assert only("BeforeInvocationEvent", until(events))["prompt"] == text
+
+
+def test_payloads_are_left_out_unless_asked_for(site):
+    site.start(Relay(site.agent, token=TOKEN))
+    client = site.connect()
+    sent = json.dumps([client.do("prompt", text="PRIVATE"), client.do("prompt", text="pay"), site.connect().greeting])
+    assert "approval" in sent
+    assert not any(payload in sent for payload in ("PRIVATE", "Pay?", "cents"))
+
+
+def test_a_later_connection_sees_the_question_and_answers_it_once(site):
+    site.start()
+    assert site.connect().do("prompt", text="pay")[-1]["stop_reason"] == "interrupt"
+    client = site.connect()
+    (question,) = client.greeting["interrupts"]
+    id = question["id"]
+    assert (question["reason"], question["input"]) == ("Pay?", {"cents": 5})
+    assert client.do("prompt", text="hello")[-1]["code"] == "wrong_phase"
+    assert client.do("answers", answers={id: "maybe"})[-1]["code"] == "bad_answer"
+    messages = client.do("answers", answers={id: True}, inputs={id: {"cents": 3}})
+    assert only("ResumedEvent", messages)["by"] == "default"
+    assert only("AfterToolCallEvent", messages)["result"]["content"][0]["text"] == "paid 3"
+    assert client.do("answers", answers={id: True})[-1]["code"] == "bad_answer"
+
+
+def test_cancel_ends_the_run_and_what_waits_behind_it(site):
+    site.start()
+    client = site.connect()
+    client.send("prompt", text="hang", id="running")
+    until(client, "BeforeToolCallEvent")
+    for n in range(17):
+        client.send("prompt", text="pay", id=str(n))
+    refused = next(client)
+    assert (refused["id"], refused["code"]) == ("16", "busy")
+    client.send("cancel", id="cancel")
+    messages = [message for _ in range(18) for message in until(client)]
+    closed = {m["id"]: m["stop_reason"] for m in messages if m["event"] == "Done"}
+    assert closed == dict.fromkeys([*map(str, range(16)), "running", "cancel"], "cancelled")
+    assert only("AfterToolCallEvent", messages)["status"] == "cancelled"
+    assert client.reply("hello") == "You said hello"
+
+
+def test_a_cancel_right_behind_its_prompt_is_not_lost(site):
+    site.start()
+    client = site.connect()
+    for _ in range(10):
+        client.send("prompt", text="hang")
+        assert [client.do("cancel")[-1]["stop_reason"], until(client)[-1]["stop_reason"]] == ["cancelled"] * 2
+
+
+def test_cancel_ends_a_pause(site):
+    site.start()
+    client = site.connect()
+    client.do("prompt", text="pay")
+    assert only("AfterInvocationEvent", client.do("cancel"))["result"]["stop_reason"] == "cancelled"
+    assert site.connect().greeting["interrupts"] == []
+
+
+def test_a_failed_run_shows_its_errors_type_and_never_its_text(site):
+    site.start()
+    client = site.connect()
+    messages = client.do("prompt", text="fail")
+    assert (messages[-1]["code"], messages[-1]["message"]) == ("failed", "The run failed with OSError.")
+    assert "SECRET" not in json.dumps(messages)
+    assert client.reply("hello").endswith("hello")
+
+
+def test_nothing_is_served_without_the_token(site):
+    site.start()
+    for token in (None, "wrong", TOKEN[:-1]):
+        assert site.denial(token=token) == (401, "unauthorized")
+        for method in ("GET", "POST"):
+            response = httpx.request(method, f"{site.url}/sessions/s", headers=bearer(token), trust_env=False)
+            assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
+    browser = site.connect(token=None, subprotocols=["hookbus", f"bearer.{TOKEN}"])
+    assert browser.socket.subprotocol == "hookbus"
+
+
+def test_only_listed_origins_are_served(site):
+    site.start(origins=["https://app.example"])
+    for origin in ("https://app.example.org", "http://app.example", "null"):
+        assert site.denial(origin=origin) == (403, "bad_origin")
+        assert site.http.post("/sessions/s", json={"type": "cancel"}, headers={"origin": origin}).status_code == 403
+    assert site.connect(origin="https://app.example").reply("hello") == "You said hello"
+    asking = {"origin": "https://app.example", "access-control-request-method": "POST"}
+    assert site.http.options("/sessions/s", headers=asking).headers["access-control-allow-origin"] == asking["origin"]
+
+
+def test_a_user_reaches_only_their_own_sessions(site):
+    async def authorize(connection):
+        return {"Bearer 1": "ann", "Bearer 2": "ann/s"}.get(connection.headers.get("authorization"))
+
+    site.start(authorize=authorize, max_sessions=1)
+    ann, other = site.connect(token="1"), site.connect(token="2")
+    assert (ann.greeting["session_id"], other.greeting["session_id"]) == ("ann/s", "ann%2Fs/s")
+    (question,) = only("PausedEvent", ann.do("prompt", text="pay"))["interrupts"]
+    assert [m["code"] for m in other.do("answers", answers={question["id"]: True})] == ["bad_answer"]
+    assert other.reply("history") == "1 messages"
+    assert site.connect(f"/sessions/s?after={ann.greeting['cursor']}", token="2").greeting["missed"]
+    assert site.denial(token="3") == (401, "unauthorized")
+    assert site.denial(token="1", path="/sessions/t") == (429, "too_many_sessions")
+    assert site.denial(token="1", path="/sessions/a.b") == (400, "malformed")
+
+
+BAD = [
+    (b"", "malformed", "truncated"),
+    (b"hello", "malformed", '{"type": "prompt"'),
+    (b"\xff", "malformed", "utf-8"),
+    (b"[]", "malformed", "Expected `object`"),
+    (b'{"type": "shout"}', "malformed", "shout"),
+    (b'{"type": "prompt", "text": 1}', "malformed", "$.text"),
+    (b'{"type": "prompt", "text": " "}', "malformed", "empty"),
+    (b'{"type": "prompt", "text": "hi", "session": "x"}', "malformed", "unknown field"),
+    (b'{"type": "answers", "inputs": {"q": {}}}', "malformed", "needs an answer"),
+    (b'{"type": "answers", "answers": {"q": ' + b"[" * 90_000, "malformed", "nested too deeply"),
+    (b" " * 100_001, "too_large", "at most 100000 bytes"),
+]
+
+
+def test_a_bad_message_is_refused_with_its_cause_and_the_connection_goes_on(site):
+    site.start(max_message_bytes=100_000)
+    client = site.connect()
+    for data, code, cause in BAD:
+        client.socket.send(data)
+        response = site.http.post("/sessions/s", content=iter([data]))
+        assert response.status_code == (413 if code == "too_large" else 400)
+        assert (refusal := next(client)) == response.json()
+        assert refusal["code"] == code
+        assert cause in refusal["message"]
+    assert client.reply("history") == "1 messages"
+
+
+def test_a_client_that_does_not_read_holds_up_no_run_and_is_told(site):
+    site.start(backlog_bytes=100_000)
+    narrow = socket.socket()
+    narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    narrow.connect(("127.0.0.1", httpx.URL(site.url).port))
+    slow = site.connect(sock=narrow, max_queue=1, compression=None)
+    slow.send("prompt", text="flood")
+    assert site.finished.acquire(timeout=PATIENCE)
+    *_, last, refusal = [slow.greeting, *until(slow)]
+    assert refusal["code"] == "too_slow"
+    with pytest.raises(ConnectionClosed, match="1013"):
+        next(slow)
+    assert site.connect(f"/sessions/s?after={last['cursor']}").greeting["missed"]
+
+
+def test_a_run_outlives_its_client_who_can_catch_up(site):
+    site.start()
+    client = site.connect()
+    client.send("prompt", text="count")
+    first = next(client)
+    client.socket.socket.shutdown(socket.SHUT_RDWR)
+    assert site.finished.acquire(timeout=PATIENCE)
+    with site.events(headers={"Last-Event-ID": first["cursor"]}) as events:
+        greeting, *rest = until(events)
+    assert not greeting["missed"]
+    assert [first, *rest] == until(site.connect(f"/sessions/s?after={client.greeting['cursor']}"))
+    assert rest[-1]["stop_reason"] == "end_turn"
+
+
+def test_an_idle_session_closes_and_its_pause_comes_back_from_the_store(site, tmp_path):
+    site.store = SQLiteStore(tmp_path / "db")
+    site.start(idle_timeout=0.01, max_sessions=1)
+    with site.events() as events:
+        site.http.post("/sessions/s", json={"type": "prompt", "text": "pay"})
+        until(events)
+    assert site.stopped.acquire(timeout=PATIENCE)
+    client = site.connect()
+    (question,) = client.greeting["interrupts"]
+    assert client.do("answers", answers={question["id"]: True})[-1]["stop_reason"] == "end_turn"
+
+
+def test_mounted_in_fastapi_it_stops_its_runs_with_the_app(site):
+    relay = Relay(site.agent, token=TOKEN)
+
+    @asynccontextmanager
+    async def lifespan(app):
+        async with relay:
+            yield
+
+    app = FastAPI(lifespan=lifespan)
+    app.mount("/live", relay)
+    app.mount("/forgotten", Relay(site.agent, token=TOKEN))
+    site.start(app)
+    assert "async with relay" in site.http.get("/forgotten/sessions/s").json()["message"]
+    client = site.connect("/live/sessions/s")
+    client.send("prompt", text="hang")
+    until(client, "BeforeToolCallEvent")
+    site.stack.close()
+    assert site.finished.acquire(blocking=False)
+    assert site.stopped.acquire(blocking=False)
+
+
+def test_an_agent_that_ignores_its_session_is_refused(site, caplog):
+    site.start(Relay(lambda session, user: site.agent("shared", user), token=TOKEN))
+    assert site.denial() == (503, "unavailable")
+    (record,) = [r for r in caplog.records if r.name == "hookbus" and r.levelno == logging.ERROR]
+    assert "session=session" in str(record.exc_info[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({}, "needs one of token="),
+        ({"token": "t", "authorize": print}, "needs one of token="),
+        ({"token": ""}, "token takes"),
+        ({"token": "t\r\n"}, "line ends"),
+        ({"token": "t", "origins": ["*"]}, "no origin"),
+        ({"token": "t", "origins": ["https://app.example/"]}, "no origin"),
+        ({"token": "t", "max_sessions": 0}, "above 0"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_fix(options, fix):
+    with pytest.raises((TypeError, ValueError), match=fix):
+        Relay(print, **options)
+
+
+def test_a_missing_extra_is_named():
+    program = "import sys; sys.modules['starlette'] = None; import actors.bridges.relay"
+    assert "pip install '.[relay]'" in subprocess.run([sys.executable, "-c", program], stderr=-1, text=True).stderr
+
+
+def test_the_example_shows_steps_tools_errors_and_tokens():
+    example = Path(__file__).parents[2] / "docs/examples/bridge_relay.py"
+    assert sub(r"\d+ ms", "N ms", subprocess.check_output([sys.executable, example], text=True)).splitlines() == [
+        "step tool_use",
+        "tool_start deploy {'target': 'staging'}",
+        "tool_end deploy staging is live (N ms)",
+        "text Deployed.",
+        "step end_turn",
+        "done end_turn 100 tokens",
+        "step tool_use",
+        "tool_start deploy {'target': 'production'}",
+        "tool_end deploy PermissionError: production is frozen (N ms)",
+        "error deploy tool_error final",
+        "text It is frozen.",
+        "step end_turn",
+        "done end_turn 150 tokens",
+    ]
