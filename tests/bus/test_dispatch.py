@@ -6,7 +6,7 @@ import pytest
 import trio
 import trio.testing
 
-from hookbus import Bus, ErrorEvent, Event, Reason, guard, hook, observer, open_bus
+from hookbus import Bus, ErrorEvent, Event, Reason, freeze, guard, hook, observer, open_bus
 
 from .shop import Order, Refund, RushOrder
 
@@ -372,3 +372,29 @@ def test_an_event_is_a_keyword_only_struct_with_no_hidden_fields():
         Order("tea")
     assert msgspec.to_builtins(Order()) == {"cancel": None, "item": "tea", "price": 10.0, "tags": ()}
     assert "hunter2" not in repr(ErrorEvent(error=ValueError("hunter2"), context="hunter2"))
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        (lambda event: setattr(event, "cancle", "hunter2"), "Did you mean 'cancel'?"),
+        (lambda event: freeze({}).update(key="hunter2"), "Assign a changed copy"),
+        (lambda event: {"decision": "hunter2"}, "returned a dict, which decides nothing"),
+    ],
+)
+async def test_the_log_shows_our_own_advice_on_a_slip(bus, caplog, slip, advice):
+    bus.subscribe(Order, slip)
+    await bus.publish(Order())
+    assert advice in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+async def test_swapped_arguments_and_a_plugin_that_is_no_actor_get_their_fix(bus):
+    class Plugin:
+        @hook
+        def check(self, event: Order): ...
+
+    with pytest.raises(TypeError, match="The event comes first"):
+        bus.subscribe(print, Order)
+    with pytest.raises(TypeError, match=r"class Plugin\(hookbus.Actor\)"):
+        bus.subscribe(Plugin())

@@ -1,0 +1,28 @@
+"""The log line for a failure. An exception's text may hold what a hook was there to remove, so only DEBUG shows it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import traceback
+
+_log = logging.getLogger("hookbus")
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+# What these raise is advice to a subscriber's author, and quotes no value.
+_ADVISERS = {f"{_PACKAGE}{name}.py" for name in ("_event", "_frozen", "events")}
+
+
+def log_failure(error: Exception, source: str, event: object) -> None:
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next((frame for frame in reversed(frames) if not frame.filename.startswith(_PACKAGE)), None)
+    advice = frames and frames[-1].filename in _ADVISERS
+    _log.warning(
+        "%s failed%s: %s%s. %s",
+        source,
+        f" on {type(event).__name__}" if event else "",
+        type(error).__name__,
+        f" at {place.filename}:{place.lineno}" if place else "",
+        error if advice else "For the text, observe ErrorEvent or log 'hookbus' at DEBUG.",
+    )
+    _log.debug("%s failed", source, exc_info=error)
