@@ -1,0 +1,93 @@
+"""A real SIGINT at seeded lines of a run with a batch, a delegate and a pause. HOOKBUS_CTRL_C=2000 tries more."""
+
+import multiprocessing
+import os
+import random
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+
+import trio
+
+from actors import InvocationCancelled, SessionBusy
+from actors.stores import SQLiteStore, read_session
+from hookbus import Message
+from tests.api_rules import check_history
+from tests.stores.shop import EFFECTS, Ledger, journal, shop
+
+MOMENTS = int(os.environ.get("HOOKBUS_CTRL_C", 40))
+OURS = tuple(str(Path(__file__).parents[2] / package) for package in ("hookbus", "actors"))
+
+
+def connect(folder):
+    return SQLiteStore(folder / "sessions.db", fsync=False, lease_time=0.2)
+
+
+async def serve(folder):
+    async with shop(connect(folder), Ledger(folder / "ledger")) as agent:
+        result = await agent.invoke("Go.")
+        await agent.resume({question.id: True for question in result.interrupts})
+
+
+def interrupted(moment, folder, report):
+    """Send back how many of our lines ran, where the signal was raised, and what came out of `trio.run`."""
+    lines, place, outcome = 0, None, None
+
+    def trace(frame, event, argument):
+        nonlocal lines, place
+        if not frame.f_code.co_filename.startswith(OURS):
+            return None
+        if event == "line" and trio.lowlevel.in_trio_run() and (lines := lines + 1) == moment:
+            place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            signal.raise_signal(signal.SIGINT)
+        return trace
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.settrace(trace)
+    try:
+        trio.run(serve, folder)
+    except* KeyboardInterrupt:
+        outcome = "KeyboardInterrupt"
+    except* BaseException as others:
+        outcome = repr(others)
+    report.send((lines, place, outcome))
+
+
+def attempt(moment, folder):
+    folder.mkdir()
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([__name__])
+    reader, report = processes.Pipe(duplex=False)
+    child = processes.Process(target=interrupted, args=(moment, folder, report))
+    child.start()
+    try:
+        assert reader.poll(30), f"Ctrl-C at line {moment} left the process hanging"
+        return reader.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+async def recover(folder):
+    store = connect(folder)
+    async with shop(store, Ledger(folder / "ledger")) as agent:
+        while await journal(store) and (await read_session(store, "s")).phase != "idle":
+            try:
+                await agent.resume({question.id: True for question in agent.interrupts})
+            except SessionBusy:
+                await trio.sleep(0.05)
+            except InvocationCancelled:
+                pass
+        if agent.messages:
+            check_history([*agent.messages, Message.user("Again.")])
+
+
+def test_the_process_ends_with_keyboard_interrupt_and_the_session_recovers(tmp_path):
+    total, _, outcome = attempt(0, tmp_path / "whole")
+    assert outcome is None
+    for moment in random.Random(1).sample(range(1, total * 99 // 100), MOMENTS):
+        _, place, outcome = attempt(moment, folder := tmp_path / str(moment))
+        assert outcome == "KeyboardInterrupt", place
+        trio.run(recover, folder)
+        assert Counter(Ledger(folder / "ledger").lines) <= Counter(EFFECTS), place
