@@ -75,7 +75,7 @@ def receive(function: Any = None, /, *, concurrent: bool = False) -> Any:
     return function
 
 
-def _marked(actor: Actor, mark: str) -> dict[str, Any]:
+def _marked(actor: object, mark: str) -> dict[str, Any]:
     # An override keeps its base's mark: a forgotten decorator must not switch a guard off.
     return {
         name: getattr(member, mark)
@@ -85,7 +85,7 @@ def _marked(actor: Actor, mark: str) -> dict[str, Any]:
     }
 
 
-def subscribers_of(actor: Actor) -> dict[str, Any]:
+def subscribers_of(actor: object) -> dict[str, Any]:
     """Each subscribing method's name, with its kind and options."""
     return _marked(actor, MARK)
 

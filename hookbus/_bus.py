@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import logging
-import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
@@ -17,6 +15,7 @@ from ._dispatch import Raised, conclude, run, take_over
 from ._event import Event, Turn
 from ._explain import ActorStatistics, Explanation, Statistics, explain, snapshot
 from ._handlers import Options
+from ._log import log_failure
 from ._mailbox import Mailbox
 from ._routes import Handler, Route, Subscriber, distinct, timed
 from ._scope import Scope, Subscription, expand
@@ -28,8 +27,6 @@ E = TypeVar("E", bound=Event)
 A = TypeVar("A", bound=Actor)
 # Members are checked at run time only: mypy infers `list[object]` for a variable that lists a guard and a policy.
 Subscribable: TypeAlias = Callable[[Any], object] | Actor | Iterable[object]
-
-_log = logging.getLogger("hookbus")
 
 _YIELD_EVERY = 64
 
@@ -116,6 +113,8 @@ class Bus:
     def subscribe(self, on: Any, handler: Callable[[Any], object], /, **options: Unpack[Options]) -> Subscription: ...
     def subscribe(self, first: Any, handler: Any = None, /, **options: Unpack[Options]) -> Subscription:
         """Subscribe a handler to an event class or union; or an annotated handler, an `Actor`, or an iterable."""
+        if isinstance(handler, type) and not isinstance(first, type):
+            raise TypeError(f"The event comes first, as in subscribe({handler.__name__}, handler).")
         found = list(
             expand(self, first, options) if handler is None else expand(self, handler, {**options, "on": first})
         )
@@ -261,17 +260,7 @@ class Bus:
             await self._report(None, error, supervisor.actor.name, "actor_error")
 
     async def _report(self, event: Event | None, error: Exception, source: str, code: str) -> ErrorEvent | None:
-        # An exception's text may hold what a hook was there to remove, so only the debug level shows it.
-        frames = traceback.extract_tb(error.__traceback__)
-        place = next((f for f in reversed(frames) if not f.filename.startswith(__file__.removesuffix("_bus.py"))), None)
-        _log.warning(
-            "%s failed%s: %s%s. For the text, observe ErrorEvent or log 'hookbus' at DEBUG.",
-            source,
-            f" on {type(event).__name__}" if event else "",
-            type(error).__name__,
-            f" at {place.filename}:{place.lineno}" if place else "",
-        )
-        _log.debug("%s failed", source, exc_info=error)
+        log_failure(error, source, event)
         if (bus := self._scope.nearest_open()) is None or isinstance(event, ErrorEvent):
             return None
         return await bus.publish(_error_about(event, error, source, code))

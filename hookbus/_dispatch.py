@@ -19,7 +19,7 @@ import trio
 from ._clock import Limit, grace_period
 from ._delivery import overdue, running
 from ._errors import Reason
-from ._event import Asked, Event, Turn
+from ._event import Asked, Event, Turn, refuse_returned
 from ._routes import Handler, timed
 from .adapters import current_adapter
 
@@ -72,10 +72,7 @@ async def _run_chain(event: Event, turn: Turn, waiting: Iterator[Handler], outco
                     if watch is not None and watch.armed:
                         watch.disarm(handler)
             if outcome is not None and handler.kind != "observer":
-                raise TypeError(
-                    f"{handler.name} returned a {type(outcome).__name__}, which decides nothing. "
-                    "Assign to the event, as in event.cancel = 'why', and return None."
-                )
+                refuse_returned(handler, outcome)
         except BaseException as error:
             _absorb(event, turn, handler, error)
         outcome = None

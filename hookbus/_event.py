@@ -9,7 +9,7 @@ import difflib
 import secrets
 from collections.abc import Iterator, Mapping
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, dataclass_transform, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar, dataclass_transform, overload
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -260,6 +260,13 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
 
     def _withhold(self, reason: Reason, unfinished: bool) -> None:
         """Hide from observers what a cancel withholds. `unfinished` says that a hook failed to do its work."""
+
+
+def refuse_returned(by: Handler, value: object) -> NoReturn:
+    raise TypeError(
+        f"{by.name} returned a {type(value).__name__}, which decides nothing. "
+        "Assign to the event, as in event.cancel = 'why', and return None."
+    )
 
 
 _NONE = Turn.blank()

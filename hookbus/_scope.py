@@ -48,6 +48,9 @@ def expand(bus: Bus, subscriber: Any, options: Mapping[str, Any]) -> Iterator[Ha
     elif isinstance(subscriber, Iterable) and not isinstance(subscriber, str | bytes | Mapping):
         for member in subscriber:
             yield from expand(bus, member, options)
+    elif subscribers_of(subscriber):
+        name = type(subscriber).__name__
+        raise TypeError(f"{name} has marked methods, but is no actor. Write `class {name}(hookbus.Actor)`.")
     else:
         raise TypeError(
             f"A {type(subscriber).__name__} is not a subscriber. Give a function, an instance of a "
