@@ -122,6 +122,14 @@ def _is_ours(namespace: dict[str, Any]) -> bool:
     return namespace.get("__name__", "").partition(".")[0] in ("actors", "hookbus", "trio")
 
 
+def _is_trio_worker() -> bool:
+    try:
+        trio.from_thread.check_cancelled()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Host:
     """An asyncio loop, as the `Adapter` that runs users' coroutines on it. The library's own stay on trio."""
 
@@ -136,6 +144,8 @@ class Host:
     def for_blocking(cls) -> Host:
         """The host of the run that the caller is part of, or else a loop that is kept for callers who have none."""
         inherited = current_adapter.get()
+        if inherited is None and _is_trio_worker():  # Its root lives in another trio thread than ours.
+            raise RuntimeError("A BlockingAgent cannot serve a program that runs trio. Await an Agent there instead.")
         host = inherited if isinstance(inherited, Host) else cls(_spare_loop.entry())
         if trio.lowlevel.in_trio_run() or asyncio._get_running_loop() is host._loop:
             raise RuntimeError(

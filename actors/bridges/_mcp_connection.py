@@ -29,13 +29,24 @@ def over_stdio(**parameters: Any) -> Transport:
 def over_http(url: str, headers: Mapping[str, str] | None) -> Transport:
     @asynccontextmanager
     async def transport() -> AsyncIterator[Any]:
-        async with (
-            # A call's own timeout bounds the wait for its reply.
-            httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as http,
+        status = 0
+
+        async def note(response: httpx2.Response) -> None:
+            nonlocal status
+            status = response.status_code
+
+        # A call's own timeout bounds the wait for its reply.
+        http = httpx2.AsyncClient(
+            headers=headers, timeout=httpx2.Timeout(30, read=None), event_hooks={"response": [note]}
+        )
+        try:
             # One request's failure must not end the others.
-            streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
-        ):
-            yield streams
+            async with http, streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams:
+                yield streams
+        except Exception as error:
+            if status in (401, 403):  # The SDK's error leaves that out.
+                raise PermissionError(f"HTTP {status}; check the credentials in headers=") from error
+            raise
 
     return transport
 

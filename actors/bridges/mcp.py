@@ -18,7 +18,7 @@ import trio
 
 from hookbus import Actor, Bus, Document, Image, Text, ToolResult, ToolSpec
 
-from .. import Tool, ToolContext
+from .. import OutcomeUnknown, Tool, ToolContext
 from .._extras import needs
 from ._mcp_connection import Connection, over_http, over_stdio
 from ._mcp_schema import Schema
@@ -143,7 +143,7 @@ class MCPTools(Actor):
                 raise ConnectionError(
                     f"The MCP server {self.name!r} cannot be reached. The call did not run."
                 ) from error
-            raise ConnectionError(f"The MCP server {self.name!r} went away during this call.") from error
+            raise OutcomeUnknown(f"The MCP server {self.name!r} went away during this call.") from error
 
 
 class _ServerTool(Tool):

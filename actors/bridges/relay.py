@@ -203,7 +203,7 @@ class Relay:
             await socket.send_denial_response(_response(refusal))
 
     async def _converse(self, socket: WebSocket, session: Session) -> None:
-        sending, greeted = anyio.Lock(), anyio.Event()
+        sending, greeted = anyio.Lock(fast_acquire=True), anyio.Event()
 
         async def emit(message: bytes | None, cursor: str | None = None) -> None:
             async with sending:

@@ -90,14 +90,18 @@ async def over_stdio():
 def over_http():
     app = server.streamable_http_app()
 
-    async def legacy(scope, receive, send):
-        """Refuse the versions of the protocol that have no sessions."""
-        modern = dict(scope.get("headers", ())).get(b"mcp-protocol-version", b"") >= b"2026"
-        await (Response(status_code=400) if modern else app)(scope, receive, send)
+    async def gate(scope, receive, send):
+        headers = dict(scope.get("headers", ()))
+        if headers.get(b"authorization") == b"Bearer expired":
+            await Response(status_code=401)(scope, receive, send)
+        elif "legacy" in sys.argv and headers.get(b"mcp-protocol-version", b"") >= b"2026":  # They have no sessions.
+            await Response(status_code=400)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
 
     listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
     print(listener.getsockname()[1], flush=True)
-    uvicorn.Server(uvicorn.Config(legacy if "legacy" in sys.argv else app, log_level="critical")).run([listener])
+    uvicorn.Server(uvicorn.Config(gate, log_level="critical")).run([listener])
 
 
 if __name__ == "__main__":

@@ -492,6 +492,16 @@ def test_the_blocking_form_refuses_to_block_its_own_loop():
         assert "in async code, use AsyncioAgent" in agent.call_tool("nested").text
 
 
+async def test_the_blocking_form_refuses_to_serve_an_agent_on_trio():
+    @tool
+    def nested() -> str:
+        """Delegate across two trio threads."""
+        return BlockingAgent(calling()).invoke("Go.").text
+
+    async with Agent(calling(), tools=[nested]) as agent:
+        assert "Await an Agent there" in (await agent.call_tool("nested")).text
+
+
 SCRIPT = """
 import asyncio, os, signal, warnings
 from actors import tool

@@ -207,6 +207,7 @@ async def test_an_http_server_may_die_and_come_back(tmp_path, protocol):
         (lambda url: MCPTools(sys.executable, ["-c", "open(0).read()"], start_timeout=0.1), "start_timeout=0.1"),
         (lambda url: over_stdio("circle"), "goes round in a circle"),
         (lambda url: MCPTools(url=f"{url}/absent"), "Not Found"),
+        (lambda url: MCPTools(url=url, headers={"Authorization": "Bearer expired"}), "HTTP 401"),
     ],
 )
 async def test_a_server_that_does_not_start_is_named_with_the_cause(build, cause, url):

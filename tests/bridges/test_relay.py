@@ -80,6 +80,15 @@ class Site:
         options = {"additional_headers": bearer(token), "proxy": None, "max_size": None, "close_timeout": 1, **options}
         return Client(self.stack.enter_context(connect(url, **options)))
 
+    def flooded(self):
+        """A client that has asked for more than the sockets' buffers hold, and reads none of it."""
+        narrow = socket.socket()
+        narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        narrow.connect(("127.0.0.1", httpx.URL(self.url).port))
+        client = self.connect(sock=narrow, max_queue=1, compression=None)
+        client.send("prompt", text="flood")
+        return client
+
     def denial(self, **options):
         with pytest.raises(InvalidStatus) as denied:
             self.connect(**options)
@@ -306,17 +315,28 @@ def test_a_bad_message_is_refused_with_its_cause_and_the_connection_goes_on(site
 
 def test_a_client_that_does_not_read_holds_up_no_run_and_is_told(site):
     site.start(backlog_bytes=100_000)
-    narrow = socket.socket()
-    narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    narrow.connect(("127.0.0.1", httpx.URL(site.url).port))
-    slow = site.connect(sock=narrow, max_queue=1, compression=None)
-    slow.send("prompt", text="flood")
+    slow = site.flooded()
     assert site.finished.acquire(timeout=PATIENCE)
     *_, last, refusal = [slow.greeting, *until(slow)]
     assert refusal["code"] == "too_slow"
     with pytest.raises(ConnectionClosed, match="1013"):
         next(slow)
     assert site.connect(f"/sessions/s?after={last['cursor']}").greeting["missed"]
+
+
+def test_a_client_that_never_reads_again_is_dropped(site, monkeypatch):
+    monkeypatch.setattr("actors.bridges.relay._STALL", 0.5)
+    site.start(idle_timeout=0.01)
+    slow = site.flooded()
+    assert site.stopped.acquire(timeout=PATIENCE)
+    slow.socket.socket.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_silent_event_stream_gets_comments(site, monkeypatch):
+    monkeypatch.setattr("actors.bridges.relay._HEARTBEAT", 0.01)
+    site.start()
+    with site.http.stream("GET", "/sessions/s") as response:
+        assert ":" in response.iter_lines()
 
 
 def test_a_run_outlives_its_client_who_can_catch_up(site):
