@@ -66,7 +66,8 @@ async def test_a_run_outlasts_a_restart_and_keeps_its_lease(postgres, postgres_u
 
 async def test_an_outage_is_an_error_in_the_end_and_does_not_count_against_a_lease(postgres, postgres_url, ledger):
     await order(PostgresStore(postgres_url), ledger)
-    assert await (store := PostgresStore(postgres_url, timeout=2)).read("s")
+    store = PostgresStore(postgres_url, timeout=2)
+    assert await store.read("s")
     sql(postgres_url, "UPDATE hookbus_sessions SET owner = 'cut off by the outage', renewed = 0, lease_time = 3600")
     postgres.stop()
     try:

@@ -93,7 +93,6 @@ async def test_a_kill_at_every_commit_point_repeats_nothing_and_loses_nothing(ta
     assert (message, sorted(ledger.lines)) == ("Done.", EFFECTS)
     # Each call was caught between its intent and its effect, and between its effect and its result.
     assert unknown >= set(itertools.product(["charge tea", "charge fee", "refund 40", "charge cake"], [False, True]))
-    print(f"{point} points")
 
 
 async def finish_when_free(store, ledger, session):

@@ -1,0 +1,73 @@
+"""A database that the first version wrote."""
+
+import json
+import re
+import shutil
+import sqlite3
+import typing
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from actors.journal import Entry, Held, decode, encode
+from actors.stores import SQLiteStore, list_sessions, pending_interrupts, read_session
+from hookbus import Image, Usage
+from tests.stores.format_1 import FIXTURE, shop
+
+RECORDS = [*typing.get_args(Entry), *typing.get_args(typing.get_type_hints(Held)["event"])]
+
+
+@pytest.fixture
+def store(path):
+    return SQLiteStore(shutil.copy(FIXTURE, path))
+
+
+@pytest.fixture
+def stored(store, path):
+    with closing(sqlite3.connect(path)) as connection:
+        return [entry for (entry,) in connection.execute("SELECT entry FROM hookbus_entries")]
+
+
+def test_it_holds_every_type_of_entry(stored):
+    assert set(re.findall(r'"type":"(\w+)"', "".join(stored))) >= {record.__name__ for record in RECORDS}
+
+
+def test_no_field_has_been_renamed_or_removed(stored):
+    assert [json.loads(encode(decode(entry))) for entry in stored] == [json.loads(entry) for entry in stored]
+
+
+def test_the_manual_lists_every_field():
+    manual = (Path(__file__).parents[2] / "docs/journal.md").read_text()
+    for record in RECORDS:
+        [row] = re.findall(rf"^\| `{record.__name__}` .*", manual, re.MULTILINE)
+        fields = {field.name for field in msgspec.structs.fields(record)} - {"invocation", "time"}
+        assert fields <= set(re.findall(r"`(\w+)`", row)), record.__name__
+
+
+async def test_its_sessions_are_listed_and_read(store):
+    listed = [(info.id, info.phase, info.leased) async for info in list_sessions(store)]
+    assert listed == [("crashed", "running", False), ("finished", "idle", False), ("paused", "paused", False)]
+    saved = await read_session(store, "finished")
+    texts = ["Hi.", "Hello.", "Refund this.", "", "", "Done.", "Say goodbye.", "Goodbye."]
+    assert [message.text for message in saved.messages] == texts
+    assert saved.messages[2].content[0] == Image(b"\x89PNG\0", "image/png")
+    assert (saved.state, saved.result.reason.code) == ({"refunds": [10]}, "closed")
+
+
+async def test_its_delegate_s_question_can_be_answered(store):
+    [(session, question)] = [found async for found in pending_interrupts(store)]
+    assert (question.reason, question.input) == ({"why": "money"}, {"amount": 40, "currency": "EUR"})
+    async with shop(store, session, "Both refunded.", "Done.") as agent:
+        result = await agent.resume({question.id: True}, by="Ada")
+    assert (agent.state, result.invocation_state) == ({"refunds": [5, 40]}, {"ticket": 7})
+    assert (result.tool_calls[0].result.text, result.text) == ("Both refunded.", "Done.")
+    assert result.usage == Usage(100, 20, 3, 2, 1)
+    assert [made.by for made in result.decisions if made.slot == "answer"] == ["Grace", "Ada"]
+
+
+async def test_its_crashed_run_is_recovered(store):
+    async with shop(store, "crashed", "Please check.") as agent:
+        result = await agent.resume()
+    assert (result.tool_calls[0].status, agent.state) == ("unknown", {"refunds": []})
