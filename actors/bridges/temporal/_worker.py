@@ -138,7 +138,7 @@ class _Host:
             workflows=[SessionWorkflow],
             activities=[self._advance],
             max_concurrent_activities=max_sessions,
-            max_cached_workflows=0,  # A paused session then holds nothing here, and never waits for a dead worker.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),  # How long an answer waits for a dead worker.
             max_heartbeat_throttle_interval=timedelta(milliseconds=100),  # The activity sets its own pace.
             graceful_shutdown_timeout=timedelta(days=1),  # The grace is kept on trio's side.
         )
