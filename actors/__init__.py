@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING
 
 from hookbus import Answer, InvocationCancelled
 
-from ._errors import AnswerError, InvocationPaused, LeaseLost, SessionBusy, SessionError, StateError, StoreError
+from ._errors import (
+    AnswerError,
+    InvocationPaused,
+    LeaseLost,
+    OutcomeUnknown,
+    SessionBusy,
+    SessionError,
+    StateError,
+    StoreError,
+)
 from ._query import query
 from ._stream import EventStream
 from .agent import Agent
@@ -35,6 +44,7 @@ __all__ = [
     "LeaseLost",
     "Model",
     "ModelError",
+    "OutcomeUnknown",
     "SessionBusy",
     "SessionError",
     "StateError",

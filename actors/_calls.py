@@ -23,6 +23,7 @@ from hookbus import (
 )
 
 from . import journal as j
+from ._errors import OutcomeUnknown
 from ._fold import Call, Inquiry
 from ._run import Caller, Halt, Run, Suspend, beyond_pause, caller, render, unwrapped
 from .tool import Tool, ToolContext, _Run
@@ -162,11 +163,13 @@ async def _execute(run: Run, call: Call, tool: Tool) -> AfterToolCallEvent:
             raise error from error.__cause__
         if isinstance(run.tree.ending, Halt) and getattr(error, "reason", None) == (why := run.tree.ending.reason):
             return await _close(run, call, "cancelled", why.message, reason=why)
+        if isinstance(error, OutcomeUnknown):
+            return await _close(run, call, "unknown", f"{error} {_UNKNOWN}", error=error)
         return await _close(run, call, "error", f"{type(error).__name__}: {error}", error=error)
     if result is not None:
         return await _close(run, call, "error" if result.is_error else "ok", result)
     error = TimeoutError(f"The tool {tool.name} did not finish within {tool.timeout:g} seconds.")
-    if tool.stoppable:
+    if tool.stoppable and not call.lost_below:
         return await _close(run, call, "timeout", str(error), error=error)
     return await _close(run, call, "unknown", f"{error} It may still be running. {_UNKNOWN}", error=error)
 
@@ -202,6 +205,8 @@ async def _close(
 ) -> AfterToolCallEvent:
     began = run.opened.get(call.use.id)
     duration = 0.0 if began is None else trio.current_time() - began
+    if began is not None and run.durable and run.tree.writer.is_open:
+        run.tree.writer.record_states(by_tool=True)
     if isinstance(result, str):
         result = ToolResult.of(result, is_error=True, call_id=call.use.id)
     if call.delegates:
@@ -252,7 +257,7 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent) -> AfterToolC
     completes_batch = not frame.calls and not frame.started.direct
     await run.commit()
     if event.error:
-        code = "tool_error" if status == "error" else "tool_timeout"
+        code = "tool_timeout" if status != "error" and isinstance(event.error, TimeoutError) else "tool_error"
         await run.report(event.error, event.tool_name, code, retryable=status == "timeout")
     if completes_batch:
         await run.announce()
@@ -260,7 +265,7 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent) -> AfterToolC
 
 
 def _may_retry(run: Run, call: Call, status: Status) -> bool:
-    if run.ending or run.tree.ending or status in ("cancelled", "invalid"):
+    if run.ending or run.tree.ending or status in ("cancelled", "invalid") or call.lost_below:
         return False
     if status == "unknown" and not getattr(run.setup.toolbox.by_name.get(call.use.name), "idempotent", False):
         return False
@@ -285,7 +290,7 @@ async def _close_open_call(run: Run, call: Call, reason: Reason) -> None:
     if call.inquiry and isinstance(call.inquiry.event, j.HeldResult):
         withheld = Reason(reason.code, f"The call ended, but its result was withheld. {reason.message}")
         await _close_held(run, call, call.inquiry, call.inquiry.event, withheld)
-    elif (began and tool and not tool.stoppable) or (call.running and call_id not in run.opened):
+    elif (began and tool and not tool.stoppable) or (call.running and call_id not in run.opened) or call.lost_below:
         await _close(run, call, "unknown", f"{reason.message} {_UNKNOWN}", reason=reason)
     elif began or call.delegates:
         await _close(run, call, "cancelled", f"{reason.message} The call was cut off part-way.", reason=reason)

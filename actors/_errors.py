@@ -29,6 +29,10 @@ class LeaseLost(StoreError):
     """Another owner has taken the session over, so this one can neither write nor start a tool."""
 
 
+class OutcomeUnknown(HookbusError):
+    """Raise it from a tool whose call may or may not have taken effect. The call ends as `unknown`."""
+
+
 class InvocationPaused(HookbusError):
     """A guard asked about a direct call, which so has no result yet. Answer `result.interrupts` with `resume`."""
 

@@ -52,6 +52,11 @@ class Call(msgspec.Struct):
     result: ToolResult | None = None
     delegates: tuple[Frame, ...] = ()
 
+    @property
+    def lost_below(self) -> bool:
+        """Whether a delegate of this call made one whose outcome is unknown. A new delegate would not know of it."""
+        return any(delegate.lost for delegate in self.delegates)
+
 
 class Frame:
     """One invocation, the root's or a delegate's."""
@@ -59,6 +64,7 @@ class Frame:
     # Where each counts, its delegates count too.
     turns = 0
     usage = Usage()
+    lost = False  # A call has ended as `unknown`.
 
     prompted = False
     finished = False  # The model has no more to do, unless there is a follow-up.
@@ -172,6 +178,9 @@ class Frame:
             input = call.input if call.use.problem else call.use.input
             self.calls[entry.call_id] = Call(call.use, input, call.attempt + 1)
             return
+        if entry.status == "unknown":
+            for frame in self._lineage():
+                frame.lost = True
         result = entry.result
         self.tool_calls.append(ToolCall(entry.call_id, call.use.name, call.input, entry.status, result, entry.duration))
         call.result = (

@@ -34,6 +34,14 @@ class Setup(msgspec.Struct, frozen=True):
     max_follow_ups: int
     max_depth: int
 
+    def within(self, parent: Setup) -> Setup:
+        """This setup as a delegate's, which cannot loosen its parent's limits. Turns and depth count at the root."""
+        return msgspec.structs.replace(
+            self,
+            max_retries=min(self.max_retries, parent.max_retries),
+            max_follow_ups=min(self.max_follow_ups, parent.max_follow_ups),
+        )
+
 
 class Halt(Exception):
     """Ends an invocation: with `InvocationCancelled`, or with a plain result if a limit was reached."""

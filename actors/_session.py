@@ -113,6 +113,7 @@ class Writer:
         self.is_open = True
         self._lease = lease
         self._failure: Exception | None = None
+        self._problem: StateError | None = None  # For the next commit to raise.
         self._committing = False
         self._queue = trio.lowlevel.ParkingLot()
 
@@ -127,7 +128,8 @@ class Writer:
                 await self._queue.park()
         if self._failure:  # Later entries would leave a hole, so the session stays as after a crash.
             raise self._failure
-        problem = self.record_states()
+        self.record_states()
+        problem, self._problem = self._problem, None
         if count := len(self.unsaved):
             self._committing = True
             try:
@@ -143,19 +145,15 @@ class Writer:
         if problem:
             raise problem
 
-    def record_states(self) -> StateError | None:
-        session, problem = self.session, None
+    def record_states(self, *, by_tool: bool = False) -> None:
+        session, live = self.session, self.invocation_state
         if _state.differs(session.state, self.journal.state):
-            problem = self._record_changes("", session.state, self.journal.state, "state")
-        live = self.invocation_state
+            self._record_changes("", session.state, self.journal.state, by_tool)
         if session._root and live is not None and _state.differs(session.invocation_state, live):
-            problem = (
-                self._record_changes(session._root.id, session.invocation_state, live, "invocation_state") or problem
-            )
-        return problem
+            self._record_changes(session._root.id, session.invocation_state, live, by_tool)
 
-    def _record_changes(self, owner: str, saved: dict[str, Any], live: dict[str, Any], label: str) -> StateError | None:
-        changes, problem = _state.changes(saved, live, label)
+    def _record_changes(self, owner: str, saved: dict[str, Any], live: dict[str, Any], by_tool: bool) -> None:
+        changes, problem = _state.changes(saved, live, "invocation_state" if owner else "state")
+        self._problem = self._problem or problem
         if changes:
-            self.record(StateChanged(owner, now(), tuple(changes)))
-        return problem
+            self.record(StateChanged(owner, now(), tuple(changes), by_tool))

@@ -103,6 +103,7 @@ async def delegate(
     if parent.depth >= tree.setup.max_depth:
         halt = parent.halt("max_depth", tree.setup.max_depth)
         raise InvocationCancelled(halt.reason, Result(stop_reason="max_depth"))
+    setup = setup.within(parent.setup)
     if caller.call is None or not parent.durable:
         lineage = {"parent": parent.frame.id, "call_id": caller.call.use.id if caller.call else None}
         frame = Frame(_started(tree, setup, bus, task, **lineage), None, Conversation())

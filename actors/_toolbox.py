@@ -35,7 +35,9 @@ class Toolbox:
         self.by_name: dict[str, Tool] = {}
         for tool in tools:
             if self.by_name.setdefault(tool.name, tool) is not tool:
-                raise ValueError(f"Two tools are named {tool.name!r}. Rename one: @tool(name='...').")
+                raise ValueError(
+                    f"Two tools are named {tool.name!r}. Rename one: @tool(name='...'), or give its set a prefix=."
+                )
         self.specs: tuple[ToolSpec, ...] = tuple(tool.spec for tool in self.by_name.values())
         self.names = tuple(self.by_name)
 

@@ -124,7 +124,7 @@ class Agent(Actor):
 
     async def on_spawn(self, bus: Bus) -> None:
         await self._journal.refresh()
-        await self._bus.open(bus)
+        await self._bus.open(self)
         try:
             await self._setup.toolbox.start(self._bus)
             self._setup.toolbox.warn_of_idle_filters(self._bus.subscribers(), self.name)

@@ -219,9 +219,13 @@ class Change(msgspec.Struct, frozen=True, array_like=True):
 
 
 class StateChanged(_Entry, frozen=True):
-    """Changes to `invocation_state`, or to the session's `state` if `invocation` is empty."""
+    """Changes to `invocation_state`, or to the session's `state` if `invocation` is empty.
+
+    `by_tool` marks those that were found as a tool returned, before the hooks of its closing.
+    """
 
     changes: tuple[Change, ...]
+    by_tool: bool = False
 
 
 class Paused(_Entry, frozen=True):
