@@ -71,15 +71,22 @@ def call_in_trio(function: Callable[[], T]) -> T:
 
 
 class Job(Generic[T]):
-    """Work that has been started in the trio thread. Users' coroutines within it run on `host`."""
+    """Work for the trio thread, which starts once: at `start`, `wait` or `block`. Users' coroutines run on `host`."""
 
     def __init__(self, work: Callable[[], Awaitable[T]], host: Host) -> None:
         self._scope = trio.CancelScope()
         self._outcome: Future[T] = Future()
         self._ended: Future[None] = Future()
-        context = contextvars.copy_context()
-        context.run(current_adapter.set, host)
-        soon(lambda: trio.lowlevel.spawn_system_task(self._run, work, context=context))
+        self._unstarted = [work]
+        self._context = contextvars.copy_context()
+        self._context.run(current_adapter.set, host)
+
+    def start(self) -> None:
+        soon(self._spawn)
+
+    def _spawn(self) -> None:
+        if self._unstarted:
+            trio.lowlevel.spawn_system_task(self._run, self._unstarted.pop(), context=self._context)
 
     async def _run(self, work: Callable[[], Awaitable[T]]) -> None:
         try:
@@ -93,15 +100,13 @@ class Job(Generic[T]):
     def succeeded(self) -> bool:
         return self._outcome.done() and self._outcome.exception() is None
 
-    def cancel(self) -> None:
-        soon(self._scope.cancel)
-
     async def wait(self) -> T:
         ended = asyncio.wrap_future(self._ended)
+        self.start()
         try:
             await asyncio.shield(ended)
         except asyncio.CancelledError:
-            self.cancel()
+            soon(self._scope.cancel)
             while not ended.done():
                 with suppress(asyncio.CancelledError):  # anyio, and so Starlette, cancels again at every await.
                     await asyncio.shield(ended)
@@ -110,9 +115,11 @@ class Job(Generic[T]):
 
     def block(self) -> T:
         try:
+            self.start()
             self._ended.result()
         except BaseException:  # Ctrl-C. A second one does not wait.
-            self.cancel()
+            soon(self._scope.cancel)
+            self.start()  # It may have come before the start, and only work that has started ends.
             self._ended.result()
             raise
         return self._outcome.result(0)

@@ -83,6 +83,7 @@ class _Feed:
         self._events = EventStream()
         self._fetched: deque[AgentEvent | Exception] = deque()  # Kept here, so that a cancelled read loses nothing.
         self._holder = Job(functools.partial(self._hold, stream), host)
+        self._holder.start()
 
     @property
     def result(self) -> Result:
