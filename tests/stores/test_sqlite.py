@@ -201,9 +201,9 @@ async def test_waiting_for_the_lock_stalls_neither_other_agents_nor_readers(used
     async def wait(session):
         results.append(await order(store, ledger, session))
 
-    with closing(sqlite3.connect(used, isolation_level=None)) as other_program:
-        other_program.execute("BEGIN IMMEDIATE")
-        async with trio.open_nursery() as nursery:
+    async with trio.open_nursery() as nursery:
+        with closing(sqlite3.connect(used, isolation_level=None)) as other_program, trio.fail_after(PATIENCE / 2):
+            other_program.execute("BEGIN IMMEDIATE")
             for number in range(50):  # More than trio has threads for tools.
                 nursery.start_soon(wait, f"waiting {number}")
             await trio.testing.wait_all_tasks_blocked(0.05)
@@ -211,7 +211,6 @@ async def test_waiting_for_the_lock_stalls_neither_other_agents_nor_readers(used
             assert await order(SQLiteStore(used.with_name("other.db")), ledger) == "Done."
             assert (await read_session(store, "s")).phase == "idle"
             assert results == []
-            other_program.execute("ROLLBACK")
     assert results == ["Done."] * 50
 
 
