@@ -118,6 +118,18 @@ async def test_a_session_pauses_and_another_worker_and_client_finish_it(shop):
     assert {decision.by for decision in result.decisions if decision.slot == "answer"} == {"ann"}
 
 
+async def test_a_delegates_question_is_answered_at_the_root(shop):
+    def manager(**given):
+        clerk = shop.build(store=None, session=None).as_tool(name="clerk")
+        model = ScriptedModel(lambda request: "Done." if len(request.messages) > 1 else call("clerk", prompt="Pay."))
+        return Agent(model, tools=[clerk], name="manager", **given)
+
+    shop.hooks = [approval()]
+    async with shop.open(factory=manager) as client:
+        result = await client.answer("s", {(await paused(client)).id: True})
+    assert (result.text, len(shop.paid)) == ("Done.", 1)
+
+
 async def test_a_paused_session_holds_no_worker(shop):
     shop.hooks = [approval()]
     async with shop.open(max_sessions=1) as client:
