@@ -219,7 +219,9 @@ class Frame:
                 yield from delegate.inquiries()
 
     def interrupts(self) -> tuple[Interrupt, ...]:
-        return tuple(question for _, inquiry in self.inquiries() for question in inquiry.pending)
+        """A question stays pending until its guard runs again. Once answered, it is listed only if no other waits."""
+        pending = [(q, q.id in inquiry.answers) for _, inquiry in self.inquiries() for q in inquiry.pending]
+        return tuple([q for q, answered in pending if not answered] or [q for q, _ in pending])
 
     def result(self, invocation_state: dict[str, Any]) -> Result:
         return Result(

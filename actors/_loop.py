@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import msgspec
 import trio
 
 from hookbus import (
@@ -64,6 +65,8 @@ async def drive(
                 if resumed:
                     await run.notify(ResumedEvent, **resumed)
                 await _advance(run, prompt)
+                if output:
+                    output.require(frame.text)
             if scope.cancelled_caught:
                 outcome = Halt(Reason("cancelled", "The call that it served has ended."))
         except BaseException as error:
@@ -73,7 +76,7 @@ async def drive(
             if await _pause(run):
                 if run.parent:
                     raise Suspend
-                tree.over = tree.paused = True
+                tree.paused = True
                 return frame.result(tree.invocation_state)
             outcome = tree.ending or RuntimeError(
                 f"A guard of {run.setup.name!r} asked a question, but an agent invoked by a subscriber cannot pause. "
@@ -140,6 +143,7 @@ async def _pause(run: Run) -> bool:
     run.record(j.Paused(run.frame.id, now(), seq := run.next_seq(), deciders(run.bus)))
     await run.commit()
     if not run.parent and not run.tree.ending:
+        run.tree.over = True  # From here on an observer may answer.
         await run.notify(PausedEvent, seq, interrupts=run.frame.interrupts())
         await run.commit()
     return not run.tree.ending
@@ -186,7 +190,9 @@ def outcome_of(run: Run, output: Output | None) -> tuple[Result, Exception | Non
     result = run.frame.result(run.tree.invocation_state)
     if result.reason:
         return result, InvocationCancelled(result.reason, result)
-    return output.added_to(result) if output else result, None
+    if output and result.stop_reason == run.frame.stop_reason:  # The model ended it, and not a limit.
+        result = msgspec.structs.replace(result, output=output.parse(result.text))
+    return result, None
 
 
 def _classify(run: Run, outcome: BaseException | None) -> tuple[str, Reason | None]:

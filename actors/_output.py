@@ -9,7 +9,9 @@ from typing import Any
 
 import msgspec
 
-from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Message, Reason, Result, hook
+from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Message, Reason, hook
+
+from ._run import Halt
 
 _REPAIRS = 2
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
@@ -45,23 +47,23 @@ class Output:
         message = event.message
         if event.depth != self._depth or message is None or event.stop_reason == "pause_turn":
             return
-        if event.retry or (message.calls and event.stop_reason == "tool_use"):
+        if event.retry or (message.calls and event.stop_reason in ("tool_use", "error")):
             return
         try:
-            self._parse(message.text)
+            self.parse(message.text)
         except msgspec.DecodeError as error:
             if _complaints(event.history) < _REPAIRS:
                 event.follow_up = f"{_COMPLAINT}{error}. Reply again, with only the corrected JSON."
             else:
                 event.cancel = Reason("invalid_output", f"The reply did not fit its schema after {_REPAIRS} repairs.")
 
-    def _parse(self, text: str) -> Any:
+    def parse(self, text: str) -> Any:
         fenced = _FENCED.fullmatch(text.strip())
         return msgspec.json.decode(fenced[1] if fenced else text, type=self._kind)
 
-    def added_to(self, result: Result) -> Result:
-        """A run that ended at a limit may have no valid reply, and then has no output."""
+    def require(self, text: str) -> None:
+        """A hook on `TextDeltaEvent` can still change a reply after `_repair` has passed it."""
         try:
-            return msgspec.structs.replace(result, output=self._parse(result.text))
+            self.parse(text)
         except msgspec.DecodeError:
-            return result
+            raise Halt(Reason("invalid_output", "The reply, as its hooks left it, does not fit its schema.")) from None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
 import pathlib
 import typing
 from collections.abc import Callable, Mapping
@@ -29,7 +31,7 @@ def _describe(kind: type) -> dict[str, Any]:
     if issubclass(kind, pathlib.PurePath):
         return {"type": "string"}
     if kind is object:
-        return {}
+        return {"type": ["string", "number", "boolean", "object", "array", "null"]}
     raise NotImplementedError
 
 
@@ -44,17 +46,27 @@ class Parameters:
     def __init__(self, function: Callable[..., Any], *, hidden: type, skip_first: bool) -> None:
         import docstring_parser  # Late, like every import that `import actors` can do without.
 
+        parameters = list(inspect.signature(function).parameters.values())[skip_first:]
+        while isinstance(function, functools.partial):  # What it has fixed is not the model's to override.
+            parameters = [parameter for parameter in parameters if parameter.name not in function.keywords]
+            function = function.func
         name = getattr(function, "__name__", type(function).__name__)
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         self.description = (doc.description or "").strip()
         self.context_name: str | None = None
         fields: list[tuple[str, Any, Any]] = []
-        for parameter in list(inspect.signature(function).parameters.values())[skip_first:]:
+        defaults: dict[str, Any] = {}
+        for parameter in parameters:
             hint = _hint(function, name, parameter)
             if hint is hidden or hidden in typing.get_args(hint):
                 self.context_name = parameter.name
+            elif (default := _default(name, parameter, hint)) is msgspec.NODEFAULT:
+                fields.append((parameter.name, hint, default))
             else:
-                fields.append((parameter.name, hint, _default(name, parameter, hint)))
+                # Behind a factory, msgspec takes a default of any type. It is only ever encoded, so it can be shared.
+                factory = itertools.repeat(parameter.default).__next__
+                fields.append((parameter.name, hint, msgspec.field(default_factory=factory)))
+                defaults[parameter.name] = default
         self._struct = msgspec.defstruct("input", fields, kw_only=True, forbid_unknown_fields=True)
         (root,), definitions = msgspec.json.schema_components([self._struct], schema_hook=_describe)
         self.schema = definitions.pop(root["$ref"].rpartition("/")[2])
@@ -63,6 +75,8 @@ class Parameters:
             self.schema["$defs"] = definitions
         # A set's order differs between processes, and an answer holds only for the very input that was asked about.
         self._order: Any = "deterministic" if b'"uniqueItems"' in msgspec.json.encode(self.schema) else None
+        for key, default in defaults.items():
+            self.schema["properties"][key]["default"] = default
         for documented in doc.params:
             if documented.description and documented.arg_name in self.schema["properties"]:
                 self.schema["properties"][documented.arg_name].setdefault("description", documented.description)
@@ -89,13 +103,14 @@ def _hint(function: Callable[..., Any], name: str, parameter: inspect.Parameter)
 
 
 def _default(name: str, parameter: inspect.Parameter, hint: Any) -> Any:
+    """Check that a model can write this parameter, and return its default as JSON."""
     default = parameter.default
     try:
         msgspec.json.schema(hint, schema_hook=_describe)
         if default is parameter.empty:
             return msgspec.NODEFAULT
         # Guards see defaults filled in, so each must pass the validation that the model's values pass.
-        plain = msgspec.to_builtins(default, enc_hook=_encode, str_keys=True)
+        plain = msgspec.to_builtins(default, enc_hook=_encode, str_keys=True, order="deterministic")
         msgspec.convert(plain, hint, dec_hook=_decode, str_keys=True)
     except msgspec.ValidationError as error:
         raise TypeError(f"The tool {name} has `{parameter}`, whose default is not of its type: {error}.") from None
@@ -104,5 +119,4 @@ def _default(name: str, parameter: inspect.Parameter, hint: Any) -> Any:
             f"The tool {name} has `{parameter}`, which a model cannot write as JSON. Use str, int, float, bool, "
             "list, dict, Literal, an enum, a struct or a dataclass; pass live objects in ToolContext.context."
         ) from None
-    # msgspec wants a mutable default behind a factory. It is only ever encoded, so it can be shared.
-    return default if isinstance(plain, str | int | float | None) else msgspec.field(default_factory=lambda: default)
+    return plain

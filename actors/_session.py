@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
@@ -99,6 +99,9 @@ class Journal:
                 yield writer
             finally:
                 writer.is_open = False
+                if writer.unsaved:  # Left by an exit such as Ctrl-C. The default store could not give the rest back.
+                    with suppress(Exception):
+                        await writer.commit()
                 self._stale = bool(writer.unsaved)
 
 

@@ -46,7 +46,10 @@ class EventStream:
             self._send.send_nowait(event)
         return self._room.park() if self._send.statistics().current_buffer_used > _BACKLOG else None
 
-    async def _produce(self, run: Callable[[Subscribable], Awaitable[Result]]) -> None:
+    async def _produce(
+        self, run: Callable[[Subscribable], Awaitable[Result]], task_status: trio.TaskStatus[None]
+    ) -> None:
+        task_status.started()  # The run takes its turn before the reader's next step, which may be `cancel`.
         with self._send:
             try:
                 self._result = await run(observer(self._forward, name="stream", timeout=None))
@@ -64,7 +67,7 @@ async def open_stream(run: Callable[[Subscribable], Awaitable[Result]]) -> Async
     stream = EventStream()
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(stream._produce, run)
+            await nursery.start(stream._produce, run)
             try:
                 yield stream
             finally:

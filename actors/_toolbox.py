@@ -68,6 +68,8 @@ def _flatten(given: Iterable[Any]) -> Iterator[Any]:
             )
         if isinstance(item, Tool):
             yield item
+        elif isinstance(item, type):
+            raise TypeError(f"{item.__name__} is a class, not a tool. Create one: tools=[{item.__name__}()].")
         elif methods := _tool_methods(item):
             yield from methods
         elif isinstance(item, Iterable) and not isinstance(item, str | bytes | dict):

@@ -50,6 +50,7 @@ E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
 _UNSAVED = Unsaved()
+_WAITS_FOR_ITSELF = "A run's own tool or hook cannot wait for that run to end. Do this after `invoke` returns."
 
 
 class Agent(Actor):
@@ -239,9 +240,7 @@ class Agent(Actor):
         if not isinstance(answers, Mapping | None) or not isinstance(by, str | None) or isinstance(retired, str):
             raise TypeError("Call it as resume({interrupt.id: answer}, by='name', retired=['old_guard']).")
         if (inside := self._caller()) and inside.run.tree.agent is self:
-            raise RuntimeError(
-                "A run cannot resume itself from its own tool or subscriber. Resume after `invoke` returns."
-            )
+            raise RuntimeError(_WAITS_FOR_ITSELF)
         shape = None if output is None else Output(output, 0)
         tree = Tree(self, self._setup, context)
         tree.retired = tuple(retired)
@@ -302,17 +301,18 @@ class Agent(Actor):
     async def _as_root(
         self, tree: Tree, hooks: Subscribable, shape: Output | None, work: Callable[[Bus], Awaitable[T]]
     ) -> T:
+        if (task := trio.lowlevel.current_task()) in self._trees:
+            raise RuntimeError(_WAITS_FOR_ITSELF)
         # The scope is outermost, so that its observers drain with the lock and the lease free.
         async with self._scope(hooks, shape) as bus:
-            self._trees.setdefault(task := trio.lowlevel.current_task(), tree)
+            self._trees[task] = tree
             try:
                 async with self._turn():
                     self._turn()  # It may have been stopped in the meantime.
                     async with self._journal.writer(tree.cancel) as tree.writer:
                         return await work(bus)
             finally:
-                if self._trees[task] is tree:
-                    del self._trees[task]
+                del self._trees[task]
                 tree.over = True
                 tree.done.set()
 

@@ -54,6 +54,8 @@ class Tool(Actor, ABC):
     ) -> None:
         if not isinstance(spec.name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", spec.name):
             raise ValueError(f"The API refuses the tool name {spec.name!r}. Give name= of letters, digits, _ and -.")
+        if not isinstance(spec.description, str):
+            raise TypeError(f"The tool {spec.name}: description takes a text, not {type(spec.description).__name__}.")
         if timeout is not None and (type(timeout) not in (int, float) or not timeout > 0):
             raise ValueError(f"The tool {spec.name} has timeout={timeout!r}. It takes seconds above 0, or None.")
         if not isinstance(parallel, bool) or not isinstance(idempotent, bool):
@@ -128,8 +130,8 @@ class FunctionTool(Tool):
             arguments[self._parameters.context_name] = context
         if self.stoppable:
             return await adapted(self.function(**arguments))
-        value = await trio.to_thread.run_sync(lambda: self.function(**arguments), abandon_on_cancel=True)
-        # A sync decorator can hide an async function.
+        # A sync decorator can hide an async function, and trio refuses a bare coroutine from a thread.
+        (value,) = await trio.to_thread.run_sync(lambda: [self.function(**arguments)], abandon_on_cancel=True)
         return await adapted(value) if inspect.iscoroutine(value) else value
 
 
