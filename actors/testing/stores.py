@@ -164,6 +164,17 @@ class StoreSuite:
         assert await _journal(store) == _entries("anew")
         assert await _journal(store, "other") == _entries("kept")
 
+    @pytest.mark.parametrize("since", [[], ["Anew.", "Yes."]], ids=["deleted", "begun again"])
+    async def test_an_open_agent_forgets_a_deleted_session(self, store: Store, since: list[str]) -> None:
+        async with _shop(store, [], "Noted.", "Hello.") as agent:
+            await agent.invoke("Forget this.")
+            await store.delete("s")
+            if since:
+                async with _shop(store, [], since[1]) as other:
+                    await other.invoke(since[0])
+            await agent.invoke("Hi.")
+        assert [message.text for message in agent.messages] == [*since, "Hi.", "Hello."]
+
     async def test_another_agent_answers_a_delegates_question_once(self, store: Store) -> None:
         paid: list[int] = []
         async with _shop(store, paid, call("clerk", prompt="Refund."), call("refund", amount=40)) as agent:
