@@ -263,9 +263,10 @@ class Session:
         self.state: dict[str, Any] = {}
         self.invocation_state: dict[str, Any] = {}
         self._seq = -1
+        self._last: j.Entry | None = None
         self._conversation = Conversation()
         self._root: Frame | None = None  # The latest invocation.
-        self._frames: dict[str, Frame] = {}
+        self._frames: dict[str, Frame] = {}  # Its delegates stay after their end, for what subscribers add late.
         self._equipment: dict[str, j.Equipment] = {}  # The latest of each agent, by name.
 
     @property
@@ -287,6 +288,7 @@ class Session:
 
     def apply(self, entry: j.Entry) -> None:
         self.entries += 1
+        self._last = entry
         if type(entry) is j.StateChanged:
             _state.apply(self.invocation_state if entry.invocation else self.state, entry.changes)
         elif type(entry) is j.Started:

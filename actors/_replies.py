@@ -18,6 +18,7 @@ from hookbus import (
     Reason,
     TextDeltaEvent,
     ToolUse,
+    freeze,
     now,
 )
 
@@ -41,7 +42,7 @@ async def call_model(run: Run) -> None:
         await stream.finish(reply.message)
         outcome = {
             "message": _with_unique_ids(run, reply.message),
-            "stop_reason": reply.stop_reason,
+            "stop_reason": freeze(reply.stop_reason),
             "usage": reply.usage,
         }
     except BaseException as error:
@@ -178,7 +179,7 @@ def _with_unique_ids(run: Run, message: Message) -> Message:
     """The API refuses a history in which two calls share an id, and some compatible servers issue such ids."""
     taken, seen = run.frame.conversation.call_ids, set()
     for use in message.calls:
-        if not use.id or use.id in taken or use.id in seen:
+        if not use.id or not use.id.isascii() or use.id in taken or use.id in seen:
             blocks = [
                 msgspec.structs.replace(block, id=f"toolu_{secrets.token_hex(12)}") if type(block) is ToolUse else block
                 for block in message.content
@@ -233,7 +234,7 @@ class _Stream:
     async def _show(self, text: str, *, final: bool = False) -> None:
         if self.cancel:
             return
-        event = await self._run.bus.publish(self._run.event(TextDeltaEvent, text=text, final=final))
+        event = await self._run.bus.publish(self._run.event(TextDeltaEvent, text=freeze(text), final=final))
         self._shown.append(event.text)
         self._decisions.update(dict.fromkeys(event.decisions))
         self.cancel = event.cancel

@@ -62,7 +62,11 @@ def _checked(question: Interrupt, inquiry: Inquiry, answer: object) -> tuple[Any
     if not isinstance(inquiry.event, j.HeldCall):
         raise AnswerError(f"{question.id!r} is not about a call that has yet to run, so its answer takes no input=.")
     edit = _conforming(edit, inquiry.event.schema, f"The input in the answer to {question.id!r}")
-    return value, None if edit == inquiry.event.input else edit
+    if edit == inquiry.event.input:
+        return value, None
+    if value is False:  # The guard may find nothing to ask about the new input, and would never read this refusal.
+        raise AnswerError(f"An edit approves the call, so {question.id!r} cannot be False too. To refuse, omit input=.")
+    return value, edit
 
 
 def _conforming(value: object, schema: Mapping[str, Any] | None, label: str) -> Any:

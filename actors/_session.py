@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 import trio
@@ -67,7 +67,7 @@ class Journal:
         self.state = _state.copied(defaults, "state")
         self.counter: Iterator[int] = itertools.count()
         self._defaults = _state.copied(defaults, "state")
-        self._stale = False  # A commit failed, so the fold is ahead of the store.
+        self._stale = False  # The fold holds what the store does not, as after a failed commit.
 
     @property
     def changed(self) -> bool:
@@ -75,8 +75,14 @@ class Journal:
 
     async def refresh(self) -> None:
         """Take in what other processes wrote. A key of `state` that was changed here since keeps its new value."""
-        if not self._stale and not await self.store.read(self.session_id, self.session.entries):
+        if isinstance(self.store, Unsaved):  # The fold is all that there is.
             return
+        if not self._stale and (last := self.session._last):
+            page = await self.store.read(self.session_id, self.session.entries - 1)
+            # Without its last entry, the session has been deleted, and perhaps begun again.
+            self._stale = not page or (page[0].invocation, page[0].time) != (last.invocation, last.time)
+            if not self._stale and len(page) == 1:
+                return
         before = _state.copied({**self._defaults, **self.session.state}, "state")
         if self._stale:
             self.session = Session()
@@ -99,9 +105,6 @@ class Journal:
                 yield writer
             finally:
                 writer.is_open = False
-                if writer.unsaved:  # Left by an exit such as Ctrl-C. The default store could not give the rest back.
-                    with suppress(Exception):
-                        await writer.commit()
                 self._stale = bool(writer.unsaved)
 
 
@@ -115,6 +118,7 @@ class Writer:
         self.unsaved: list[Entry] = []
         self.is_open = True
         self._lease = lease
+        self._saved = self.session.entries
         self._failure: Exception | None = None
         self._problem: StateError | None = None  # For the next commit to raise.
         self._committing = False
@@ -124,20 +128,27 @@ class Writer:
         self.session.apply(entry)
         self.unsaved.append(entry)
 
+    @trio.lowlevel.enable_ki_protection  # A Ctrl-C in here would leave the waiters parked under their shields.
     async def commit(self) -> None:
-        """Save the entries and the states' changes as one. A `StateError` comes after all else has been saved."""
-        while self._committing:
-            with trio.CancelScope(shield=True):
-                await self._queue.park()
-        if self._failure:  # Later entries would leave a hole, so the session stays as after a crash.
-            raise self._failure
+        """Save the entries and the states' changes as one. A `StateError` comes after all else has been saved.
+
+        Those who commit while an append is under way share the next one.
+        """
         self.record_states()
         problem, self._problem = self._problem, None
-        if count := len(self.unsaved):
-            self._committing = True
+        goal = self.session.entries
+        while self._committing and self._saved < goal:
+            with trio.CancelScope(shield=True):
+                await self._queue.park()
+            self.record_states()  # They belong with the entries that have come in since.
+        if self._failure:  # Later entries would leave a hole, so the session stays as after a crash.
+            raise self._failure
+        if self._saved < goal:
+            self._committing, count = True, len(self.unsaved)
             try:
-                await self._lease.append(self.session.entries - count, self.unsaved[:], self.session.phase)
+                await self._lease.append(self._saved, self.unsaved[:], self.session.phase)
                 del self.unsaved[:count]
+                self._saved += count
             except Exception as error:
                 self._failure = error
                 raise

@@ -88,12 +88,14 @@ async def resume(tree: Tree, bus: Bus, answers: Mapping[str, Any], by: str | Non
     return result
 
 
-async def void(tree: Tree, bus: Bus, only: str | None) -> None:
-    """End a paused or crashed invocation, whose tree has been cancelled."""
+async def void(tree: Tree, bus: Bus, only: str | None) -> bool:
+    """End a paused or crashed invocation, whose tree has been cancelled. Return whether there was one."""
     session = tree.writer.session
     if (frame := session._root) and session._open_invocation == (only or frame.id):
         with suppress(InvocationCancelled):
             await drive(_reopen(tree, bus, frame), None, tree.scope)
+        return True
+    return False
 
 
 async def delegate(

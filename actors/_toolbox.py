@@ -46,6 +46,14 @@ class Toolbox:
         nested = [toolbox for tool in self.by_name.values() if (toolbox := getattr(tool, "toolbox", None))]
         return [*self.names, *(name for box in nested if isinstance(box, Toolbox) for name in box.reachable_names())]
 
+    def warn_of_idle_tools(self, hooks: object) -> None:
+        """An actor among the tools brings its subscribers along, so people expect the reverse too."""
+        for plugin in hooks if isinstance(hooks, list | tuple) else [hooks]:
+            names = [tool.name for tool in _tool_methods(plugin)]
+            if names and set(names).isdisjoint(self.reachable_names()):
+                name = type(plugin).__name__
+                warnings.warn(f"{name} has tools ({', '.join(names)}). List it in tools= to offer them.", stacklevel=3)
+
     def warn_of_idle_filters(self, subscribers: Sequence[Subscriber], own_scope: str) -> None:
         """A guard whose filter has a typo guards nothing. One on a shared bus may be meant for another agent."""
         for subscriber in subscribers:

@@ -27,6 +27,7 @@ from hookbus import (
     Subscription,
     ToolResult,
     ToolUse,
+    freeze,
     now,
     open_bus,
 )
@@ -80,12 +81,13 @@ class Agent(Actor):
         limits |= {"max_follow_ups": max_follow_ups, "max_depth": max_depth}
         _check_arguments(model, system, name, store, session, limits)
         self.name = name
-        self._setup = Setup(name, model, system, Toolbox(tools), **limits)
+        self._setup = Setup(name, model, freeze(system), Toolbox(tools), **limits)
         defaults = _state.copied({} if state is None else state, "state")
         self._journal = Journal(_UNSAVED if store is None else store, session or _start.new_id(), defaults)
         self._bus = Bus(name)
         self._bus.subscribe(model)
         self._bus.subscribe(hooks)
+        self._setup.toolbox.warn_of_idle_tools(hooks)
         self._home: Bus | None = None  # The bus that `async with` opens.
         self._running = False
         self._lock = trio.Lock()
@@ -243,8 +245,10 @@ class Agent(Actor):
             raise RuntimeError(_WAITS_FOR_ITSELF)
         shape = None if output is None else Output(output, 0)
         tree = Tree(self, self._setup, context)
-        tree.retired = tuple(retired)
-        return await self._as_root(tree, hooks, shape, lambda bus: _start.resume(tree, bus, answers or {}, by, shape))
+        tree.retired = tuple(freeze(list(retired)))
+        return await self._as_root(
+            tree, hooks, shape, lambda bus: _start.resume(tree, bus, answers or {}, freeze(by), shape)
+        )
 
     def stream(
         self, prompt: Prompt | None = None, *, hooks: Subscribable = (), **options: Any
@@ -256,23 +260,26 @@ class Agent(Actor):
         run = self.resume if prompt is None else functools.partial(self.invoke, as_message(prompt).content)  # type: ignore[arg-type]
         return open_stream(lambda reader: run(hooks=[hooks, reader], **options))
 
-    async def cancel(self, reason: bool | str | Reason = "The run was cancelled.") -> None:
-        """End the session's invocation, running, paused or crashed, here or in another process, and wait for that."""
+    async def cancel(self, reason: bool | str | Reason = "The run was cancelled.") -> bool:
+        """End the session's invocation, running, paused or crashed, here or in another process, and wait for that.
+
+        Return False if there was none.
+        """
         why = Reason.of(reason)
         if await self._cancel_here(why):
-            return
+            return True
         target: str | None = None  # The invocation that was under way. A later one is not this call's to end.
         while True:
             tree = Tree(self, self._setup, None)
             tree.cancel(why)
             with suppress(SessionBusy):
-                await self._as_root(tree, (), None, functools.partial(_start.void, tree, only=target))
-                return
+                voided = await self._as_root(tree, (), None, functools.partial(_start.void, tree, only=target))
+                return voided or target is not None
             async with self._turn():
                 await self._journal.refresh()
             current = self._journal.session._open_invocation
             if target and current != target:
-                return
+                return True
             if target := current:
                 await self._journal.store.signal(self.session_id, why)
             await trio.sleep(0.1)

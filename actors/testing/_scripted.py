@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import msgspec
 import trio
@@ -26,9 +26,6 @@ class _Turn(msgspec.Struct, frozen=True):
     error: Exception | None = None
     stop_reason: str | None = None
     delay: float = 0.0
-
-
-_Step: TypeAlias = "str | ToolUse | Sequence[ToolUse] | _Turn | Callable[[ModelRequest], _Step]"
 
 
 def call(tool_name: str, /, **input: Any) -> ToolUse:
@@ -58,7 +55,7 @@ def turn(
     return _Turn("".join(pieces), uses, usage or Usage(), pieces, error, stop_reason, delay)
 
 
-def _as_turn(step: _Step) -> _Turn:
+def _as_turn(step: object) -> _Turn:
     if isinstance(step, _Turn):
         return step
     if isinstance(step, str):
@@ -75,13 +72,14 @@ class ScriptedModel(Model):
     which suits a model that many agents or processes share.
     """
 
-    def __init__(self, turns: Iterable[_Step] | Callable[[ModelRequest], _Step], *, id: str = "scripted") -> None:
+    def __init__(self, turns: Iterable[object] | Callable[[ModelRequest], object], *, id: str = "scripted") -> None:
         if isinstance(turns, str):
             raise TypeError("ScriptedModel takes a list of turns, as in ScriptedModel(['Hello.']).")
         self.id = id
         self.requests: list[ModelRequest] = []
-        steps = itertools.repeat(turns) if callable(turns) else [s if callable(s) else _as_turn(s) for s in turns]
-        self._steps = iter(steps)
+        self._steps: Iterator[Any] = (
+            itertools.repeat(turns) if callable(turns) else iter([s if callable(s) else _as_turn(s) for s in turns])
+        )
 
     async def respond(self, request: ModelRequest) -> ModelReply:
         # Without its callback, which would keep the whole run alive.
