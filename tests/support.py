@@ -1,6 +1,8 @@
 """Parts that the agent's tests share: tools that keep a ledger, a log of events, and chains of delegates."""
 
 import threading
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -70,6 +72,24 @@ class Log:
 
     def statuses(self, tool_name=None):
         return [event.status for event in self.of(AfterToolCallEvent) if tool_name in (None, event.tool_name)]
+
+
+class FailingStore(MemoryStore):
+    """It raises `error` in place of each append for which `fails(entries)` holds."""
+
+    def __init__(self, fails, error):
+        super().__init__()
+        self.fails, self.error = fails, error
+
+    @asynccontextmanager
+    async def lease(self, session, on_signal):
+        async def append(expected, entries, phase):
+            if self.fails(entries):
+                raise self.error.with_traceback(None)
+            await lease.append(expected, entries, phase)
+
+        async with super().lease(session, on_signal) as lease:
+            yield SimpleNamespace(append=append)
 
 
 @pytest.fixture

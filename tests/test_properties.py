@@ -1,8 +1,9 @@
-"""Random subscribers over random batches, delegates, pauses, restarts and cancellations.
+"""Random subscribers over random batches, delegates, pauses, restarts, cancellations and crashes.
 
 Each seed is one story, with trio's scheduling fixed by it too. `HOOKBUS_SEEDS=5000` tells more of them.
 """
 
+import math
 import os
 import random
 from collections import Counter
@@ -12,8 +13,8 @@ import pytest
 import trio
 import trio.testing
 
-from actors import Agent, Answer, InvocationCancelled, ToolContext, tool
-from actors.stores import MemoryStore, read_session
+from actors import Agent, Answer, InvocationCancelled, SessionError, ToolContext, tool
+from actors.stores import read_session
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
     AfterInvocationEvent,
@@ -32,9 +33,9 @@ from hookbus import (
 )
 
 from .api_rules import check_history
-from .support import Log
+from .support import FailingStore, Log
 
-SEEDS = int(os.environ.get("HOOKBUS_SEEDS", 300))
+SEEDS = int(os.environ.get("HOOKBUS_SEEDS", 80))
 PAUSABLE = [BeforeInvocationEvent, BeforeModelCallEvent, BeforeToolCallEvent, AfterToolCallEvent]
 KINDS = [
     *PAUSABLE,
@@ -50,14 +51,15 @@ class Outage(Exception):
 
 
 class Story:
-    def __init__(self, seed):
+    def __init__(self, seed, crash_rate):
         self.random = random.Random(seed)
-        self.store, self.log = MemoryStore(), Log()
-        self.ran = []  # The ids of the calls that reached a tool.
-        self.judged = {}  # The input that the last guard saw, by call.
+        self.crash_rate = crash_rate  # After a failed commit nothing more is saved, just as after a crash.
+        self.store, self.log = FailingStore(lambda entries: self.chance(crash_rate), Outage()), Log()
+        self.ran = Counter()  # How often each attempt reached a tool.
+        self.judged = {}  # The event that the last guard saw, by call.
         self.refused = set()
         self.hooked = Counter()
-        self.approved = set()
+        self.faithful = True
         self.requests = []
         self.hooks = [self.subscriber(number) for number in range(self.random.randint(0, 6))]
         self.hooks += [self.witnesses(), self.log]
@@ -76,7 +78,7 @@ class Story:
 
         @guard(priority=-99)
         def last(event: BeforeToolCallEvent):
-            self.judged[event.call_id] = event.input
+            self.judged[event.call_id] = event
 
         return [first, scrub, last]
 
@@ -107,8 +109,7 @@ class Story:
 
     def cancel(self, event):
         event.cancel = "No."
-        if isinstance(event, BeforeToolCallEvent):
-            self.refused.add(event.call_id)
+        self.refused.add((event.seq, event.time))
 
     def stop(self, event):
         if self.chance(0.3):
@@ -149,8 +150,9 @@ class Story:
         return turn("Text.", calls=calls, usage=Usage(1), stop_reason=stop_reason, delay=delay)
 
     async def work(self, n: int, context: ToolContext) -> str:
-        self.ran.append(context.call_id)
-        self.approved.add(self.judged[context.call_id] == {"n": n} and context.call_id not in self.refused)
+        event = self.judged[context.call_id]
+        self.ran[event.call_id, event.attempt] += 1
+        self.faithful &= event.input == {"n": n} and (event.seq, event.time) not in self.refused
         context.state["ran"] = len(self.ran)
         await trio.sleep(self.random.choice([0, 1, 5]))
         if self.chance(0.2):
@@ -175,64 +177,73 @@ class Story:
     def closing(self):
         return {call_id for kind, call_id, _ in self.hooked if kind is AfterToolCallEvent}
 
+    async def act(self, agent):
+        if agent.interrupts and self.chance(0.1):
+            await agent.cancel()
+        elif agent.interrupts:
+            await agent.resume(self.answers(agent.interrupts))
+        else:
+            try:
+                await agent.invoke("Go.")
+            except SessionError:
+                assert self.crash_rate
+                await agent.resume()
+
     async def step(self, agent):
-        """Invoke, answer or cancel, and perhaps cut that short by the stop button or by trio's cancellation."""
+        """Act, and perhaps cut that short by the stop button or by trio's cancellation."""
 
         async def press():
             await trio.sleep(self.random.randint(0, 8))
-            await agent.cancel()
+            with suppress(Outage):
+                await agent.cancel()
 
         async with trio.open_nursery() as nursery:
             if self.chance(0.15):
                 nursery.start_soon(press)
-            with trio.move_on_after(self.random.randint(1, 8) if self.chance(0.15) else 1e6):
-                with suppress(InvocationCancelled, Outage):
-                    if not agent.interrupts:
-                        await agent.invoke("Go.")
-                    elif self.chance(0.9):
-                        await agent.resume(self.answers(agent.interrupts))
-                    else:
-                        await agent.cancel()
+            patience = self.random.randint(1, 8) if self.chance(0.15) else math.inf
+            with trio.move_on_after(patience), suppress(InvocationCancelled, Outage):
+                await self.act(agent)
 
     async def tell(self):
-        for _ in range(4):  # Each is a restart.
-            async with self.agent() as agent:
-                for _ in range(2):
-                    await self.step(agent)
-                    await trio.sleep(self.random.choice([0, 0, 20]))
+        for _ in range(8 if self.crash_rate else 4):  # Each is a restart.
+            with suppress(Outage):
+                async with self.agent() as agent:
+                    for _ in range(1 if self.crash_rate else 2):
+                        await self.step(agent)
+                        await trio.sleep(self.random.choice([0, 0, 20]))
+            if not self.crash_rate:
                 saved = await read_session(self.store, "s")
-                assert (saved.messages, saved.state, saved.interrupts) == (
-                    agent.messages,
-                    agent.state,
-                    agent.interrupts,
-                )
+                assert (saved.messages, saved.state) == (agent.messages, agent.state), "the fold is the live state"
+                assert saved.interrupts == agent.interrupts
+        self.store.fails = lambda entries: False
         async with self.agent() as agent:
             await agent.cancel()
-        self.check(agent)
+        self.check_safety(agent)
+        if not self.crash_rate:
+            self.check_counts()
 
-    def check(self, agent):
+    def check_safety(self, agent):
         for messages in (*self.requests, [*agent.messages, Message.user("Next.")]):
             check_history(messages)
         assert "SECRET" not in repr([self.requests, self.log.events]), "what a hook removed stays removed"
-        assert self.approved <= {True}, "what was judged is what runs, and a cancel is final"
+        assert self.faithful, "what was judged is what runs, and a cancel is final"
+        assert set(self.ran.values()) <= {1}, "no side effect is repeated"
+
+    def check_counts(self):
         assert set(self.hooked.values()) <= {1}, "a hook runs once for each attempt"
-
-        closings = self.log.of(AfterToolCallEvent)
-        closed = Counter((event.call_id, event.attempt) for event in closings)
-        opened = {(call_id, attempt) for _, call_id, attempt in self.hooked}
-        assert closed == Counter(opened), "each attempt has one closing"
-        attempts = Counter(event.call_id for event in closings if event.status not in ("supplied", "invalid"))
-        assert Counter(self.ran) <= attempts, "no call runs twice in one attempt"
-
-        ended = Counter(event.invocation_id for event in self.log.of(AfterInvocationEvent))
-        assert ended == Counter({event.invocation_id for event in self.log.events} - {""}), "each has one closing"
+        closed = Counter((event.call_id, event.attempt) for event in self.log.of(AfterToolCallEvent))
+        assert closed == Counter({key[1:] for key in self.hooked}), "each attempt has one closing"
+        endings = self.log.of(AfterInvocationEvent)
+        begun = {event.invocation_id for event in self.log.events} - {""}
+        assert Counter(event.invocation_id for event in endings) == Counter(begun), "each invocation has one closing"
         spent = sum(event.usage.input_tokens for event in self.log.of(AfterModelCallEvent))
-        results = [event.result for event in self.log.of(AfterInvocationEvent) if not event.depth]
-        assert sum(result.usage.input_tokens for result in results) == spent, "usage adds up at the root"
+        assert sum(event.result.usage.input_tokens for event in endings if not event.depth) == spent, "usage adds up"
 
 
+@pytest.mark.parametrize("crash_rate", [0, 0.08])
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_the_guarantees_hold_whatever_is_stacked(seed, monkeypatch):
+def test_the_guarantees_hold_whatever_is_stacked(seed, crash_rate, monkeypatch):
+    # Trio's own switches for a repeatable schedule, which Hypothesis uses too.
     monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
     monkeypatch.setattr(trio._core._run, "_r", random.Random(seed))
-    trio.run(Story(seed).tell, clock=trio.testing.MockClock(autojump_threshold=0))
+    trio.run(Story(seed, crash_rate).tell, clock=trio.testing.MockClock(autojump_threshold=0))

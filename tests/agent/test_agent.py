@@ -4,10 +4,11 @@ import pytest
 import trio
 import trio.testing
 
-from actors import Agent, InvocationCancelled, InvocationPaused, Model, SessionError
+from actors import Agent, InvocationCancelled, InvocationPaused, Model, SessionError, tool
 from actors.model import ModelReply
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
+    Actor,
     AfterInvocationEvent,
     AfterModelCallEvent,
     AfterToolCallEvent,
@@ -23,6 +24,7 @@ from hookbus import (
     SessionEndEvent,
     SessionStartEvent,
     TextDeltaEvent,
+    ToolUse,
     Usage,
     guard,
     hook,
@@ -192,7 +194,7 @@ async def test_cancel_works_from_the_first_line_of_a_streams_block(shop):
 async def test_cancel_cuts_a_model_call_short_and_gives_its_reason(log):
     async def press():
         await trio.testing.wait_all_tasks_blocked()
-        await agent.cancel(Reason("user", "Enough."))
+        assert await agent.cancel(Reason("user", "Enough."))
         assert log.of(AfterInvocationEvent)
 
     (ready := trio.Event()).set()
@@ -203,7 +205,7 @@ async def test_cancel_cuts_a_model_call_short_and_gives_its_reason(log):
 
 async def test_cancel_with_nothing_running_does_not_touch_the_next_invocation():
     async with chain(0) as agent:
-        await agent.cancel()
+        assert await agent.cancel() is False
         assert (await agent.invoke("Go.")).text == "done"
 
 
@@ -243,8 +245,11 @@ async def test_cancel_reaches_a_run_that_another_agent_holds(depth, shop, store)
     def build():
         return chain(depth, call("hang"), tools=[shop], store=store, session="s")
 
+    async def press():
+        assert await other.cancel("From afar.")
+
     async with build() as runner, build() as other:
-        ended = await interrupted(runner, shop.busy, lambda: other.cancel("From afar."))
+        ended = await interrupted(runner, shop.busy, press)
     assert ended.reason.message == "From afar."
 
 
@@ -341,6 +346,23 @@ async def test_a_filter_that_matches_no_tool_warns_and_names_near_misses(shop):
             await agent.invoke("Go.", hooks=[typo])
         with pytest.warns(UserWarning, match=hint):
             agent.add_hook(typo)
+
+
+def test_a_plugin_whose_tools_are_not_offered_warns():
+    class Plugin(Actor):
+        @tool
+        def search(self) -> None: ...
+
+    with pytest.warns(UserWarning, match=r"Plugin has tools \(search\). List it in tools="):
+        chain(0, hooks=[Plugin()])
+
+
+async def test_lone_surrogates_are_mended_on_their_way_to_the_store(shop, store, log):
+    bad = "a\ud800"
+    steps = ToolUse(bad, "refund", {"amount": 5}), turn(bad, stop_reason=bad)
+    async with chain(0, *steps, tools=[shop], hooks=[approval(), log], system=bad, store=store) as agent:
+        result = await agent.resume(answering(await agent.invoke(bad)), by=bad, retired=[bad])
+    assert result.text == result.stop_reason == log.of(TextDeltaEvent)[-2].text == "a\ufffd"
 
 
 async def test_explain_lists_the_subscribers_in_running_order(shop, log):

@@ -142,6 +142,12 @@ async def test_a_refusal_with_an_edit_is_a_refusal(build, shop):
     assert (shop.ran, result.tool_calls[0].result.text) == ([], "The user refused.")
 
 
+async def test_false_with_an_edit_is_refused_since_the_guard_might_not_ask_again(build):
+    await run(build(approval()))
+    with pytest.raises(AnswerError, match="An edit approves the call"):
+        await resumed(build(approval()), Answer(False, input={"amount": 2}))
+
+
 async def test_two_edits_of_one_call_are_refused(build):
     await run(build(*(hooks := [approval("one"), approval("two")])))
     with pytest.raises(AnswerError, match="Two answers edit the same call"):
@@ -173,7 +179,7 @@ async def test_retiring_the_guard_that_asked_drops_its_question(build, shop, sto
 async def test_cancel_voids_a_pause(depth, build, shop):
     answers = answering(await run(build(approval(), depth=depth)))
     async with build(depth=depth) as agent:
-        await agent.cancel()
+        assert await agent.cancel()
         with pytest.raises(SessionError, match="nothing to resume"):
             await agent.resume(answers)
         assert (agent.interrupts, (await agent.invoke("Next.")).text, shop.ran) == ((), "done", [])

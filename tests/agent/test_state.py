@@ -81,6 +81,18 @@ async def test_agents_that_take_turns_at_a_session_see_each_others_work(store):
     assert (one.state, len(one.messages)) == ({"count": 3, "note": "mine"}, 12)
 
 
+@pytest.mark.parametrize("between", [[], ["Anew."]])
+async def test_an_open_agent_forgets_a_session_that_was_deleted(between, store):
+    async with chain(0, store=store, session="s") as agent:
+        agent.state["old"] = True
+        await agent.invoke("Forget me.")
+        await store.delete("s")
+        for prompt in between:
+            await run(chain(0, store=store, session="s"), prompt)
+        await agent.invoke("Next.")
+    assert ([message.text for message in agent.messages[::2]], agent.state) == ([*between, "Next."], {})
+
+
 @pytest.mark.parametrize(
     "values",
     [

@@ -3,16 +3,15 @@
 A crash here is a copy of the journal as it stood at that moment.
 """
 
-from contextlib import asynccontextmanager
-
 import pytest
 
 from actors import Agent, LeaseLost, OutcomeUnknown, SessionBusy, SessionError, StateError, StoreError, journal, tool
-from actors.stores import MemoryStore, read_entries
+from actors.stores import read_entries
 from actors.testing import call
 from hookbus import AfterInvocationEvent, AfterToolCallEvent, BeforeToolCallEvent, guard
 
 from ..support import (
+    FailingStore,
     any_depth,
     approval,
     cancelled,
@@ -57,31 +56,14 @@ async def test_intent_is_in_the_store_before_a_tool_runs(depth, store):
     assert (type(saved[-1]), saved[-1].verdict, saved[-1].input) == (journal.CallJudged, "run", {"amount": 5})
 
 
-class FailingStore(MemoryStore):
-    """It raises `error` in place of saving a call's intent."""
-
-    def __init__(self, error):
-        super().__init__()
-        self.error = error
-
-    @asynccontextmanager
-    async def lease(self, session, on_signal):
-        async with super().lease(session, on_signal) as self._lease:
-            yield self
-
-    async def append(self, expected, entries, phase):
-        if self.error and any(isinstance(entry, journal.CallJudged) for entry in entries):
-            raise self.error
-        await self._lease.append(expected, entries, phase)
-
-
 @pytest.mark.parametrize("error", [StoreError("The disk is full."), LeaseLost("Taken over.")])
 async def test_a_tool_whose_intent_cannot_be_saved_does_not_start(error, shop, log):
-    async with chain(0, REFUND, tools=[shop], hooks=[log], store=(store := FailingStore(error))) as agent:
+    store = FailingStore(lambda entries: isinstance(entries[-1], journal.CallJudged), error)
+    async with chain(0, REFUND, tools=[shop], hooks=[log], store=store) as agent:
         with pytest.raises(type(error)):
             await agent.invoke("Go.")
         assert (shop.ran, log.of(AfterInvocationEvent)[0].error) == ([], error)
-        store.error = None
+        store.fails = lambda entries: False
         assert ((await agent.resume()).text, shop.ran) == ("done", [5])
 
 
