@@ -83,8 +83,8 @@ class Approval(Policy):
 async def _answer_of(handler: Any, event: BeforeToolCallEvent) -> bool | None:
     if check.is_async(handler):
         answer = handler(event)
-    else:
-        answer = await trio.to_thread.run_sync(handler, event, abandon_on_cancel=True)
+    else:  # In a list, since trio refuses the coroutine that a lambda may return.
+        (answer,) = await trio.to_thread.run_sync(lambda: [handler(event)], abandon_on_cancel=True)
     if inspect.isawaitable(answer):
         answer = await adapted(answer)
     if not isinstance(answer, bool | None):  # The text "no" is true.

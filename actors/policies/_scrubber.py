@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -103,7 +102,7 @@ def _probe(pattern: re.Pattern[str]) -> regex.Pattern[str]:
 
 
 def _unescaped(raw: str) -> str:
-    if "\\" in raw:
-        with suppress(ValueError):  # The text only looked like JSON.
-            return str(json.loads(f'"{raw}"', strict=False))
-    return raw
+    try:
+        return str(json.loads(f'"{raw}"', strict=False)) if "\\" in raw else raw
+    except ValueError:  # It only looked like JSON, so it is read as a part of the whole text alone.
+        return ""

@@ -61,16 +61,21 @@ class Trimming(Policy):
         if (overflowed := own.pop("overflowed", None)) is not None:
             # Another policy may have shortened it already.
             return _halved(list(event.history), own["task"]) if _size(event.history) >= overflowed else None
-        if len(event.history) > self._n and event.attempt == 1:
+        if len(event.history) > self._n and event.attempt == 1 and not _in_mid_turn(event.history):
             return _fitted(list(event.history), own["task"], lambda message: 1, self._keep - self._adds)
         return None
 
     def _recover(self, event: AfterModelCallEvent) -> None:
         if event.code == "context_overflow" or event.stop_reason == "model_context_window_exceeded":
             own = self._notes(event.invocation_state).get(event.invocation_id)
-            if own and _halved(list(event.history), own["task"]):
+            if own and not _in_mid_turn(event.history) and _halved(list(event.history), own["task"]):
                 own["overflowed"] = _size(event.history)
                 event.retry, event.retry_after = True, 0
+
+
+def _in_mid_turn(history: Sequence[Message]) -> bool:
+    """After `pause_turn` the model goes on from its own message, so the request must stay the one that it paused."""
+    return history[-1].role == "assistant"
 
 
 def _is_prompt(message: Message) -> bool:

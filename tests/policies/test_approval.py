@@ -1,0 +1,85 @@
+import pytest
+import trio
+
+from actors import Agent, AnswerError
+from actors.policies import Approval, ToolCallLimit
+from actors.testing import call
+
+from .support import answering, calls, codes, once, run
+
+
+async def test_only_calls_that_meet_the_condition_wait(work, ran):
+    approval = Approval("wo*", when=lambda event: event.input["n"] > 0)
+    async with Agent(once(*calls(3)), tools=[work], hooks=[approval]) as agent:
+        result = await agent.invoke("go")
+        assert (ran, [(q.name, q.input) for q in result.interrupts]) == ([0], [("approval", {"n": 1})])
+        with pytest.raises(AnswerError, match="boolean"):
+            await agent.resume(answering(result, "no"))
+        result = await agent.resume(answering(result, False))
+        result = await agent.resume(answering(result, True))
+    assert (ran, codes(result)) == ([0, 2], ["approval_denied"])
+
+
+async def test_a_late_answer_does_not_count(autojump_clock, work, ran):
+    async with Agent(once(call("work")), tools=[work], hooks=[Approval(expires_in=60)]) as agent:
+        result = await agent.invoke("go")
+        await trio.sleep(61)
+        result = await agent.resume(answering(result))
+    assert (ran, codes(result)) == ([], ["interrupt_expired"])
+
+
+async def test_two_approvals_each_need_their_own_answer(work, ran):
+    hooks = [Approval(when=lambda e: e.input["n"] > 1), Approval(when=lambda e: e.input["n"] < 9)]
+    async with Agent(once(call("work", n=5)), tools=[work], hooks=hooks) as agent:
+        first, second = (await agent.invoke("go")).interrupts
+        assert (await agent.resume({first.id: True})).interrupts == (second,)
+        assert ran == []
+        await agent.resume({second.id: True})
+    assert ran == [5]
+
+
+def even(event):
+    return event.input["n"] % 2 == 0
+
+
+async def even_async(event):
+    await trio.lowlevel.checkpoint()
+    return even(event)
+
+
+@pytest.mark.parametrize("handler", [even, even_async, lambda event: even_async(event)])
+async def test_a_handler_answers_in_place(work, ran, handler):
+    result = await run(once(*calls(3)), [work], [Approval(handler=handler)])
+    assert (ran, codes(result), result.stop_reason) == ([0, 2], ["approval_denied"], "end_turn")
+
+
+async def test_a_handler_is_asked_once_and_not_about_what_is_refused_anyway(work, ran):
+    asked = []
+
+    async def handler(event):
+        asked.append(event.input["n"])
+        return True if event.input["n"] else None
+
+    hooks = [Approval(handler=handler), Approval(), ToolCallLimit(2)]
+    async with Agent(once(*calls(4)), tools=[work], hooks=hooks) as agent:
+        result, questions = await agent.invoke("go"), []
+        while result.interrupts:
+            questions.append(len(result.interrupts))
+            result = await agent.resume(answering(result))
+    assert (asked, ran, questions) == ([0, 1], [0, 1], [2, 1])
+
+
+@pytest.mark.parametrize(("expires_in", "expected"), [(None, []), (600, ["interrupt_expired"])])
+async def test_a_handler_has_as_long_as_the_expiry_gives_it(autojump_clock, work, ran, expires_in, expected):
+    async def slow(event):
+        await trio.sleep(3600)
+        return True
+
+    result = await run(once(call("work")), [work], [Approval(handler=slow, expires_in=expires_in)])
+    assert (codes(result), ran) == (expected, [] if expected else [0])
+
+
+@pytest.mark.parametrize("options", [{"handler": lambda e: "no"}, {"when": lambda e: e.input["missing"]}])
+async def test_a_broken_callback_refuses(work, ran, options):
+    assert codes(await run(once(call("work")), [work], [Approval(**options)])) == ["hook_error"]
+    assert ran == []

@@ -1,0 +1,111 @@
+import pytest
+import trio
+
+from actors import Agent, InvocationCancelled, tool
+from actors.policies import Approval, RateLimit
+from actors.stores import MemoryStore
+from actors.testing import ScriptedModel, call
+from hookbus import BeforeToolCallEvent, guard, set_now
+
+from .support import answering, calls, codes, once, run, statuses
+
+
+@pytest.fixture
+async def work(ran):
+    set_now(1_000_000)
+
+    @tool(parallel=True)
+    async def work(n: int = 0) -> None:
+        """Note the time."""
+        ran.append(trio.current_time())
+
+    return work
+
+
+async def test_calls_wait_for_a_place_however_long_that_takes(autojump_clock, work, ran):
+    await run(once(*calls(5)), [work], [RateLimit(2, 3600)])
+    assert ran == [0, 0, 3600, 3600, 7200]
+
+
+async def test_or_are_refused_until_there_is_one(autojump_clock, work, ran):
+    async with Agent(once(*calls(3)), tools=[work], hooks=[RateLimit(2, 10, wait=False)]) as agent:
+        result = await agent.invoke("go")
+        assert (codes(result), "Wait 10 s" in result.tool_calls[2].result.text) == (["rate_limit"], True)
+        await trio.sleep(9)
+        await agent.invoke("go")
+        await trio.sleep(1)
+        await agent.invoke("go")
+    assert ran == [0, 0, 10, 10]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_two_limits_both_hold(autojump_clock, work, ran, order):
+    await run(once(*calls(7)), [work], [RateLimit(1, 5), RateLimit(3, 60)][::order])
+    assert ran == [0, 5, 10, 60, 65, 70, 120]
+
+
+async def test_equal_limits_count_a_call_once(autojump_clock, work, ran):
+    await run(once(*calls(3)), [work], [RateLimit(2, 10), RateLimit(2, 10)])
+    assert ran == [0, 0, 10]
+
+
+@pytest.mark.parametrize(("shared", "times"), [(False, [0] * 12), (True, [n // 3 * 10 for n in range(12)])])
+async def test_agents_share_a_window_if_told_to(autojump_clock, work, ran, shared, times):
+    limit = RateLimit(3, 10, shared=shared)
+    async with trio.open_nursery() as nursery:
+        for _ in range(6):
+            nursery.start_soon(run, once(*calls(2)), [work], [limit])
+    assert ran == times
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_two_shared_limits_both_hold_in_a_crowd(autojump_clock, work, ran, order):
+    limits = [RateLimit(2, 3, shared=True), RateLimit(5, 20, shared=True)][::order]
+
+    async def arrive(delay):
+        await trio.sleep(delay)
+        await run(once(*calls(2)), [work], limits)
+
+    async with trio.open_nursery() as nursery:
+        for n in range(15):
+            nursery.start_soon(arrive, n * n % 47)
+    assert len(ran) == 30
+    assert all(b - a >= 3 for a, b in zip(ran, ran[2:], strict=False))
+    assert all(b - a >= 20 for a, b in zip(ran, ran[5:], strict=False))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+async def test_a_restart_does_not_empty_the_window(autojump_clock, work, ran, shared):
+    store = MemoryStore()
+    for _ in range(3):
+        hooks = [RateLimit(1, 10, shared=shared)]
+        async with Agent(once(call("work")), tools=[work], hooks=hooks, store=store, session="s") as agent:
+            await agent.invoke("go")
+    assert ran == [0, 10, 20]
+
+
+async def test_a_call_takes_its_place_when_it_is_approved_and_only_once(autojump_clock, work, ran):
+    helper = Agent(once(*calls(2)), tools=[work], name="helper").as_tool()
+    hooks = [RateLimit(3, 10, wait=False), Approval("work")]
+    async with Agent(once(call("helper", prompt="go")), tools=[helper], hooks=hooks) as agent:
+        result = await agent.resume(answering(await agent.invoke("go")))
+    assert (ran, statuses(result)) == ([0, 0], ["ok"])
+
+
+async def test_a_call_that_is_refused_or_abandoned_takes_no_place(autojump_clock, work, ran):
+    limit = RateLimit(1, 10, shared=True)
+    last = guard(lambda event: setattr(event, "cancel", True), on=BeforeToolCallEvent, priority=float("-inf"))
+    await run(once(call("work")), [work], [limit, last])
+    with trio.move_on_after(5):
+        await run(once(*calls(2)), [work], [limit])
+    await run(once(call("work")), [work], [limit])
+    assert ran == [0, 10]
+
+
+async def test_it_can_count_some_tools_or_the_model(autojump_clock, work, ran):
+    script = [call("work"), call("work"), call("work"), "done"]
+    await run(script, [work], [RateLimit(1, 10, counts="models"), RateLimit(1, 11, tools="w*")])
+    assert ran == [0, 11, 22]
+    with pytest.raises(InvocationCancelled, match="rate_limit"):
+        await run(model := ScriptedModel(script), [work], [RateLimit(2, 10, counts="models", wait=False)])
+    assert len(model.requests) == 2

@@ -1,0 +1,99 @@
+import pytest
+import trio
+
+from actors import Agent, Claude, ModelError, tool
+from actors.policies import Approval, Retry
+from actors.stores import MemoryStore
+from actors.testing import ScriptedModel, call, dispatch_sync, turn
+from hookbus import AfterModelCallEvent, ToolResult
+from tests.fake_api import FakeAPI, HttpError
+
+from .support import answering, once, run, statuses
+
+
+@pytest.fixture
+def broken(ran):
+    @tool(timeout=100)
+    async def broken(how: str = "raise") -> ToolResult:
+        """Never works."""
+        ran.append(trio.current_time())
+        if how == "hang":
+            await trio.sleep_forever()
+        if how == "raise":
+            raise ConnectionError
+        return ToolResult.of("No such row.", is_error=True)
+
+    return broken
+
+
+def down(*, retryable=True, max_retries=0):
+    model = ScriptedModel(lambda request: turn(error=ModelError("down", retryable=retryable)))
+    model.max_retries = max_retries
+    return model
+
+
+@pytest.mark.parametrize(
+    ("retries", "how", "times"),
+    [
+        ([Retry(5, delay=2, max_delay=5)], "raise", [0, 2, 6, 11, 16]),
+        ([Retry(2)], "hang", [0, 101]),
+        ([Retry()], "answer", [0]),
+        ([Retry(2, when=lambda event: "row" in event.result.text)], "answer", [0, 1]),
+        ([Retry(when=lambda event: isinstance(event.error, KeyError))], "raise", [0]),
+        ([Retry(models=True)], "raise", [0]),
+        ([Retry(2), Retry(3, tools="bro*")], "raise", [0, 1, 3]),
+    ],
+)
+async def test_a_tool_is_tried_again_with_backoff(autojump_clock, broken, ran, retries, how, times):
+    result = await run(once(call("broken", how=how)), [broken], retries)
+    assert (ran, result.stop_reason, result.tool_calls[0].result.is_error) == (times, "end_turn", True)
+
+
+async def test_each_attempt_needs_its_approval_and_restarts_add_none(autojump_clock, broken, ran):
+    store, result = MemoryStore(), None
+    while result is None or result.interrupts:
+        hooks = [Retry(3), Approval()]
+        async with Agent(once(call("broken")), tools=[broken], hooks=hooks, store=store, session="s") as agent:
+            result = await (agent.resume(answering(result)) if result else agent.invoke("go"))
+    assert (len(ran), statuses(result)) == (3, ["error"])
+
+
+@pytest.mark.parametrize(
+    ("retries", "model", "attempts"),
+    [
+        ([Retry(4)], {}, 4),
+        ([Retry(2)], {"max_retries": 5}, 2),
+        ([Retry(4)], {"retryable": False}, 1),
+        ([Retry(4, tools="*")], {}, 1),
+        ([Retry(2), Retry(4)], {"max_retries": 5}, 4),
+        ([Retry(4), Retry(2)], {"max_retries": 5}, 4),
+    ],
+)
+async def test_a_model_gets_the_attempts_named_and_no_more(autojump_clock, broken, retries, model, attempts):
+    with pytest.raises(ModelError, match="down"):
+        await run(model := down(**model), [broken], retries)
+    assert len(model.requests) == attempts
+
+
+def test_the_servers_wait_is_not_shortened():
+    event = AfterModelCallEvent(error=ModelError("busy"), retryable=True, retry_after=45)
+    assert dispatch_sync(event, Retry()).event.retry_after == 45
+
+
+async def test_the_fallback_serves_the_rest_of_the_invocation_with_attempts_of_its_own(autojump_clock, work):
+    blip = turn(error=ModelError("blip", retryable=True))
+    model, fallback = down(), ScriptedModel([blip, call("work"), blip, "first", blip, blip], id="spare")
+    async with Agent(model, tools=[work], hooks=[Retry(2, fallback=fallback)]) as agent:
+        assert (await agent.invoke("go")).text == "first"
+        assert len(model.requests) == 2
+        with pytest.raises(ModelError, match="blip"):
+            await agent.invoke("again")
+    assert (len(model.requests), len(fallback.requests)) == (4, 6)
+
+
+async def test_an_error_that_will_not_pass_goes_straight_to_the_fallback():
+    with FakeAPI([HttpError(404), "Hello."]) as api:
+        first, second = (Claude(id, base_url=api.url, api_key="dummy") for id in ("retired", "current"))
+        async with Agent(first, hooks=[Retry(fallback=second)]) as agent:
+            assert (await agent.invoke("go")).text == "Hello."
+    assert [request["model"] for request in api.requests] == ["retired", "current"]
