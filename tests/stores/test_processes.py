@@ -123,10 +123,10 @@ async def hang_in_a_tool(parent, target):
 
 
 async def test_cancel_reaches_a_run_in_another_process(target, ledger, spawn):
-    child = spawn(hang_in_a_tool, target)
+    child, reason = spawn(hang_in_a_tool, target), Reason("enough", "That is enough.")
     assert await child.receive() == "running"
     async with till(connect(target), ledger) as agent:
-        await agent.cancel(reason := Reason("enough", "That is enough."))
+        assert await agent.cancel(reason) is True
         check_history(agent.messages)
     error = await child.receive()
     assert (type(error), error.reason) == (InvocationCancelled, reason)
