@@ -13,7 +13,7 @@ from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Reason, Usage, gu
 from .._extras import needs
 from .._prices import cost
 from . import _options as check
-from ._policy import Policy, Subscribers, notes
+from ._policy import Policy, Subscribers, digest, notes
 
 
 class Price(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,7 +75,8 @@ class Budget(Policy):
         if usd is not None and not prices:
             with needs("prices"):
                 import genai_prices  # noqa: F401
-        super().__init__(name, **{self._unit: self._limit}, per=per if per == "session" else None)
+        own_prices = f"#{digest(self._prices)[:6]}" if prices else None
+        super().__init__(name, **{self._unit: self._limit}, per=per if per == "session" else None, prices=own_prices)
         # The amount is not in a session's key: changing a budget must not forget what the session has spent.
         self._key = f"Budget({self._unit})" if per == "session" and name is None else self.name
 

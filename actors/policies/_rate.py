@@ -51,7 +51,7 @@ class RateLimit(Policy):
         on = BeforeToolCallEvent if self._counts == "tools" else BeforeModelCallEvent
         # Last of all: a place is for a call that is about to begin, not for one that waits a day for its approval.
         yield guard(self._admit, on=on, name=self.name, priority=-math.inf, timeout=None, **check.only(self._tools))
-        yield observer(self._settle, on=on, name=self.name)
+        yield observer(self._settle, on=on, name=self.name, **check.only(self._tools))
         if self._counts == "tools":
             yield observer(self._close, name=self.name)
 
@@ -76,10 +76,9 @@ class RateLimit(Policy):
                 raise
 
     def _settle(self, event: _Call) -> None:
-        if _key(event) in self._notes(event.state):
-            self._book(event, None if event.cancel else now())  # Another limit may have held it up since.
-            if isinstance(event, BeforeToolCallEvent):
-                self._notes(event.invocation_state)[call_key(event)] = True
+        self._book(event, None if event.cancel else now())  # Another limit may have held it up since.
+        if isinstance(event, BeforeToolCallEvent):
+            self._notes(event.invocation_state)[call_key(event)] = True
 
     def _close(self, event: AfterToolCallEvent) -> None:
         self._notes(event.invocation_state).pop(call_key(event), None)

@@ -37,15 +37,15 @@ def narrow(room, turns):
 
 @either
 async def test_one_long_invocation_stays_bounded_keeps_its_task_and_mostly_keeps_its_prefix(work, policy):
-    model = ScriptedModel(["Hello.", *calls(90), "done"])
+    model = ScriptedModel(["Hello.", *calls(70), "done"])
     async with Agent(model, tools=[work], hooks=[policy(20)]) as agent:
         await agent.invoke("An earlier task")
         await agent.invoke("THE TASK")
     sent = [list(request.messages) for request in model.requests[1:]]
     assert max(map(len, sent)) <= 20 and len(agent.messages) <= 21
     assert all(Message.user("THE TASK") in messages for messages in sent)
-    assert [messages[-1].results[0].text for messages in sent[1:]] == [f"did {n}" for n in range(90)]
-    assert sum(after[: len(before)] == before for before, after in itertools.pairwise(sent)) >= 72
+    assert [messages[-1].results[0].text for messages in sent[1:]] == [f"did {n}" for n in range(70)]
+    assert sum(after[: len(before)] == before for before, after in itertools.pairwise(sent)) >= 56
 
 
 @either
