@@ -36,7 +36,7 @@ def spawn():
     """Run `await function(parent, *arguments)` in a process of its own."""
     # Forked from a server that has done the imports, so that a process costs milliseconds.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "psycopg", "jsonschema", "tests.stores.shop"])
+    context.set_forkserver_preload(["psycopg", "jsonschema", "tests.stores.test_recovery"])
     children = []
 
     def spawn(function, *arguments):

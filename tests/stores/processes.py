@@ -1,6 +1,7 @@
 """Real processes, and waits for what they do."""
 
 import os
+import threading
 
 import trio
 
@@ -43,3 +44,13 @@ async def until_free(store, session="s"):
     with trio.fail_after(PATIENCE):
         while any(info.leased for info in await store.sessions() if info.id == session):
             await trio.sleep(0.02)
+
+
+def heartbeats():
+    return [thread for thread in threading.enumerate() if thread.name == "hookbus leases"]
+
+
+async def until_no_heartbeats():
+    with trio.fail_after(PATIENCE):
+        while heartbeats():
+            await trio.sleep(0.01)

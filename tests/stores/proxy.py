@@ -15,9 +15,9 @@ class Proxy:
         self.struck, self.released = trio.Event(), trio.Event()
 
     async def start(self, nursery, url):
-        """Return `url`, by way of this proxy."""
+        """From here on `self.url` is `url`, by way of this proxy."""
         [listener] = await nursery.start(partial(trio.serve_tcp, self._serve, 0, host="127.0.0.1"))
-        return url.replace(f":{self._port}/", f":{listener.socket.getsockname()[1]}/")
+        self.url = url.replace(f":{self._port}/", f":{listener.socket.getsockname()[1]}/")
 
     async def _serve(self, client):
         doomed = False

@@ -15,7 +15,7 @@ from actors.stores import PostgresStore, SQLiteStore, open_store, read_session
 from actors.testing import call
 from tests.fake_api import FakeAPI, Reply
 from tests.postgres_server import PASSWORD
-from tests.stores.processes import PATIENCE, until_free
+from tests.stores.processes import PATIENCE, until_free, until_no_heartbeats
 from tests.stores.proxy import Proxy
 from tests.stores.shop import journal, model, order, till
 
@@ -29,8 +29,11 @@ def sql(url, statement):
 
 
 @pytest.fixture
-def proxy(postgres):
-    return Proxy(postgres.port)
+async def proxy(postgres, postgres_url, nursery):
+    proxy = Proxy(postgres.port)
+    await proxy.start(nursery, postgres_url)
+    yield proxy
+    await until_no_heartbeats()  # One that is under way would go on trying the closed port.
 
 
 async def test_leases_go_by_the_database_s_clock(postgres_url, ledger, monkeypatch):
@@ -84,9 +87,9 @@ async def test_an_outage_is_an_error_in_the_end_and_does_not_count_against_a_lea
     [b"INSERT INTO hookbus_sessions", b"Started", b"CallJudged", b"CallEnded", b"SET owner = NULL", b"COMMIT"],
     ids=["lease", "first commit", "intent", "result", "release", "set-up"],
 )
-async def test_a_statement_that_the_network_lost_takes_effect_once(postgres_url, proxy, nursery, ledger, fault, marker):
+async def test_a_statement_that_the_network_lost_takes_effect_once(proxy, ledger, fault, marker):
     proxy.marker, proxy.fault = marker, fault
-    store = PostgresStore(await proxy.start(nursery, postgres_url))
+    store = PostgresStore(proxy.url)
     assert await order(store, ledger) == "Done."
     assert proxy.struck.is_set()
     assert not (await store.sessions())[0].leased
@@ -95,9 +98,9 @@ async def test_a_statement_that_the_network_lost_takes_effect_once(postgres_url,
     assert ledger.lines == ["charge tea"] * 2
 
 
-async def test_an_intent_whose_reply_comes_after_a_takeover_starts_no_tool(postgres_url, proxy, nursery, ledger):
+async def test_an_intent_whose_reply_comes_after_a_takeover_starts_no_tool(postgres_url, proxy, ledger):
     proxy.marker, proxy.fault = b"CallJudged", "hold replies"
-    cut_off = PostgresStore(await proxy.start(nursery, postgres_url), lease_time=0.2)
+    cut_off = PostgresStore(proxy.url, lease_time=0.2)
 
     async def take_over():
         await proxy.struck.wait()

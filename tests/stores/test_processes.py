@@ -1,7 +1,6 @@
 """Answers, cancels and leases, between real processes."""
 
 import signal
-import threading
 import time
 from contextlib import suppress
 
@@ -24,7 +23,7 @@ from actors.stores import list_sessions, pending_interrupts, read_session
 from actors.testing import call
 from hookbus import BeforeToolCallEvent, Message, Reason, guard, set_now
 from tests.api_rules import check_history
-from tests.stores.processes import PATIENCE, until_free
+from tests.stores.processes import heartbeats, until_free, until_no_heartbeats
 from tests.stores.shop import EFFECTS, approve, connect, journal, model, shop, till
 
 
@@ -215,13 +214,11 @@ async def test_a_thawed_owner_is_told_and_leaves_its_heir_s_lease_alone(target, 
         assert [(info.leased, info.entries) for info in await store.sessions()] == [(True, 1)]
 
 
-async def test_no_thread_renews_leases_once_there_are_none(target, ledger):
-    async with till(connect(target), ledger) as agent:
-        await agent.invoke("Tea.")
-    for thread in threading.enumerate():
-        if thread.name == "hookbus leases":
-            thread.join(PATIENCE)
-            assert not thread.is_alive()
+async def test_one_thread_renews_a_store_s_leases_and_ends_with_the_last(path):
+    await until_no_heartbeats()
+    async with (store := connect(path)).lease("a", print), store.lease("b", print):
+        assert len(heartbeats()) == 1
+    await until_no_heartbeats()
 
 
 async def invoke_on_cue(parent, target, ledger, session):
