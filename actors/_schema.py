@@ -96,7 +96,8 @@ def _hint(function: Callable[..., Any], name: str, parameter: inspect.Parameter)
         raise TypeError(f"The tool {name} does not annotate {parameter.name!r}. Write `{parameter.name}: str`, say.")
     holder = type("holder", (), {"__annotations__": {"hint": parameter.annotation}})
     try:
-        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        source = inspect.unwrap(function)
+        scope = getattr(source if inspect.isroutine(source) else type(source).__call__, "__globals__", {})
         return typing.get_type_hints(holder, scope, {}, include_extras=True)["hint"]
     except NameError as error:
         raise TypeError(f"The tool {name} names a type that its module lacks ({error}). Import it there.") from None
