@@ -85,9 +85,11 @@ async def test_a_bad_reply_is_repaired(reply, complaint):
 
 @pytest.mark.parametrize("between", [[], [REFUND]])
 async def test_repair_is_bounded_for_each_invocation(between, shop):
-    async with Agent(ScriptedModel([BAD, *between, BAD, *between, BAD, BAD, BAD, GOOD]), tools=[shop]) as agent:
+    model = ScriptedModel([BAD, *between, BAD, *between, BAD, BAD, BAD, GOOD])
+    async with Agent(model, tools=[shop]) as agent:
         ended = await cancelled(agent.invoke("Go.", output=Weather))
         assert (ended.reason.code, ended.result.output) == ("invalid_output", None)
+        assert len(model.requests) == 3 + 2 * len(between)
         assert (await agent.invoke("Again.", output=Weather)).output == OSLO
 
 

@@ -167,6 +167,14 @@ async def test_a_method_runs_on_its_own_instance():
     assert (one.ran, two.ran, list(two.refund.spec.input_schema["properties"])) == ([], [5], ["amount", "currency"])
 
 
+async def test_a_callable_object_is_a_tool():
+    class Stock:
+        async def __call__(self, line: "Line") -> int:
+            return line.count
+
+    assert (await called(tool(Stock(), name="stock"), line={"sku": "a"})).text == "1"
+
+
 async def test_a_partial_is_a_tool_without_the_arguments_that_it_fixed():
     def fetch(database, key: str, *, tenant: str) -> str:
         """Fetch one row."""
