@@ -79,7 +79,14 @@ def test_askers_are_answered_by_name_and_an_edit_voids_the_others_answers():
     assert (outcome.verdict, outcome.event.input) == ("allowed", {"amount": 1})
 
 
-@pytest.mark.parametrize(("answers", "message"), [({"aproval": True}, "Nobody asked"), ({"approval": "y"}, "boolean")])
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        ({"aproval": True}, "Nobody asked"),
+        ({"approval": "y"}, "boolean"),
+        ({"approval": Answer(False, input={"amount": 1})}, "refuses"),
+    ],
+)
 def test_an_answer_that_fits_nothing_is_an_error(answers, message):
     with pytest.raises(AnswerError, match=message):
         dispatch_sync(refund(), Approval(), answers=answers)

@@ -25,20 +25,25 @@ class Scrubber:
         self._replacement = replacement
 
     def text(self, text: str) -> str:
-        return self._replaced(text, self._spans(text, 0), 0, len(text))
+        return self._scrubbed(text, self._patterns)
 
     def data(self, text: str) -> str:
         """In JSON, each key and value is also read by itself, since an escape would hide a match."""
         if not _JSON_START.match(text):
             return self.text(text)
         values = {raw: _unescaped(raw) for raw in {raw for raw, _ in _JSON_STRING.findall(text)}}
-        suspects = {value for pattern in self._patterns for value in filter(pattern.search, values.values())}
-        suspects.update(value for value in values.values() if "\\" in value)  # It may be JSON again.
-        cleaned = {
-            raw: json.dumps(clean, ensure_ascii=False)[1:-1]
-            for raw, value in values.items()
-            if value in suspects and (clean := self.data(value)) != value
-        }
+        found: dict[str, list[re.Pattern[str]]] = {}
+        for pattern in self._patterns:  # A result may hold a million strings, and this way round the loop is in C.
+            for value in filter(pattern.search, values.values()):
+                found.setdefault(value, []).append(pattern)
+        cleaned = {}
+        for raw, value in values.items():
+            if "\\" in value and _JSON_START.match(value):
+                clean = self.data(value)
+            else:
+                clean = self._scrubbed(value, found[value]) if value in found else value
+            if clean != value:
+                cleaned[raw] = json.dumps(clean, ensure_ascii=False)[1:-1]
         if cleaned:
             text = _JSON_STRING.sub(lambda string: f'"{cleaned.get(string[1], string[1])}{string[2]}', text)
         return self.text(text)
@@ -47,15 +52,18 @@ class Scrubber:
         """Scrub `text` from `start` for as far as nothing that follows it could matter. Return that, and its end."""
         undecided = () if final else (probe.search(text, start, partial=True) for probe in self._probes)
         end = min((match.start() for match in undecided if match), default=len(text))
-        spans = self._spans(text, start)
+        spans = self._spans(text, self._patterns, start)
         end = next((left for left, right in spans if left < end < right), end)
         return self._replaced(text, [span for span in spans if span[1] <= end], start, end), end
 
-    def _spans(self, text: str, start: int) -> list[tuple[int, int]]:
+    def _scrubbed(self, text: str, patterns: Sequence[re.Pattern[str]]) -> str:
+        return self._replaced(text, self._spans(text, patterns, 0), 0, len(text))
+
+    def _spans(self, text: str, patterns: Sequence[re.Pattern[str]], start: int) -> list[tuple[int, int]]:
         """Every pattern reads the original: if one replaced first, it could leave half of another's match behind."""
         merged: list[tuple[int, int]] = []
         reach = len(self._replacement)
-        for left, right in sorted(m.span() for pattern in self._patterns for m in pattern.finditer(text, start)):
+        for left, right in sorted(m.span() for pattern in patterns for m in pattern.finditer(text, start)):
             if left == right or text.find(self._replacement, max(right - reach, 0), left + reach) >= 0:
                 continue  # Nothing, or a part of an earlier replacement.
             if merged and left < merged[-1][1]:

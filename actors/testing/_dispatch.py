@@ -114,6 +114,8 @@ async def _answer(bus: Bus, event: E, answers: Mapping[str, Any]) -> E:
             if not isinstance(event, BeforeToolCallEvent):
                 raise AnswerError(f"{key!r} is not about a call that has yet to run, so its answer takes no input=.")
             if (input := freeze(answer.input)) != event.input and key not in used:
+                if answer.value is False:
+                    raise AnswerError(f"The answer to {key!r} refuses the call and edits it. To refuse, give False.")
                 edit, given = {"input": input, "result": None}, {}  # An edit voids the other answers.
                 asked[question.id] = msgspec.structs.replace(question, input=input)
         used.add(key)

@@ -190,4 +190,3 @@ async def test_no_window_batch_or_thinking_yields_a_history_that_the_api_refuses
     assert api.refusals == []
     assert len(trims) > 30
     assert sum("signature" in repr(request["messages"]) for request in api.requests) > 20
-    print(len(api.requests), len(trims))

@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import json
 import logging
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from actors import Agent, ModelError, SessionError, policies, tool
+from actors.bridges.asyncio import AsyncioAgent
 from actors.policies import (
     Approval,
     AuditLog,
@@ -86,6 +88,21 @@ async def test_all_policies_stack_in_any_order(tmp_path, autojump_clock, caplog,
     assert await a_days_work(path, seed) == (ran, "It is [redacted].", ["tool_call_limit"] * 2, 1)
     assert "SECRET" not in path.read_text() + caplog.text
     assert len([json.loads(line) for line in path.read_text().splitlines()]) == len(caplog.records)
+
+
+def test_the_policies_that_wait_work_under_asyncio(tmp_path, work, ran):
+    async def handler(event):
+        await asyncio.sleep(0)
+        return asyncio.get_running_loop().is_running()
+
+    small = ScriptedModel(lambda request: "A summary.")
+    hooks = [Approval(handler=handler), RateLimit(1, 0.01), Summarize(4, model=small), AuditLog(tmp_path / "a")]
+
+    async def main():
+        async with AsyncioAgent(ScriptedModel([*calls(3), "done"]), tools=[work], hooks=hooks) as agent:
+            return await agent.invoke("go")
+
+    assert (asyncio.run(main()).text, ran, len(small.requests)) == ("done", [0, 1, 2], 2)
 
 
 def over(limit):
