@@ -35,6 +35,11 @@ def _describe(kind: type) -> dict[str, Any]:
     raise NotImplementedError
 
 
+def _listed(value: object) -> object:
+    """msgspec orders a set by `<`, which enums and mixed types lack."""
+    return sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+
+
 def thaw(value: Any) -> Any:
     """A copy of some JSON that its receiver may change."""
     if isinstance(value, dict):
@@ -82,7 +87,9 @@ class Parameters:
                 self.schema["properties"][documented.arg_name].setdefault("description", documented.description)
 
     def validate(self, input: Mapping[str, Any]) -> Any:
-        parsed = msgspec.convert(input, self._struct, dec_hook=_decode, str_keys=True)
+        parsed: Any = msgspec.convert(input, self._struct, dec_hook=_decode, str_keys=True)
+        if self._order:
+            parsed = {name: _listed(value) for name, value in msgspec.structs.asdict(parsed).items()}
         return msgspec.to_builtins(parsed, enc_hook=_encode, str_keys=True, order=self._order)
 
     def arguments(self, input: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,7 +118,7 @@ def _default(name: str, parameter: inspect.Parameter, hint: Any) -> Any:
         if default is parameter.empty:
             return msgspec.NODEFAULT
         # Guards see defaults filled in, so each must pass the validation that the model's values pass.
-        plain = msgspec.to_builtins(default, enc_hook=_encode, str_keys=True, order="deterministic")
+        plain = msgspec.to_builtins(_listed(default), enc_hook=_encode, str_keys=True, order="deterministic")
         msgspec.convert(plain, hint, dec_hook=_decode, str_keys=True)
     except msgspec.ValidationError as error:
         raise TypeError(f"The tool {name} has `{parameter}`, whose default is not of its type: {error}.") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -65,6 +65,10 @@ def _as_turn(step: object) -> _Turn:
     raise TypeError(f"A script holds texts, call(...), lists of calls, turn(...) and functions, not {step!r}.")
 
 
+def _checked(step: object) -> Any:
+    return step if callable(step) else _as_turn(step)
+
+
 class ScriptedModel(Model):
     """Plays its turns in order, and keeps the `requests` that it received.
 
@@ -77,9 +81,7 @@ class ScriptedModel(Model):
             raise TypeError("ScriptedModel takes a list of turns, as in ScriptedModel(['Hello.']).")
         self.id = id
         self.requests: list[ModelRequest] = []
-        self._steps: Iterator[Any] = (
-            itertools.repeat(turns) if callable(turns) else iter([s if callable(s) else _as_turn(s) for s in turns])
-        )
+        self._steps = itertools.repeat(turns) if callable(turns) else iter([_checked(step) for step in turns])
 
     async def respond(self, request: ModelRequest) -> ModelReply:
         # Without its callback, which would keep the whole run alive.
