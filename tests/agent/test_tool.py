@@ -66,7 +66,27 @@ async def called(made, **input):
 
 
 SAMPLES = [
-    *(None, True, 0, 7, -1, 1.5, "", "7", "red", "green", [], [1], [1, "a"], ["red"], [None], {}, {"x": 1}, {"x": "1"}),
+    *(
+        None,
+        True,
+        0,
+        7,
+        -1,
+        1.5,
+        "",
+        "7",
+        "red",
+        "green",
+        [],
+        [1],
+        [1, "a"],
+        ["red"],
+        ["red", "blue"],
+        [None],
+        {},
+        {"x": 1},
+        {"x": "1"},
+    ),
     *({"sku": "a"}, {"sku": "a", "count": "2"}, {"sku": "a", "other": 1}, {"lines": []}, {"lines": [{}]}),
     *({"lines": [{"sku": "a"}], "colour": "blue", "note": None}, {"lines": [], "colour": "green"}),
     *({"children": [{"children": [{}]}]}, {"children": [1]}),
@@ -75,6 +95,7 @@ HINTS = [
     *(str, int, float, bool, Any, object, list, dict, int | None, Optional[str], int | str, pathlib.Path),  # noqa: UP045
     *(Literal["red", "blue"], Literal[0, 7], Literal["red"] | None, Colour, Colour | None, list[Colour]),
     *(list[int], list[int | None], tuple[int, str], tuple[int, ...], dict[str, int], set[int], pathlib.Path | None),
+    *(set[Colour], set[int | str]),
     *(Line, Line | None, Order, Node, Point, Annotated[int, msgspec.Meta(ge=0, le=5)]),
 ]
 
@@ -104,6 +125,8 @@ def test_the_schema_agrees_with_the_validation(hint):
         (Colour, Colour.BLUE, "blue"),
         (list[int], [1], [1]),
         (tuple[str, ...], ("a",), ["a"]),
+        (dict[int, str], {1: "a"}, {"1": "a"}),
+        (frozenset[Colour], frozenset({Colour.RED}), ["red"]),
         (Line, Line("a"), {"sku": "a", "count": 1}),
         (pathlib.Path, pathlib.Path("logs"), "logs"),
         (datetime.date, datetime.date(2030, 1, 2), "2030-01-02"),
