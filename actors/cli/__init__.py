@@ -11,13 +11,13 @@ import trio
 
 from hookbus import HookbusError
 
-from . import _demo, _run, _worker
+from . import _demo, _replay, _run, _sessions, _trace, _worker
 from ._terminal import CommandError, discard, note
 
 __all__ = ["main"]
 
 # Each has `register(commands)`, which adds its parser and sets `run` to an async function that returns the exit code.
-_COMMANDS = (_demo, _run, _worker)
+_COMMANDS = (_demo, _run, _sessions, _trace, _replay, _worker)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +25,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         command.register(commands)
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    if rest and ("trailing" not in args or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    elif rest:  # argparse before Python 3.12 takes no list of arguments after an option.
+        setattr(args, args.trailing, [*getattr(args, args.trailing), *rest])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = 0

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import re
 import sys
 from typing import TextIO, TypeAlias
 
+import msgspec
 import trio
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+STORE_HELP = "a SQLite file or a postgresql:// URL"
 
 # Controls but for tab and newline, the marks that reorder or break a line, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,6 +33,11 @@ def one_line(text: str, limit: int | None = None) -> str:
     """As `safe`, and the text cannot start a line that looks like ours."""
     line = safe(text).replace("\n", r"\n")
     return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def print_json(record: object) -> None:
+    """One line of ASCII, so that it is safe on a terminal too."""
+    print(json.dumps(msgspec.to_builtins(record)))
 
 
 def write(stream: TextIO, text: str) -> None:

@@ -1,0 +1,109 @@
+"""`hookbus replay`: what other subscribers would have decided about recorded sessions."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from collections import Counter
+
+from ..replay import Finding, Outcome, Report, replay
+from ..stores import open_store
+from . import _words as words
+from ._console import ask_the_user, describe
+from ._loading import load, load_hooks
+from ._terminal import STORE_HELP, CommandError, Commands, one_line, print_json
+
+_SUBJECTS = {
+    "BeforeInvocationEvent": "the prompt",
+    "BeforeModelCallEvent": "a request to the model",
+    "AfterModelCallEvent": "a reply",
+    "TextDeltaEvent": "a reply's stream",
+}
+
+
+def register(commands: Commands) -> None:
+    summary = "recorded sessions through other subscribers, calling no model and no tool"
+    parser = commands.add_parser(
+        "replay",
+        help=f"put {summary}",
+        description=f"Put {summary}.",
+        epilog="Exit codes: 0 no difference; 1 a difference; 2 an error.",
+    )
+    parser.add_argument("store", metavar="STORE", help=STORE_HELP)
+    parser.add_argument("sessions", metavar="SESSION", nargs="*", help="by default, all")
+    parser.add_argument(
+        "--hooks",
+        metavar="FILE.py:NAME",
+        action="append",
+        required=True,
+        help="a subscriber or a list; may be repeated",
+    )
+    parser.add_argument("--context", metavar="FILE.py:NAME", help="what subscribers get as event.context")
+    parser.add_argument(
+        "--keep", metavar="NAME", action="append", default=[], help="let this subscriber's recorded decisions stand"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON report a line")
+    parser.set_defaults(run=_replay, trailing="sessions")
+
+
+async def _replay(args: argparse.Namespace) -> int:
+    store = open_store(args.store, read_only=True)
+    hooks = [each for target in args.hooks for each in load_hooks(target)]
+    context = load(args.context) if args.context else None
+    # `hookbus run` adds its own guard, which the user cannot list.
+    keep = [*args.keep, *([] if "ask_the_user" in map(_name, hooks) else [ask_the_user.__name__])]
+    logging.getLogger("hookbus").addHandler(logging.NullHandler())  # A subscriber's failure is told with its finding.
+    totals: Counter[str] = Counter()
+    try:
+        async for report in replay(store, hooks, sessions=args.sessions or None, context=context, keep=keep):
+            totals.update(session=1, event=report.events, difference=len(report.differences))
+            totals.update(unknown=len(report.unknowns))
+            (print_json if args.json else _show)(report)
+    except BrokenPipeError:
+        raise
+    except Exception as error:  # Python would exit with 1, which means a difference here.
+        raise CommandError(str(error) or type(error).__name__) from error
+    if not totals["session"]:
+        raise CommandError("The store has no sessions, so nothing was checked.")
+    if not args.json:
+        _conclude(totals)
+    return 1 if totals["difference"] else 0
+
+
+def _name(subscriber: object) -> object:
+    return getattr(subscriber, "__name__", None)
+
+
+def _show(report: Report) -> None:
+    lines = [f"session {report.session}"] if report.differences or report.unknowns else []
+    for found in report.differences:
+        lines += [f"  {words.moment(found.time)}  {found.agent}: {_subject(found)}"]
+        lines += [f"    was  {_told(found.was, found)}", f"    now  {_told(found.now, found)}"]
+        lines += [f"    note {found.note}"] if found.note else []
+    for why, number in Counter(found.note for found in report.unknowns).items():
+        lines.append(f"  not known for {words.counted(number, 'event')}: {why}")
+    for line in lines:
+        print(one_line(line))
+
+
+def _subject(found: Finding) -> str:
+    if found.tool_name is None:
+        return _SUBJECTS.get(found.event, found.event)
+    call = describe(found.tool_name, found.input or {})
+    return call if found.event == "BeforeToolCallEvent" else f"the result of {call}"
+
+
+def _told(outcome: Outcome, found: Finding) -> str:
+    told = "; ".join(str(words.mark(d)) for d in outcome.decisions if d.slot != "retry_after") or "let through"
+    changed = outcome.input is not None and outcome.input != found.input
+    return f"{told}, as {describe(found.tool_name or '', outcome.input or {})}" if changed else told
+
+
+def _conclude(totals: Counter[str]) -> None:
+    found = words.counted(totals["difference"], "difference") if totals["difference"] else "No difference"
+    unknown = f"; {totals['unknown']:,} could not be known, and were taken from the record" if totals["unknown"] else ""
+    print(
+        f"{found} in {words.counted(totals['event'], 'event')} of {words.counted(totals['session'], 'session')}{unknown}."
+    )
+    if totals["difference"]:
+        print("After a session's first difference, its model might have acted otherwise than the record shows.")
