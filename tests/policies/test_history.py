@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 from contextlib import suppress
 
@@ -9,7 +10,7 @@ from actors import Agent, Claude, InvocationCancelled, ModelError, tool
 from actors.policies import Approval, SlidingWindow, Summarize
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call, turn
-from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Image, Message, Usage, observer
+from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Image, Message, Usage, hook, observer
 from tests.api_rules import check_history
 from tests.fake_api import FakeAPI, HttpError, Reply, thinking, tool_use
 
@@ -169,19 +170,24 @@ def random_server(rng):
 @pytest.mark.parametrize("policy", [SlidingWindow, Summarize])
 async def test_no_window_batch_or_thinking_yields_a_history_that_the_api_refuses(work, policy):
 
-    rng, trims = random.Random(policy.__name__), []
+    rng, trims, latest = random.Random(policy.__name__), [], {}
+
+    @hook(priority=math.inf)
+    def note(event: BeforeModelCallEvent):
+        latest[event.depth] = event.history[-1]
 
     def check(event: BeforeModelCallEvent):
         trims.extend(decision for decision in event.decisions if decision.slot == "history")
         # The bus would mend a call that lost its result, so the API alone would not notice.
         assert not any("left out" in result.text for message in event.messages for result in message.results)
         assert event.messages[0].text != "[Earlier messages were left out.]"
+        assert event.messages[-1] == latest[event.depth]
         assert event.depth or Message.user(task) in event.messages
 
     with FakeAPI(random_server(rng)) as api:
         async with anthropic.AsyncAnthropic(base_url=api.url, api_key="dummy") as client:
             for n in range(1, 13):
-                hooks = [policy(n, keep=rng.choice([None, rng.randint(1, n)])), observer(check, required=True)]
+                hooks = [policy(n, keep=rng.choice([None, rng.randint(1, n)])), note, observer(check, required=True)]
                 async with Agent(Claude(client=client), tools=[work], hooks=hooks, max_turns=30) as agent:
                     for task in ("one", "two", "three"):
                         with suppress(anthropic.BadRequestError):  # An overflow with nothing left to drop.
