@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from hookbus import AgentEvent, Bus, Decision, ErrorEvent, History, MessageAddedEvent, Reason, now
 
@@ -36,7 +38,7 @@ class Setup(msgspec.Struct, frozen=True):
 
     def within(self, parent: Setup) -> Setup:
         """This setup as a delegate's, which cannot loosen its parent's limits. Turns and depth count at the root."""
-        return msgspec.structs.replace(
+        return replace(
             self,
             max_retries=min(self.max_retries, parent.max_retries),
             max_follow_ups=min(self.max_follow_ups, parent.max_follow_ups),
@@ -154,7 +156,8 @@ class Run:
         self.opened: dict[str, float | None] = {}  # Calls opened in this process, and when their tools began.
         journal = tree.writer.journal
         self._counter = journal.counter
-        self._blank = {
+        self._blanks: dict[type, Any] = {}
+        self._shared = {
             "agent": frame.started.agent,
             "session_id": journal.session_id,
             "invocation_id": frame.id,
@@ -171,9 +174,10 @@ class Run:
         return next(self._counter)
 
     def event(self, kind: type[E], seq: int | None = None, **fields: Any) -> E:
-        fields.update(self._blank)
-        history = History(self.frame.conversation.messages)
-        return kind(seq=next(self._counter) if seq is None else seq, time=now(), history=history, **fields)
+        if (blank := self._blanks.get(kind)) is None:  # Copying an event is much cheaper than building one.
+            blank = self._blanks[kind] = replace(_blank(kind), **self._shared)
+        seq, history = next(self._counter) if seq is None else seq, History(self.frame.conversation.messages)
+        return replace(blank, seq=seq, time=now(), history=history, **fields)
 
     async def publish(self, event: E, inquiry: Inquiry | None = None, *, observe: bool = True) -> E:
         """Publish an event, or judge it again if it was held, and take note of what was decided."""
@@ -220,7 +224,7 @@ class Run:
             elif isinstance(entry, j.Decided):
                 entry = j.Decided("", entry.time, entry.decisions, consulted=True)
             if isinstance(entry, j.Consulted | j.Decided) and not self.root.ended:
-                parent.record(msgspec.structs.replace(entry, invocation=parent.frame.id))
+                parent.record(replace(entry, invocation=parent.frame.id))
 
     async def commit(self) -> None:
         """A failure ends the whole run at its next `check`, so that what was opened is still closed."""
@@ -241,6 +245,11 @@ class Run:
         """End the whole tree at a limit that it shares."""
         self.tree.end(halt := Halt.at_limit(name, value))
         return halt
+
+
+@functools.cache
+def _blank(kind: type[AgentEvent]) -> AgentEvent:
+    return kind(**dict.fromkeys(field.name for field in msgspec.structs.fields(kind) if field.required))
 
 
 def deciders(bus: Bus) -> tuple[str, ...]:
