@@ -249,7 +249,8 @@ class Run:
 
 @functools.cache
 def _blank(kind: type[AgentEvent]) -> AgentEvent:
-    return kind(**dict.fromkeys(field.name for field in msgspec.structs.fields(kind) if field.required))
+    required: dict[str, Any] = {field.name: None for field in msgspec.structs.fields(kind) if field.required}
+    return kind(**required)
 
 
 def deciders(bus: Bus) -> tuple[str, ...]:
