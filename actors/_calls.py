@@ -120,7 +120,7 @@ async def _judge(run: Run, call: Call, tool: Tool, input: Mapping[str, Any]) -> 
     """Hooks run once for each attempt. Guards judge again after any pause or crash, a delegate's included."""
     inquiry = call.inquiry or (Inquiry(j.HeldCall(input, {})) if call.entered else None)
     supplied = inquiry.event.result if inquiry and isinstance(inquiry.event, j.HeldCall) else None
-    if inquiry and call.edited:
+    if inquiry and call.unedited is not None:
         # The editor's answer, the first that stands, is about the edited input and not the one it was asked of.
         editor = next(iter(inquiry.answers))
         inquiry.asked = tuple(msgspec.structs.replace(q, input=input) if q.id == editor else q for q in inquiry.asked)
@@ -129,6 +129,7 @@ async def _judge(run: Run, call: Call, tool: Tool, input: Mapping[str, Any]) -> 
         tool_name=tool.name,
         call_id=call.use.id,
         input=input,
+        unedited=call.unedited,
         result=supplied,
         attempt=call.attempt,
         validate=tool.validate,
@@ -240,7 +241,7 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent) -> AfterToolC
     retry = event.retry and not event.cancel and _may_retry(run, call, status)
     why = event.cancel or event.reason
     note = None
-    if call.edited and status not in ("cancelled", "invalid"):
+    if call.unedited is not None and status not in ("cancelled", "invalid"):
         note = f"[A reviewer changed this call's input to: {render(call.input)}]"
     ended = j.CallEnded(
         frame.id,

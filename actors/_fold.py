@@ -48,7 +48,7 @@ class Call(msgspec.Struct):
     inquiry: Inquiry | None = None
     entered: bool = False
     running: bool = False
-    edited: bool = False
+    unedited: Mapping[str, Any] | None = None  # The input before the first answer that edited it.
     result: ToolResult | None = None
     delegates: tuple[Frame, ...] = ()
 
@@ -155,7 +155,8 @@ class Frame:
         assert inquiry is not None
         if isinstance(holder, Call) and isinstance(inquiry.event, j.HeldCall) and entry.input is not None:
             # An edit makes it another call. Only the editor has seen that one, so only this answer carries over.
-            holder.input, holder.edited = freeze(entry.input), True
+            holder.unedited = holder.input if holder.unedited is None else holder.unedited
+            holder.input = freeze(entry.input)
             inquiry.event = j.HeldCall(holder.input, inquiry.event.schema)
             inquiry.answers = {}
         inquiry.answers[entry.interrupt] = entry.value

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import trio
 
-from hookbus import Bus, InvocationCancelled, Message, Reason, Result, ToolUse, now
+from hookbus import Answer, Bus, InvocationCancelled, Message, Reason, Result, ToolUse, now
 
 from . import _state
 from . import journal as j
@@ -82,7 +82,8 @@ async def resume(tree: Tree, bus: Bus, answers: Mapping[str, Any], by: str | Non
     await run.commit()
     if stop := next((made for made in frame.decisions if made.slot == "stop"), None):
         tree.end(Halt(Reason(stop.code or "stopped", f"{stop.subscriber} had stopped the run before it crashed.")))
-    result = await drive(run, None, tree.scope, output, resumed={"interrupts": answered, "by": by})
+    given = {entry.interrupt: Answer(entry.value, entry.input) for entry in entries if isinstance(entry, j.Answered)}
+    result = await drive(run, None, tree.scope, output, resumed={"interrupts": answered, "answers": given, "by": by})
     if tree.refusal:
         raise tree.refusal
     return result

@@ -16,6 +16,7 @@ from ._frozen import EMPTY, clean, freeze
 from ._history import repair
 from ._slots import Slot, slot
 from .messages import (
+    Answer,
     Document,
     History,
     Image,
@@ -229,12 +230,16 @@ class AfterModelCallEvent(_AfterAttempt):
 
 
 class BeforeToolCallEvent(AgentEvent):
-    """A call is about to run. `validate` is the tool's check of `input`, which also fills in its defaults."""
+    """A call is about to run. `validate` is the tool's check of `input`, which also fills in its defaults.
+
+    If an answer has edited `input`, `unedited` is what the hooks had left.
+    """
 
     tool_name: Final[str]
     call_id: Final[str] = ""
     input: Slot[Mapping[str, Any]] = slot(default=EMPTY)
     result: Slot[ToolResult | None, object] = slot(default=None)
+    unedited: Final[Mapping[str, Any] | None] = None
     attempt: Final[int] = 1
     validate: Final[Callable[[Mapping[str, Any]], Mapping[str, Any]] | None] = None
 
@@ -293,9 +298,10 @@ class PausedEvent(_Notice):
 
 
 class ResumedEvent(_Notice):
-    """The invocation goes on. `interrupts` are those that were just answered, by `by`."""
+    """The invocation goes on. `interrupts` are those that were just answered, by `by`. `answers` has their ids."""
 
     interrupts: Final[tuple[Interrupt, ...]] = ()
+    answers: Final[Mapping[str, Answer]] = EMPTY
     by: Final[str | None] = None
 
 

@@ -50,6 +50,9 @@ def to_record(event: Event, *, payloads: bool = False) -> dict[str, Any]:
             record[name] = [tool.name for tool in value]
         elif lifecycle and name == "usage":
             record[name] = msgspec.structs.asdict(value)
+        elif lifecycle and name == "unedited":
+            record["edited"] = value is not None
+            record |= {name: _plain(value)} if payloads else {}
         elif payloads or (lifecycle and name in _SAFE):
             record.setdefault(name, _plain(value))
     record["decisions"] = [msgspec.structs.asdict(decision) for decision in event.decisions]

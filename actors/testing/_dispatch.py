@@ -116,7 +116,8 @@ async def _answer(bus: Bus, event: E, answers: Mapping[str, Any]) -> E:
             if (input := freeze(answer.input)) != event.input and key not in used:
                 if answer.value is False:
                     raise AnswerError(f"The answer to {key!r} refuses the call and edits it. To refuse, give False.")
-                edit, given = {"input": input, "result": None}, {}  # An edit voids the other answers.
+                unedited = event.input if event.unedited is None else event.unedited
+                edit, given = {"input": input, "unedited": unedited, "result": None}, {}  # It voids the other answers.
                 asked[question.id] = msgspec.structs.replace(question, input=input)
         used.add(key)
         given[question.id] = freeze(answer.value)

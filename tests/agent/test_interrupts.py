@@ -5,7 +5,7 @@ import pytest
 
 from actors import Answer, AnswerError, SessionError, journal
 from actors.stores import read_entries
-from actors.testing import ScriptedModel, call
+from actors.testing import ScriptedModel, call, dispatch
 from hookbus import (
     AfterModelCallEvent,
     AfterToolCallEvent,
@@ -17,6 +17,7 @@ from hookbus import (
     guard,
     now,
     set_now,
+    to_record,
 )
 
 from ..support import answering, any_depth, approval, cancelled, chain, resumed, run, setting
@@ -196,3 +197,43 @@ async def test_cancel_voids_a_pause(depth, build, shop):
 async def test_a_question_that_cannot_be_asked_fails_closed(kind, question, message, log):
     await cancelled(run(chain(0, hooks=[asking(kind, [], **question), log])))
     assert message in str(log.of(ErrorEvent)[0].error)
+
+
+@guard(tools="refund")
+def never_raised(event: BeforeToolCallEvent):
+    if event.unedited and event.input["amount"] > event.unedited["amount"]:
+        event.cancel = "An edit may only lower the amount."
+
+
+@any_depth
+@pytest.mark.parametrize(("amounts", "ran"), [([2], [2]), ([9], []), ([2, 4], [4])])
+async def test_a_guard_can_judge_an_edit_against_the_input_from_before_any(shop, store, depth, amounts, ran):
+    hooks = [never_raised, [approval(f"approve{number}") for number in range(len(amounts))]]
+
+    def agent():
+        return chain(depth, REFUND, tools=[shop], hooks=hooks, store=store, session="s")
+
+    result = await run(agent())
+    for amount in amounts:
+        async with agent() as later:
+            result = await later.resume({result.interrupts[0].id: Answer("y", input={"amount": amount})})
+    if result.interrupts:  # The second edit voided the first answer.
+        await resumed(agent())
+    assert shop.ran == ran
+
+
+async def test_the_test_kit_shows_a_guard_the_unedited_input_too():
+    event = BeforeToolCallEvent(tool_name="refund", input={"amount": 5})
+    outcome = await dispatch(event, [never_raised, approval()], answers={"approval": Answer("y", input={"amount": 9})})
+    assert outcome.event.cancel.message == "An edit may only lower the amount."
+
+
+async def test_records_say_that_a_call_was_edited_and_with_payloads_what_was_answered(shop, log):
+    async with chain(0, REFUND, tools=[shop], hooks=[approval(), log]) as agent:
+        (question,) = (await agent.invoke("Go.")).interrupts
+        await agent.resume({question.id: Answer("y", input={"amount": 2})}, by="grace")
+    (resumed_event,), (judged,) = log.of(ResumedEvent), log.of(BeforeToolCallEvent)
+    assert to_record(resumed_event, payloads=True)["answers"] == {question.id: {"value": "y", "input": {"amount": 2}}}
+    assert to_record(judged, payloads=True)["unedited"] == {"amount": 5, "currency": "EUR"}
+    assert to_record(judged)["edited"] is True
+    assert {"answers", "unedited"}.isdisjoint(to_record(resumed_event) | to_record(judged))
