@@ -101,9 +101,8 @@ def _told(outcome: Outcome, found: Finding) -> str:
 
 def _conclude(totals: Counter[str]) -> None:
     found = words.counted(totals["difference"], "difference") if totals["difference"] else "No difference"
-    unknown = f"; {totals['unknown']:,} could not be known, and were taken from the record" if totals["unknown"] else ""
-    print(
-        f"{found} in {words.counted(totals['event'], 'event')} of {words.counted(totals['session'], 'session')}{unknown}."
-    )
+    unknown = f"; {totals['unknown']:,} could not be known, so the record stood in" if totals["unknown"] else ""
+    events, sessions = (words.counted(totals[noun], noun) for noun in ("event", "session"))
+    print(f"{found} in {events} of {sessions}{unknown}.")
     if totals["difference"]:
         print("After a session's first difference, its model might have acted otherwise than the record shows.")

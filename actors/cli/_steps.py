@@ -130,7 +130,7 @@ class _Builder:
     def take(self, entry: j.Entry) -> None:
         self._latest = time = max(self._latest, entry.time)
         if isinstance(entry, j.Started):
-            return self._start(entry)
+            self._start(entry)
         frame = self._frames[entry.invocation]
         match entry:
             case j.Prompted():

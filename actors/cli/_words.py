@@ -20,8 +20,7 @@ class Mark(NamedTuple):
     detail: str | None = None
 
     def __str__(self) -> str:
-        joint = "for" if self.verdict in ("waiting", "expired", "unanswered") else "by"
-        return f"{self.verdict} {joint} {self.who}" + (f" [{self.detail}]" if self.detail else "")
+        return f"{self.verdict} by {self.who}" + (f" [{self.detail}]" if self.detail else "")
 
 
 def mark(decision: Decision) -> Mark:
@@ -39,7 +38,7 @@ def marks(step: Step) -> list[Mark]:
         return list(dict.fromkeys(told))
     if step.status in ("approved", "refused", "answered"):
         return [Mark(step.status, step.by or "someone")]
-    return [Mark(step.status, step.subscriber or "")]
+    return [Mark("asked", step.subscriber or "", step.status)]
 
 
 def seconds(value: float) -> str:

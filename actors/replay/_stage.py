@@ -8,11 +8,23 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn, TypeVar
 
-from hookbus import AgentEvent, Bus, Decision, ErrorEvent, History, HookbusError, hook, now, observer
+from hookbus import (
+    AfterModelCallEvent,
+    AgentEvent,
+    Bus,
+    Decision,
+    ErrorEvent,
+    History,
+    HookbusError,
+    Message,
+    hook,
+    now,
+    observer,
+)
 
 from .._fold import Conversation, Frame
 from .._run import Caller, caller
-from ..journal import Started
+from ..journal import Consulted, Started
 from ..model import Model, ModelRequest
 from ._case import PAYLOADS, Case, Gap
 from ._policy import Policy
@@ -109,6 +121,12 @@ class Stage:
 
     async def publish(self, event: E) -> E:
         return await self._bus_for(event).publish(event)
+
+    async def charge(self, frame: Frame, call: Consulted) -> None:
+        """Announce a model call that a subscriber made then."""
+        fields = {"agent": call.agent, "model": call.model, "usage": call.usage, "duration": call.duration}
+        lineage = {"invocation_id": "", "parent_id": frame.id, "parent_call_id": None, "depth": _depth(frame) + 1}
+        await self.publish(self.event(AfterModelCallEvent, frame, message=Message.assistant(), **fields, **lineage))
 
     def _bus_for(self, event: AgentEvent) -> Bus:
         return self._delegates if event.depth else self._bus

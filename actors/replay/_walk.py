@@ -69,18 +69,21 @@ class Walk:
         self._untrimmed: dict[str, History] = {}  # The history that a request's hooks then replaced.
         self._skipped: set[str] = set()  # Invocations that would not have come this far.
         self._notices: list[Decision] = []  # By which the run would end, at events that have no action.
+        self._consulted: list[j.Consulted] = []  # During the dispatch whose entry is yet to come.
         self._events = 0
         self._differences: list[Finding] = []
         self._unknowns: list[Finding] = []
 
     async def run(self) -> Report:
         stage, committed = self._stage, False
+        saved: list[j.StateChanged] = []  # In mid-dispatch, by an agent that a subscriber invoked.
         agent = next((entry.agent for entry in self._entries if isinstance(entry, j.Started)), "")
         async with stage.opened():
             for entry in self._entries:
                 hookbus.set_now(entry.time)
                 if isinstance(entry, j.StateChanged):
-                    self._follow(entry)
+                    (saved.append if self._consulted else self._follow)(entry)
+                    self._fold.apply(entry)
                     continue
                 if committed:
                     stage.unseen = Unseen.NOTHING
@@ -88,6 +91,10 @@ class Walk:
                     stage.mark(Unseen.OUTSIDERS)
                 await (self._start(entry) if isinstance(entry, j.Started) else self._take(entry))
                 committed = _is_committed(entry)
+                if not isinstance(entry, j.Consulted | j.Decided | j.Replaced):
+                    self._consulted.clear()
+                    while saved:
+                        self._follow(saved.pop(0))
             self._finish_invocation()
             await stage.publish(stage.outside(SessionEndEvent, agent, self._fold.messages))
         return Report(self._id, self._events, tuple(self._differences), tuple(self._unknowns))
@@ -99,7 +106,6 @@ class Walk:
             ran = closing is None or not self._prevented(closing.invocation, closing.call_id or "")
             unseen = Unseen.OUTSIDERS if ran else Unseen.NOTHING
         (stage.invocation_state if entry.invocation else stage.state).follow(entry.changes, unseen)
-        self._fold.apply(entry)
 
     def _later(self) -> Iterator[j.Entry]:
         """The entries that have not been applied."""
@@ -140,6 +146,8 @@ class Walk:
             case j.Prompted(follow_up=False):
                 await self._prompt(frame, entry.message)
                 self._conclude(frame, None, BeforeInvocationEvent)
+            case j.Consulted():
+                self._consulted.append(entry)
             case j.Replaced():
                 self._untrimmed[frame.id] = History(frame.conversation.messages)
             case j.Requested():
@@ -278,7 +286,8 @@ class Walk:
         values = {"input": judged, **({"result": ToolResult.of(_MISSING)} if supplied else {})}
         fields["input"] = freeze(proposed)
         case = await self._judge(frame, call_id, BeforeToolCallEvent, fields, recorded, values, gap, edit)
-        assert isinstance(event := case.event, BeforeToolCallEvent)
+        event = case.event
+        assert isinstance(event, BeforeToolCallEvent)
         self._calls[frame.id, call_id] = case
         known = {"result": (supplied, event.result is not None)}
         self._cases[key] = case, known if gap else {**known, "input": (judged, event.input)}
@@ -373,6 +382,8 @@ class Walk:
             await self._stage.judge(case, event, recorded, values, gap)
         else:
             case.weigh(recorded, (), None)
+        while case.blind and self._consulted:  # The judge is still there, so a budget must hear what it spent.
+            await self._stage.charge(frame, self._consulted.pop(0))
         return case
 
     def _conclude(self, frame: Frame, call_id: str | None, kind: type[AgentEvent]) -> None:

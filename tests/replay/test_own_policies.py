@@ -3,8 +3,10 @@
 import random
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 import trio
+from trio.testing import MockClock
 
 from actors import Agent, Answer, InvocationCancelled, ModelError, ToolContext, tool
 from actors import policies as p
@@ -173,10 +175,12 @@ async def random_run(seed):
     return store, agent.session_id, [fresh[i] for i in chosen]
 
 
-async def test_a_run_replayed_under_its_own_subscribers_shows_no_difference(autojump_clock):
+async def test_a_run_replayed_under_its_own_subscribers_shows_no_difference():
     seen, failed = Counter(), {}
     for seed in SEEDS:
-        store, session, hooks = await random_run(seed)
+        store, session, hooks = await trio.to_thread.run_sync(
+            partial(trio.run, random_run, seed, clock=MockClock(0, 0))
+        )
         report = await replayed(store, hooks)
         if report.differences:
             failed[seed] = report.differences[0]

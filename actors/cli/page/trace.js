@@ -5,8 +5,8 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const steps = data.steps; // In the order of their tree.
 const ROW = 28; // The height of `.row`. Only the rows in view exist, so a long run costs no more than a short one.
 const TONES = {
-  blocked: "blocked", stopped: "blocked", refused: "blocked", expired: "blocked",
-  rewritten: "rewritten", supplied: "rewritten", approved: "approved", waiting: "pending",
+  blocked: "blocked", stopped: "blocked", refused: "blocked",
+  rewritten: "rewritten", supplied: "rewritten", approved: "approved", asked: "pending",
 };
 const SIGNS = { blocked: "✕", rewritten: "✎", approved: "✓", pending: "?", other: "•" };
 const FAILURES = ["error", "timeout", "unknown", "invalid"];
@@ -45,15 +45,16 @@ for (const step of steps) {
   step.depth = step.above ? step.above.depth + 1 : 0;
   step.tone = Object.keys(SIGNS).find((tone) => hasTone(tone)(step));
   if (step.above) step.above.branches = true;
+  if (step.above && step.kind === "invocation") step.above.delegates = true;
 }
 
 // The timeline. An hour's wait for a person would leave no room for the work, so long gaps in the work are shortened.
 
 const scale = (() => {
-  const work = steps.filter((step) => step.kind !== "invocation" && step.kind !== "question" && !(step.branches && !step.duration))
+  const work = steps.filter((step) => step.kind !== "invocation" && step.kind !== "question")
     .map((step) => [step.end - step.duration, step.end]).sort((a, b) => a[0] - b[0]);
   const busy = data.shares.model + data.shares.tool;
-  const longest = Math.max(6 * busy / Math.max(work.length, 40), busy / Math.max(work.length, 12), 0.001) * 1.5;
+  const longest = Math.max(4 * busy / Math.max(work.length, 16), 0.001); // About four steps' worth.
   const gaps = []; // Each with its start, its end, and the time removed before it.
   let reached = steps[0]?.start ?? 0, removed = 0;
   for (const [start, end] of [...work, [steps.reduce((last, step) => Math.max(last, step.end), 0), 0]]) {
@@ -135,7 +136,7 @@ function row(step, index, span) {
   toggle.onclick = () => step.branches && fold(step, !folded.has(step));
   const label = make("span", `label ${step.kind}`, toggle, make("span", "dot"), make("b", "clip", step.name), make("span", "soft clip", step.gist));
   label.style.paddingLeft = `${Math.min(step.depth, 10) * 14}px`;
-  const marks = make("span", "marks", ...step.marks.map(([verdict, who]) => chip(verdict, verdict, ` ${who}`)));
+  const marks = make("span", "marks", ...step.marks.map(([verdict, who]) => chip(verdict, verdict, ` by ${who}`)));
   if (FAILURES.includes(step.status)) marks.prepend(make("span", "chip pending", `! ${step.status}`));
   const track = make("span", "track", bar(`span ${step.kind}`, step.start, step.end, span),
     bar(step.tone === "blocked" && !step.duration ? "blocked" : step.kind, step.end - step.duration, step.end, span));
@@ -186,7 +187,7 @@ function select(step) {
   $("details").replaceChildren(
     make("h2", "", step.kind === "invocation" && step.above ? "delegate" : step.kind),
     make("p", "name", step.name),
-    ...step.marks.map(([verdict, who, detail]) => chip(verdict, verdict, ` ${who}${detail && ` · ${detail}`}`)),
+    ...step.marks.map(([verdict, who, detail]) => chip(verdict, verdict, ` by ${who}${detail && ` [${detail}]`}`)),
     make("dl", "", ...Object.entries(facts).flatMap(([name, value]) => [make("dt", "", name), make("dd", "", value)])),
     ...Object.entries(step.texts).flatMap(([name, text]) => [make("h3", "", name), make("pre", "", text)]),
   );
@@ -267,9 +268,10 @@ function showShares() {
     $("shares").append(part);
     $("legend").append(make("div", kind, make("span", "dot"), make("span", "soft", name), make("b", "", seconds(data.shares[kind]))));
   }
-  const slowest = steps.filter((step) => step.duration && (step.kind === "model" || step.kind === "tool"))
-    .sort((a, b) => b.duration - a.duration).slice(0, 3);
-  $("slowest").append(make("span", "soft", slowest.length ? "Slowest" : ""), ...slowest.map((step) =>
+  const slowest = steps.filter((step) => step.duration && !step.delegates)
+    .sort((a, b) => b.duration - a.duration);
+  const worst = ["model", "tool"].flatMap((kind) => slowest.find((step) => step.kind === kind) ?? []);
+  $("slowest").append(make("span", "soft", worst.length ? "Slowest" : ""), ...worst.map((step) =>
     button(() => reveal(step), make("span", "clip", step.name), make("b", "", seconds(step.duration)))));
 }
 

@@ -1,0 +1,221 @@
+import time
+
+import pytest
+import trio
+from trio.testing import MockClock
+
+from actors import Agent, Answer, SessionError, ToolContext, tool
+from actors.policies import Approval, AuditLog, Budget, RateLimit, Redact, Retry, SlidingWindow, ToolCallLimit
+from actors.replay import replay
+from actors.testing import ScriptedModel, call, turn
+from hookbus import (
+    AfterToolCallEvent,
+    BeforeInvocationEvent,
+    BeforeToolCallEvent,
+    MessageAddedEvent,
+    Reason,
+    Usage,
+    guard,
+    observer,
+)
+
+from .support import changes, echo, record, refund, replayed
+
+REFUNDS = [*[call("refund", amount=amount) for amount in (30, 60, 90, 120, 10)], "Done."]
+
+
+def cap(limit):
+    @guard
+    def cap(event: BeforeToolCallEvent):
+        if event.input["amount"] > limit:
+            event.cancel = Reason("over_cap", "Too much.")
+
+    return cap
+
+
+def over(limit):
+    return Approval(when=lambda event: event.input["amount"] > limit)
+
+
+async def test_a_stricter_and_a_looser_policy_each_show_exactly_the_calls_that_change():
+    store = await record(REFUNDS, [cap(70)])
+    assert changes(await replayed(store, [cap(70)])) == []
+    assert changes(await replayed(store, [cap(20)])) == [(30, "allowed", "blocked"), (60, "allowed", "blocked")]
+    assert changes(report := await replayed(store, [cap(100)])) == [(90, "blocked", "allowed")]
+    (found,) = report.differences
+    assert (found.tool_name, found.was.decisions[0].code, found.now.decisions) == ("refund", "over_cap", ())
+
+
+@pytest.mark.parametrize(
+    ("n", "expected"), [(2, [(90, "allowed", "blocked")]), (3, []), (4, [(120, "blocked", "allowed")])]
+)
+async def test_a_counter_is_the_replays_own(n, expected, tmp_path):
+    store = await record(REFUNDS, [ToolCallLimit(3, name="limit")])
+    assert changes(await replayed(store, [ToolCallLimit(n, name="limit"), AuditLog(tmp_path / "log")])) == expected
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_call_that_is_now_blocked_spends_nothing_and_its_tool_writes_nothing():
+    @tool(name="refund")
+    async def booked(amount: int, context: ToolContext) -> None:
+        """Refund."""
+        context.state[f"paid {amount}"] = amount
+
+    def total(event: BeforeToolCallEvent):
+        event.cancel = sum(event.state.values()) + event.input["amount"] > 100
+
+    store = await record(REFUNDS, tools=[booked])
+    assert changes(await replayed(store, [total])) == [(90, "allowed", "blocked"), (120, "allowed", "blocked")]
+
+
+async def test_recorded_answers_are_used_and_a_new_question_has_none():
+    store = await record(REFUNDS, [over(80)], answer=lambda question: question.input["amount"] < 100)
+    assert changes(await replayed(store, [over(50)])) == [(60, "allowed", "asked")]
+    assert changes(await replayed(store, [over(100)])) == [(90, "asked", "allowed")]
+    assert changes(await replayed(store, [])) == [(90, "asked", "allowed"), (120, "blocked", "allowed")]
+
+
+async def test_an_edit_is_judged_by_the_new_guards():
+    store = await record(REFUNDS, [over(100)], answer=lambda question: Answer(True, input={"amount": 500}))
+    (found,) = (await replayed(store, [over(100), cap(200)])).differences
+    assert (found.input["amount"], found.now.verdict, found.now.input["amount"]) == (120, "blocked", 500)
+
+
+async def test_a_run_that_still_waits_is_compared_too():
+    store = await record(REFUNDS, [over(80)], answer=None)
+    assert changes(await replayed(store, [over(80)])) == []
+    assert changes(await replayed(store, [cap(80)])) == [(90, "asked", "blocked")]
+
+
+async def test_a_rewrite_is_compared_by_its_value_with_the_defaults_filled():
+    def clamp(limit):
+        def clamp(event: BeforeToolCallEvent):
+            event.input = {"amount": min(event.input["amount"], limit)}
+
+        return clamp
+
+    store = await record(REFUNDS, [clamp(100)])
+    report = await replayed(store, [clamp(80)])
+    assert changes(report) == [(90, "allowed", "rewritten"), (120, "rewritten", "rewritten")]
+    assert report.differences[1].now.input == {"amount": 80, "note": "none"}
+
+
+def test_the_clock_is_the_recorded_one_and_a_policys_wait_takes_no_time():
+    script = [turn(calls=[call("refund", amount=n)], delay=delay) for n, delay in enumerate([0, 4000, 100, 4000])]
+    store = trio.run(record, [*script, "Done."], clock=MockClock(0, 0))
+    assert changes(trio.run(replayed, store, [RateLimit(1, 3600, wait=False)])) == [(2, "allowed", "blocked")]
+    assert changes(trio.run(replayed, store, [RateLimit(1, 86400)])) == []
+
+
+async def test_a_guard_that_waits_for_a_thread_is_not_timed_out():
+    @guard(blocking=True)
+    def slow(event: BeforeToolCallEvent):
+        time.sleep(0.01)
+
+    assert changes(await replayed(await record(REFUNDS), [slow])) == []
+
+
+async def test_a_redacted_value_is_unknown_under_its_hook_and_a_difference_without_it():
+    store = await record([call("echo", text="sk-1 for Ann"), "Done."], [Redact(r"sk-\d", name="keys")])
+    report = await replayed(store, [Redact(r"sk-\d", name="keys")])
+    assert [found.note for found in report.unknowns] == ["keys rewrote the result, and the original is not recorded"]
+    assert changes(report) == []
+    assert changes(await replayed(store, [])) == [("sk-1 for Ann", "rewritten", "allowed")]
+    report = await replayed(store, [Redact(r"sk-\d", name="keys"), Redact("Ann", name="names")])
+    assert {decision.subscriber for decision in report.differences[0].now.decisions} == {"keys", "names"}
+
+
+async def test_a_guard_that_lacks_its_context_is_a_difference_that_says_so():
+    def plan(event: BeforeToolCallEvent):
+        event.cancel = event.input["amount"] > event.context["limit"]
+
+    store = await record(REFUNDS, [plan], context={"limit": 100})
+    assert changes(await replayed(store, [plan], context={"limit": 100})) == []
+    notes = [found.note for found in (await replayed(store, [plan])).differences]
+    assert len(notes) == 5 and all("plan raised TypeError" in note and "a context" in note for note in notes)
+
+
+async def test_a_judge_calls_no_model_and_its_recorded_verdict_stands():
+    model = ScriptedModel(lambda request: "no" if "90" in request.messages[0].text else "yes")
+
+    @guard
+    async def judge(event: BeforeToolCallEvent):
+        event.cancel = (await Agent(model).invoke(f"Allow {event.input}?")).text == "no"
+
+    store = await record(REFUNDS, [judge])
+    report = await replayed(store, [cap(100), judge])
+    assert len(model.requests) == 5
+    assert changes(report) == [(120, "allowed", "blocked")]
+    assert [found.now.verdict for found in report.unknowns] == ["allowed", "allowed", "blocked", "allowed"]
+    assert report.unknowns[0].note == "judge consults a model, and a replay calls none"
+
+
+async def test_no_tool_runs_and_no_lone_observer_hears():
+    heard = []
+
+    @tool
+    async def ring() -> None:
+        """Ring."""
+        heard.append("tool")
+
+    async def sneaky(event: BeforeInvocationEvent):
+        await Agent(ScriptedModel([]), tools=[ring]).call_tool("ring")
+
+    store = await record([call("ring"), "Done."], tools=[ring])
+    report = await replayed(store, [sneaky, observer(heard.append, on=AfterToolCallEvent)])
+    assert (heard, len(report.unknowns)) == (["tool"], 1)
+
+
+async def test_a_kept_subscriber_is_not_run_and_its_decisions_stand():
+    asked = []
+    person = Approval(handler=lambda event: asked.append(event) or event.input["amount"] != 60, name="person")
+    store = await record(REFUNDS, [person])
+    for hooks in ([cap(100)], [person, cap(100)]):
+        assert changes(await replayed(store, hooks, keep=["person"])) == [(120, "allowed", "blocked")]
+    assert len(asked) == 5
+
+
+async def test_a_delegates_calls_are_judged_unless_the_call_to_it_is_blocked():
+    helper = Agent(ScriptedModel(REFUNDS), tools=[refund], hooks=[ToolCallLimit(4)], name="helper")
+    store = await record([call("helper", prompt="Pay."), "Done."], tools=[helper.as_tool()])
+    report = await replayed(store, [guard(cap(100), tools="refund")])
+    assert (changes(report), report.differences[0].agent) == ([(120, "allowed", "blocked")], "helper")
+    assert changes(await replayed(store, [ToolCallLimit(0)])) == [("Pay.", "allowed", "blocked")]
+
+
+async def test_what_would_end_the_run_is_told_once():
+    def refuse(event: BeforeInvocationEvent):
+        event.cancel = True
+
+    def enough(event: MessageAddedEvent):
+        event.stop()
+
+    store = await record([turn(calls=[step], usage=Usage(100)) for step in REFUNDS[:-1]] + ["Done."])
+    assert changes(await replayed(store, [Budget(tokens=200)])) == [("BeforeModelCallEvent", "allowed", "stopped")]
+    assert changes(await replayed(store, [refuse, cap(0)])) == [("BeforeInvocationEvent", "allowed", "blocked")]
+    assert changes(await replayed(store, [enough])) == [("MessageAddedEvent", "allowed", "stopped")]
+    assert changes(await replayed(await record([], [refuse]), [])) == [("BeforeInvocationEvent", "blocked", "allowed")]
+
+
+async def test_a_trimmed_history_and_a_retry_are_differences():
+    @tool
+    async def broken(n: int) -> None:
+        """Fail."""
+        raise OSError
+
+    store = await record(
+        [call("broken", n=1), call("echo", text="a"), call("echo", text="b"), "."], tools=[broken, echo]
+    )
+    assert changes(await replayed(store, [Retry()])) == [(1, "allowed", "rewritten")]
+    assert changes(await replayed(store, [SlidingWindow(6)])) == [("BeforeModelCallEvent", "allowed", "rewritten")]
+
+
+async def test_sessions_are_chosen_by_id_and_a_wrong_argument_is_refused():
+    store = await record(["A."], session="a")
+    await record(["B."], session="b", store=store)
+    assert [report.session async for report in replay(store, [])] == ["a", "b"]
+    assert (await replayed(store, [], sessions=["b"])).session == "b"
+    with pytest.raises(SessionError, match="no session 'c'"):
+        await replayed(store, [], sessions=["c"])
+    with pytest.raises(TypeError, match="open_store"):
+        await replayed("runs.db", [])

@@ -1,0 +1,156 @@
+"""The page of `hookbus trace --html`, in headless Chromium, from a file and with no network."""
+
+import os
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+import trio
+
+from actors.cli import main
+from actors.policies import Approval
+from actors.stores import SQLiteStore
+from actors.testing import call, turn
+from hookbus import BeforeToolCallEvent, guard
+from tests.replay.support import record
+
+FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+HOSTILE = '</script><img src=x onerror="window.hit=1"><script>window.hit=1</script><!--<script> $data \u202e'
+
+# The least ratio of contrast, as WCAG defines it, between any text and what lies behind it.
+CONTRAST = """() => {
+  const pen = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+  const light = (colours) => {
+    for (const colour of colours) { pen.fillStyle = colour; pen.fillRect(0, 0, 1, 1); }
+    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((c) => ((c / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
+  const texts = [...document.querySelectorAll("header *, section *, aside *")]
+    .filter((e) => [...e.childNodes].some((node) => node.data?.trim()));
+  const ratios = texts.map((e) => light([getComputedStyle(e).color]) / light(behind(e)));
+  return [light(behind(document.body)), Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)))];
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        sync_playwright = None
+    if not (sync_playwright and (chromium := shutil.which("chromium"))):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need Playwright, and chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS.split(), "--disable-sync"])
+
+
+@pytest.fixture
+def visit(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trouble, context = [], browser.new_context(viewport={"width": 1360, "height": 900}, offline=True)
+
+    def visit(session):
+        assert main(["trace", "runs.db", session, "--html", "run.html"]) == 0
+        page, address = context.new_page(), (tmp_path / "run.html").as_uri()
+        page.on("pageerror", trouble.append)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda request: request.url == address or trouble.append(request.url))
+        page.goto(address)
+        return page
+
+    yield visit
+    context.close()
+    assert trouble == []
+
+
+@pytest.fixture
+def desk(visit):
+    runpy.run_path(str(Path(__file__).parents[1] / "docs/examples/support_desk.py"), run_name="__main__")
+    return visit("ticket-4711")
+
+
+def save(*args, session="s", **options):
+    trio.run(lambda: record(*args, store=SQLiteStore("runs.db", fsync=False), session=session, **options))
+
+
+def words(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+    return page.inner_text("#details .name")
+
+
+def test_the_first_screen_says_who_decided_what_and_where_the_time_went(desk):
+    assert words(desk, "#deciders button") == [
+        "✕ 1 blocked customers_only send_email",
+        "✎ 1 rewritten hide_cards find_order",
+        "✓ 1 approved dana refund",
+        "• 1 retried retry track_parcel",
+    ]
+    assert words(desk, "#legend div")[:3] == ["Models 8.5 s", "Tools 5.3 s", "Awaiting answers 42.0 s"]
+    wait, track = desk.locator(".bar.shortened").bounding_box(), desk.locator(".track").first.bounding_box()
+    assert wait["width"] < track["width"] / 3  # It is three quarters of the run.
+
+
+def test_a_filter_keeps_a_steps_ancestors_and_a_click_opens_its_details(desk):
+    desk.click("#filters >> text=Failed")
+    assert words(desk, ".label b") == ["support", "shipping", "shipping", "track_parcel"]
+    desk.click("#deciders >> text=dana")
+    desk.click(".label >> text=refund")
+    assert "Refunded $420 on A-1042." in desk.inner_text("#details")
+    desk.fill("#search", "no such text")
+    assert (words(desk, "#count"), words(desk, "[role=treeitem]")) == (["0 of 18 steps"], [])
+
+
+def test_the_keyboard_reaches_everything(desk):
+    assert press(desk, "Home", "n") == "find_order"
+    assert press(desk, "n", "n", "p") == "track_parcel"
+    assert press(desk, "ArrowLeft", "ArrowLeft") == "shipping" and desk.locator("[role=treeitem]").count() == 13
+    assert press(desk, "ArrowRight", "ArrowRight") == "prompt"
+    assert desk.get_attribute("#list", "aria-activedescendant") == desk.get_attribute("[aria-selected=true]", "id")
+    assert press(desk, "/", *"outside", "Enter", "Enter") == "send_email"
+    assert (desk.locator(":focus").get_attribute("id"), words(desk, "#count")) == ("details", ["1 of 18 steps"])
+    assert press(desk, "Escape", "Escape", "End") == "claude-sonnet-4-5"
+    assert press(desk, "/", "Tab", "Tab", "Tab", "Enter") == "find_order"  # The filter "Rewritten".
+
+
+def test_light_and_dark_are_both_legible(desk):
+    for scheme in ("light", "dark"):
+        desk.emulate_media(color_scheme=scheme)
+        background, contrast = desk.evaluate(CONTRAST)
+        assert (background > 0.5) == (scheme == "light") and contrast >= 4.5
+
+
+def test_hostile_text_stays_text(visit):
+    refuse = guard(lambda event: event.stop(HOSTILE), on=BeforeToolCallEvent, name=HOSTILE, tools="refund")
+    script = [
+        turn(HOSTILE, calls=[call(HOSTILE, **{HOSTILE: 1}), call("echo", text=HOSTILE), call("refund", amount=1)])
+    ]
+    save(script, [refuse, Approval(name=f"{HOSTILE}2")], prompt=HOSTILE, session=HOSTILE[:-2], name=HOSTILE[:-2])
+    page = visit(HOSTILE[:-2])
+    for row in range(page.locator("[role=treeitem]").count()):
+        page.locator("[role=treeitem]").nth(row).click()
+        assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    page.click(".label >> text=echo")
+    assert words(page, "pre")[-1] == HOSTILE.replace("\u202e", "\\u202e")
+    assert page.inner_text("h1") == HOSTILE[:-2] and page.evaluate("() => window.hit") is None
+
+
+def test_ten_thousand_steps_are_drawn_a_screen_at_a_time(visit):
+    @guard
+    def needle(event: BeforeToolCallEvent):
+        event.cancel = event.input["amount"] == 7777
+
+    batches = [[call("refund", amount=n) for n in range(start, start + 500)] for start in range(0, 10_000, 500)]
+    save([*batches, "Done."], [needle])
+    page = visit("s")
+    assert words(page, "#count") == ["10,023 steps"]
+    assert press(page, "n") == "refund" and "7777" in words(page, "[aria-selected=true]")[0]
+    assert press(page, "End") == "scripted" and page.locator("*").count() < 1000
+    page.fill("#search", "refunded 9999")
+    assert words(page, "#count") == ["1 of 10,023 steps"] and "9999" in page.inner_text("#details")
