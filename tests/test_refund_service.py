@@ -97,8 +97,8 @@ def test_a_manager_may_lower_the_amount_but_not_raise_it(shell):
     assert shell.paid == [("B2", 250)]
     assert shell("audit", "T1").splitlines() == [
         "asked: 'ana: Refund $400 on B2'",
-        "waited for a manager",
-        "answered by grace",
+        'waited for a manager: {"order": "B2", "amount": 400}',
+        "approved by grace",
         'refund {"order": "B2", "amount": 250}: ok',
         "ended: end_turn",
     ]
@@ -116,7 +116,7 @@ async def test_the_guard_refuses_another_clients_edit(shell, edit):
 
 def test_a_rejected_refund_is_not_paid(shell):
     assert shell("reject", shell.waiting(), "--user", "grace") == "A manager rejected this refund."
-    assert 'refund {"order": "B2", "amount": 400}: rejected' in shell("audit", "T1")
+    assert 'rejected by grace\nrefund {"order": "B2", "amount": 400}: rejected' in shell("audit", "T1")
     assert shell.paid == []
 
 

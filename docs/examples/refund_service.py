@@ -28,7 +28,7 @@ from actors.model import ModelRequest
 from actors.policies import AuditLog, Budget, Redact, ToolAccess
 from actors.stores import SQLiteStore, pending_interrupts
 from actors.testing import ScriptedModel, call, turn
-from hookbus import AgentEvent, BeforeToolCallEvent, HookbusError, Interrupt, Reason, Result, Usage, guard, hook
+from hookbus import AgentEvent, BeforeToolCallEvent, HookbusError, Interrupt, Reason, Result, Usage, guard
 
 
 @dataclass(frozen=True)
@@ -86,15 +86,9 @@ def policy_of(event: AgentEvent) -> Policy:
     return POLICIES[event.invocation_state["user"]]
 
 
-@hook(tools="refund")
-def remember_request(event: BeforeToolCallEvent) -> None:
-    """A hook does not run again on resume, so this is the input from before any manager's edit."""
-    event.invocation_state.setdefault("requested", {})[event.call_id] = dict(event.input)
-
-
 @guard(tools="refund")
 def sign_off(event: BeforeToolCallEvent) -> None:
-    requested = event.invocation_state["requested"][event.call_id]
+    requested = event.unedited or event.input
     if event.input["order"] != requested["order"] or event.input["amount"] > requested["amount"]:
         event.cancel = Reason("bad_edit", "A manager may lower the amount, and change nothing else.")
     # Not `event.input`: when an edit takes the amount under the limit, the manager's answer must still be read.
@@ -123,7 +117,6 @@ class Service:
             # The cashier inherits these. A paused run knows them by name, so name those whose settings may change.
             hooks=[
                 ToolAccess(allow=lambda event: policy_of(event).tools, name="rights"),
-                remember_request,
                 sign_off,
                 Budget(tokens=20_000, per="session", name="budget"),
                 Redact(*Redact.PERSONAL, name="redact"),
@@ -194,10 +187,10 @@ def summarize(record: dict[str, Any]) -> str | None:
     match record:
         case {"event": "BeforeInvocationEvent", "depth": 0, "prompt": prompt}:
             return f"asked: {prompt!r}"  # Quoted, so that a prompt cannot forge a line.
-        case {"event": "PausedEvent"}:
-            return "waited for a manager"
-        case {"event": "ResumedEvent", "by": str(manager)}:
-            return f"answered by {manager}"
+        case {"event": "PausedEvent", "interrupts": [question, *_]}:
+            return f"waited for a manager: {json.dumps(question['input'])}"
+        case {"event": "ResumedEvent", "by": str(manager), "answers": answers}:
+            return f"{'approved' if all(answer['value'] for answer in answers.values()) else 'rejected'} by {manager}"
         case {"event": "AfterToolCallEvent", "tool_name": "refund", "status": status, "reason": reason}:
             return f"refund {json.dumps(record['input'])}: {reason['code'] if reason else status}"
         case {"event": "AfterInvocationEvent", "depth": 0, "result": {"stop_reason": how, "reason": reason}}:
@@ -258,5 +251,5 @@ async def main() -> None:
 if __name__ == "__main__":
     try:
         trio.run(main)
-    except (Refused, HookbusError, OSError) as error:
+    except (Refused, HookbusError, OSError, ValueError) as error:
         sys.exit(str(error))
