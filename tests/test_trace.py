@@ -1,5 +1,6 @@
 """`hookbus sessions`, `trace` and `replay`, on real stores."""
 
+import gc
 import json
 import os
 import runpy
@@ -73,12 +74,8 @@ def test_records_keep_a_rewrite_an_edit_and_a_refusal(hookbus):
     steps = records(hookbus("trace", "runs.db", "s", "--json")[1])
     first, edit, second, refusal = [step for step in steps if step["kind"] in ("tool", "question")]
     assert (first["proposed"], first["input"]["amount"], first["text"]) == ({"amount": 1}, 5, "refunded 5")
-    assert (edit["parent"], edit["status"], edit["by"], edit["proposed"]["amount"]) == (
-        first["id"],
-        "approved",
-        "dana",
-        2,
-    )
+    assert (edit["parent"], edit["status"], edit["by"]) == (first["id"], "approved", "dana")
+    assert (edit["proposed"]["amount"], edit["input"]["amount"]) == (2, 5)
     assert (second["code"], refusal["status"], refusal["answer"]) == ("approval_denied", "refused", False)
 
 
@@ -123,7 +120,8 @@ def test_a_store_is_read_while_a_run_writes_to_it(hookbus):
 
 
 def test_replay_exits_with_0_for_no_difference_and_1_for_one_and_changes_no_file(desk, hookbus):
-    before = {path: path.read_bytes() for path in Path().glob("runs.db*") if not path.name.endswith("shm")}
+    gc.collect()  # The example's connection closes.
+    before = {path: path.read_bytes() for path in Path().iterdir()}
     code, out, _ = hookbus("replay", "runs.db", "--hooks", f"{EXAMPLE}:hooks")
     assert code == 0 and "No difference in" in out and "hide_cards rewrote the result" in out
     code, out, _ = hookbus("replay", "runs.db", "--hooks", f"{EXAMPLE}:looser", "ticket-4711")
@@ -132,7 +130,7 @@ def test_replay_exits_with_0_for_no_difference_and_1_for_one_and_changes_no_file
     code, out, _ = hookbus("replay", "runs.db", "ticket-4711", "--hooks", f"{EXAMPLE}:looser", "--json")
     assert (code, [found["tool_name"] for found in records(out)[0]["differences"]]) == (1, ["send_email"])
     assert hookbus("replay", "runs.db", "--hooks", f"{EXAMPLE}:looser", "--keep", "customers_only")[0] == 0
-    assert {path: path.read_bytes() for path in before} == before
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
 def test_replay_takes_a_context_and_leaves_the_commands_own_guard_to_the_record(hookbus):

@@ -80,7 +80,7 @@ def _parts(step: Step) -> list[str | None]:
     attempt = f"attempt {step.attempt}" if step.attempt > 1 else None
     if step.kind == "tool":
         return [f"tool {describe(step.name, step.input or {})}", attempt, status, time, text]
-    spent = step.usage and f"{step.usage.total_tokens:,} tokens"
+    spent = f"{step.usage.total_tokens:,} tokens" if step.usage else None
     cost = None if step.cost is None else f"cost {words.dollars(step.cost)}"
     if step.kind == "model":
         return [

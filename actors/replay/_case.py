@@ -40,6 +40,8 @@ class Case:
         self.cast = cast
         self.event: AgentEvent | None = None  # As the replay last left it.
         self.about: dict[str, Any] = {}  # The fields of a finding.
+        self.values: dict[str, tuple[object, object]] = {}  # What a slot held then and holds now, where that is known.
+        self.judged: Mapping[str, Any] | None = None  # A call's input on record.
         self.was: list[Decision] = []
         self.now: list[Decision] = []
         self.asked: tuple[Interrupt, ...] = ()
@@ -98,9 +100,9 @@ class Case:
             )
         return self.asked
 
-    def differs(self, values: Mapping[str, tuple[object, object]]) -> bool:
-        """`values` has what a slot held then and holds now. Of any other, only who wrote it is known."""
-        values = {} if self.blind else values
+    def differs(self) -> bool:
+        """Of a slot that is not in `values`, only who wrote it is known."""
+        values = {} if self.blind else self.values
         if _essence(self.was, values) != _essence(self.now, values):
             return True
         return not ends(self.now) and any(was != now for was, now in values.values())

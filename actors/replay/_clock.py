@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from types import CoroutineType, FrameType, GeneratorType
 
 import trio
 
@@ -39,5 +41,14 @@ def _sleeps_until(task: trio.lowlevel.Task | None, deadline: float) -> bool:
         return False
     return any(
         frame.f_code is trio.sleep_until.__code__ and frame.f_locals["deadline"] == deadline
-        for frame, _ in task.iter_await_frames()
+        for frame in _frames(task.coro)
     ) or any(_sleeps_until(child, deadline) for nursery in task.child_nurseries for child in nursery.child_tasks)
+
+
+def _frames(waiting: object) -> Iterator[FrameType]:
+    if isinstance(waiting, CoroutineType) and waiting.cr_frame:
+        yield waiting.cr_frame
+        yield from _frames(waiting.cr_await)
+    elif isinstance(waiting, GeneratorType) and waiting.gi_frame:  # The bus drives a handler by hand to time it out.
+        for value in waiting.gi_frame.f_locals.values():
+            yield from _frames(value)

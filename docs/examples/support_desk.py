@@ -1,5 +1,7 @@
 """A scripted run with something of everything, saved to runs.db for `hookbus trace` and `hookbus replay`."""
 
+from typing import Any
+
 import trio
 import trio.testing
 
@@ -54,7 +56,7 @@ hooks: list[Subscribable] = [*common, approval, customers_only]
 looser: list[Subscribable] = [*common, approval]
 
 
-def step(text: str, seconds: float, name: str = "", /, **input: object):  # type: ignore[no-untyped-def]
+def step(text: str, seconds: float, name: str = "", /, **input: object) -> Any:
     return turn(text, calls=[call(name, **input)] if name else [], usage=Usage(1800, 120), delay=seconds)
 
 

@@ -178,9 +178,8 @@ async def random_run(seed):
 async def test_a_run_replayed_under_its_own_subscribers_shows_no_difference():
     seen, failed = Counter(), {}
     for seed in SEEDS:
-        store, session, hooks = await trio.to_thread.run_sync(
-            partial(trio.run, random_run, seed, clock=MockClock(0, 0))
-        )
+        run = partial(trio.run, random_run, seed, clock=MockClock(autojump_threshold=0))
+        store, session, hooks = await trio.to_thread.run_sync(run)
         report = await replayed(store, hooks)
         if report.differences:
             failed[seed] = report.differences[0]

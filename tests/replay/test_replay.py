@@ -41,7 +41,8 @@ async def test_a_stricter_and_a_looser_policy_each_show_exactly_the_calls_that_c
     store = await record(REFUNDS, [cap(70)])
     assert changes(await replayed(store, [cap(70)])) == []
     assert changes(await replayed(store, [cap(20)])) == [(30, "allowed", "blocked"), (60, "allowed", "blocked")]
-    assert changes(report := await replayed(store, [cap(100)])) == [(90, "blocked", "allowed")]
+    report = await replayed(store, [cap(100)])
+    assert changes(report) == [(90, "blocked", "allowed")]
     (found,) = report.differences
     assert (found.tool_name, found.was.decisions[0].code, found.now.decisions) == ("refund", "over_cap", ())
 
@@ -77,6 +78,8 @@ async def test_recorded_answers_are_used_and_a_new_question_has_none():
 
 async def test_an_edit_is_judged_by_the_new_guards():
     store = await record(REFUNDS, [over(100)], answer=lambda question: Answer(True, input={"amount": 500}))
+    raised = guard(lambda event: setattr(event, "cancel", bool(event.unedited)), on=BeforeToolCallEvent)
+    assert changes(await replayed(store, [over(100), raised])) == [(120, "asked", "blocked")]
     (found,) = (await replayed(store, [over(100), cap(200)])).differences
     assert (found.input["amount"], found.now.verdict, found.now.input["amount"]) == (120, "blocked", 500)
 
@@ -104,7 +107,12 @@ def test_the_clock_is_the_recorded_one_and_a_policys_wait_takes_no_time():
     script = [turn(calls=[call("refund", amount=n)], delay=delay) for n, delay in enumerate([0, 4000, 100, 4000])]
     store = trio.run(record, [*script, "Done."], clock=MockClock(0, 0))
     assert changes(trio.run(replayed, store, [RateLimit(1, 3600, wait=False)])) == [(2, "allowed", "blocked")]
-    assert changes(trio.run(replayed, store, [RateLimit(1, 86400)])) == []
+
+    @guard(timeout=7200)
+    async def dawdle(event: BeforeToolCallEvent):
+        await trio.sleep(3600)
+
+    assert changes(trio.run(replayed, store, [dawdle, RateLimit(1, 86400)])) == []
 
 
 async def test_a_guard_that_waits_for_a_thread_is_not_timed_out():
