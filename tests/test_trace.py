@@ -6,19 +6,23 @@ import os
 import runpy
 import sys
 import tracemalloc
+from collections import Counter
 from pathlib import Path
 
 import pytest
 import trio
+from trio.testing import MockClock
 
 from actors import Agent, Answer, tool
 from actors.cli import main
+from actors.journal import CallEnded
 from actors.policies import Approval, ToolCallLimit
-from actors.stores import SQLiteStore, open_store
+from actors.stores import SQLiteStore, open_store, read_entries
 from actors.testing import ScriptedModel, call, turn
 from hookbus import BeforeInvocationEvent, BeforeToolCallEvent, Usage, guard, hook
 from tests.postgres_server import PASSWORD, postgres, postgres_url  # noqa: F401
 from tests.replay.support import record
+from tests.replay.test_own_policies import random_run
 
 EXAMPLE = str(Path(__file__).parents[1] / "docs/examples/support_desk.py")
 NASTY = "a\x1b[2J\x9b\r\nb\u202e\x07"
@@ -77,6 +81,24 @@ def test_records_keep_a_rewrite_an_edit_and_a_refusal(hookbus):
     assert (edit["parent"], edit["status"], edit["by"]) == (first["id"], "approved", "dana")
     assert (edit["proposed"]["amount"], edit["input"]["amount"]) == (2, 5)
     assert (second["code"], refusal["status"], refusal["answer"]) == ("approval_denied", "refused", False)
+
+
+def test_the_records_of_any_run_hold_every_attempt_question_and_decision(hookbus):
+    store = SQLiteStore("runs.db", fsync=False)
+
+    async def journal(session):
+        return [entry async for entry in read_entries(store, session)]
+
+    for seed in range(12):
+        _, session, _ = trio.run(random_run, seed, store, clock=MockClock(autojump_threshold=0))
+        entries = trio.run(journal, session)
+        steps = records(hookbus("trace", "runs.db", session, "--json")[1])
+        kinds = Counter(step["kind"] for step in steps)
+        assert kinds["tool"] == sum(isinstance(entry, CallEnded) for entry in entries)
+        assert kinds["question"] == len({q.id for entry in entries for q in getattr(entry, "interrupts", ())})
+        made = sum(len(getattr(entry, "decisions", ())) for entry in entries)
+        assert sum(len(step.get("decisions", ())) for step in steps) == made
+        assert not {step["status"] for step in steps} & {"unfinished", "paused", "waiting"}
 
 
 def test_a_refused_prompt_shows_its_author(hookbus):

@@ -10,7 +10,7 @@ import trio
 
 from actors.cli import main
 from actors.policies import Approval
-from actors.stores import SQLiteStore
+from actors.stores import SQLiteStore, read_entries
 from actors.testing import call, turn
 from hookbus import BeforeToolCallEvent, guard
 from tests.replay.support import record
@@ -72,7 +72,12 @@ def desk(visit):
 
 
 def save(*args, session="s", **options):
-    trio.run(lambda: record(*args, store=SQLiteStore("runs.db", fsync=False), session=session, **options))
+    async def in_one_commit():
+        entries = [entry async for entry in read_entries(await record(*args, session=session, **options), session)]
+        async with SQLiteStore("runs.db").lease(session, lambda reason: None) as lease:
+            await lease.append(0, entries, "idle")
+
+    trio.run(in_one_commit)
 
 
 def words(page, selector):

@@ -47,7 +47,7 @@ async def _run(args: argparse.Namespace) -> int:
         raise CommandError(f"{args.connect} must be a dict, as in {{'namespace': 'agents', 'tls': True}}.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     if args.debug:
-        logging.getLogger("actors").setLevel(logging.DEBUG)
+        logging.getLogger("hookbus").setLevel(logging.DEBUG)
     options = {name: getattr(args, name) for name in ("task_queue", "max_sessions", "grace", "retired")}
     async with AsyncExitStack() as stack:
         try:

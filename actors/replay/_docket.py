@@ -27,6 +27,7 @@ from ._case import Case, Cast, Gap, ends, outcome
 from ._policy import Policy
 from ._report import Finding, Report
 from ._stage import Stage
+from ._states import Unseen
 
 _NOTICES = {kind.__name__ for kind in (MessageAddedEvent, PausedEvent, ResumedEvent, ErrorEvent)}
 # The slots that keep their values when a held event is judged again.
@@ -44,6 +45,7 @@ class Docket:
         self.calls: dict[tuple[str, str], Case] = {}  # The judgement of each call, until the call ends.
         self.skipped: set[str] = set()  # Invocations that would not have come this far.
         self.consulted: list[j.Consulted] = []  # During the dispatch whose entry is yet to come.
+        self.pending: Sequence[Interrupt] = ()  # The questions that the dispatch in hand left open.
         self._decided: dict[_Key, list[Decision]] = {}  # On record, and waiting for the entry that they precede.
         self._cases: dict[_Key, Case] = {}  # Not compared yet.
         self._questions: dict[str, tuple[Case, Interrupt]] = {}
@@ -63,9 +65,9 @@ class Docket:
         case.held = True
         self._questions |= {question.id: (case, question) for question in questions}
 
-    def resume(self) -> None:
-        for case in self._cases.values():
-            case.held = False
+    def resume(self, frame: Frame) -> None:
+        for (invocation, *_), case in self._cases.items():
+            case.held = case.held and invocation != frame.id
 
     def answer(self, entry: j.Answered) -> None:
         if entry.interrupt in self._questions:
@@ -124,9 +126,12 @@ class Docket:
         if case.open and not case.blind and not case.held:
             carried = {name: getattr(case.event, name) for name in _CARRIED if hasattr(case.event, name)}
             event = self._stage.event(kind, frame, **{**fields, **carried, **(edit or {})})
-            await self._stage.judge(case, event, recorded, values, gap)
+            waits = any(question.subscriber in case.cast.kept for question in self.pending)
+            await self._stage.judge(case, event, recorded, values, gap, waits)
         else:
             case.weigh(recorded, (), None)
+        if case.blind and not self._differences:
+            self._stage.mark(Unseen.EVERYTHING)
         while case.blind and self.consulted:  # The judge is still there, so a budget must hear what it spent.
             await self._stage.charge(frame, self.consulted.pop(0))
         return case

@@ -17,6 +17,8 @@ from hookbus import (
     History,
     HookbusError,
     Message,
+    Reason,
+    guard,
     hook,
     now,
     observer,
@@ -26,13 +28,13 @@ from .._fold import Conversation, Frame
 from .._run import Caller, caller
 from ..journal import Consulted, Started
 from ..model import Model, ModelRequest
-from ._case import PAYLOADS, Case, Gap
+from ._case import PAYLOADS, Case, Gap, ends
 from ._policy import Policy
 from ._states import State, Unseen
 
 E = TypeVar("E", bound=AgentEvent)
 
-_NAME = "(replay)"
+_NAME, _KEPT = "(replay)", "(kept)"
 
 
 class NoModelInReplay(HookbusError):
@@ -67,6 +69,7 @@ class Stage:
         self._bus, self._delegates = Bus("replay"), Bus("delegate")
         self._failures: list[ErrorEvent] = []
         self._consulted = False
+        self._kept: tuple[AgentEvent | None, Decision | None, bool] = None, None, False
         self._restoring: tuple[Mapping[str, Any], frozenset[str]] = ({}, frozenset())
 
     @asynccontextmanager
@@ -74,6 +77,7 @@ class Stage:
         caller.set(_Nowhere(self))
         self._bus.subscribe(self._policy.subscribers)
         self._bus.subscribe(AgentEvent, hook(self._restore, name=_NAME, priority=float("-inf"), streaming=True))
+        self._bus.subscribe(AgentEvent, guard(self._stand_in, name=_KEPT, priority=float("inf"), streaming=True))
         self._bus.subscribe(ErrorEvent, observer(self._failures.append, name=_NAME))
         await self._bus.open()
         try:
@@ -132,9 +136,20 @@ class Stage:
         return self._delegates if event.depth else self._bus
 
     async def judge(
-        self, case: Case, event: AgentEvent, recorded: Sequence[Decision], values: Mapping[str, Any], gap: Gap | None
+        self,
+        case: Case,
+        event: AgentEvent,
+        recorded: Sequence[Decision],
+        values: Mapping[str, Any],
+        gap: Gap | None,
+        waits: bool,
     ) -> None:
-        """Publish the case's event, or have it judged again. `values` is what its slots held on record."""
+        """Publish the case's event, or have it judged again. `values` is what its slots held on record.
+
+        It `waits` if it was left waiting for the answer to a kept subscriber.
+        """
+        refusals = [d for d in recorded if d.subscriber in case.cast.kept and ends([d])]
+        self._kept = event, refusals[0] if refusals else None, waits
         self._failures.clear()
         self._consulted = False
         if earlier := case.event:
@@ -149,9 +164,9 @@ class Stage:
             self._restoring = {slot: value for slot, value in values.items() if slot in slots}, known
             await self.publish(event)
             self._restoring = {}, frozenset()
-        case.event = event
+        case.event, self._kept = event, (None, None, False)
         case.asked += tuple(question for question in event.interrupts if question not in case.asked)
-        made = [decision for decision in event.decisions if decision.subscriber != _NAME]
+        made = [decision for decision in event.decisions if decision.subscriber not in (_NAME, _KEPT)]
         if self._consulted:
             made = self._without_judges(case, made)
         case.weigh(recorded, made, None if earlier else gap)
@@ -174,6 +189,14 @@ class Stage:
             writers = {decision.subscriber for decision in event.decisions if decision.slot == slot}
             if writers <= known and getattr(event, slot) != value:
                 setattr(event, slot, value)
+
+    def _stand_in(self, event: AgentEvent) -> None:
+        """The first guard. It acts for the kept subscribers, since a limit counts no call that is refused or waits."""
+        subject, refusal, waits = self._kept
+        if event is subject and refusal:
+            event.cancel = Reason.of(True, refusal.code or "cancelled")
+        elif event is subject and waits:
+            event.interrupt(_KEPT)
 
     def _explained(self, failure: ErrorEvent) -> str:
         frames = traceback.extract_tb(failure.error.__traceback__)

@@ -23,7 +23,8 @@ class Unseen(IntEnum):
     NOTHING = 0
     OBSERVERS = 1  # The record holds for parts that no replayed subscriber has written.
     OUTSIDERS = 2  # A tool or the caller. It holds for parts that the subscribers have not moved away from it.
-    DECIDERS = 3  # The subscribers lacked a value or a model. It holds for parts that agreed at the last commit.
+    DECIDERS = 3  # The subscribers lacked a value. It holds for parts that agreed at the last commit.
+    EVERYTHING = 4  # They could not judge at all, in a session that has shown no difference. It holds for every part.
 
 
 class State:
@@ -43,6 +44,7 @@ class State:
             Unseen.OBSERVERS: moved | self._written,
             Unseen.OUTSIDERS: moved,
             Unseen.DECIDERS: self._diverged,
+            Unseen.EVERYTHING: set(),
         }
         self._take(parts - withheld[unseen])
         self._diverged = (self._diverged - parts) | set(filter(self._differs, parts))

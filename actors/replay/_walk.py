@@ -110,6 +110,7 @@ class Walk:
         await self._after(frame, entry)
 
     async def _before(self, frame: Frame, entry: j.Entry) -> None:
+        self._docket.pending = entry.interrupts if isinstance(entry, j.Held) else ()
         match entry:
             case j.Decided(consulted=False):
                 self._docket.note(frame, entry.decisions)
@@ -138,6 +139,8 @@ class Walk:
             case j.Held():
                 if case := await self._events.held(frame, entry):
                     self._docket.hold(case, entry.interrupts)
+            case j.Resumed():
+                self._docket.resume(frame)
             case j.Answered():
                 self._docket.answer(entry)
 
@@ -155,7 +158,6 @@ class Walk:
         elif isinstance(entry, j.Paused):
             await self._docket.notify(PausedEvent, frame, interrupts=frame.interrupts())
         elif isinstance(entry, j.Resumed):
-            self._docket.resume()
             given = itertools.takewhile(lambda entry: isinstance(entry, j.Answered | j.Decided), self._later())
             answers = {one.interrupt: Answer(one.value, one.input) for one in given if isinstance(one, j.Answered)}
             answered = tuple(question for question in frame.interrupts() if question.id in answers)

@@ -27,7 +27,7 @@ from hookbus import (
 
 from .support import echo, refund, replayed
 
-SEEDS = range(150)
+SEEDS = [*range(150), 289, 310, 1281]  # The last three reach rare corners.
 
 
 def subscribers():
@@ -117,8 +117,8 @@ def subscribers():
     ]
 
 
-async def random_run(seed):
-    rng, store = random.Random(seed), MemoryStore()
+async def random_run(seed, store=None):
+    rng, store = random.Random(seed), store or MemoryStore()
 
     @tool(parallel=True)
     async def flaky() -> str:
@@ -192,4 +192,3 @@ async def test_a_run_replayed_under_its_own_subscribers_shows_no_difference():
     for kind in ("Paused", "edit", "parent", "retry", "by_tool", "CallSuspended", "Replaced", "Consulted"):
         assert seen[kind] >= 10, seen
     assert seen["unknowns"] < seen["events"] / 4  # Knowing nothing would show no difference too.
-    print(seen)

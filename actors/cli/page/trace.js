@@ -155,8 +155,10 @@ function draw() {
   const leaves = inView.filter((step) => !step.branches || step.kind !== "invocation" || folded.has(step));
   const span = [Math.min(...leaves.map((step) => step.start)), Math.max(...leaves.map((step) => step.end))];
   if (!leaves.length) span.splice(0, 2, inView[0]?.start, inView[0]?.end);
-  $("rows").replaceChildren(...inView.map((step, offset) => row(step, first + offset, span)));
-  $("axis").replaceChildren(...(inView.length ? span : []).map((time) => make("span", "", `+${seconds(Math.max(0, time - steps[0].start))}`)));
+  $("rows").replaceChildren(...inView.map((step, index) => row(step, first + index, span)));
+  const offset = span[0] - steps[0]?.start;
+  const axis = inView.length ? [offset < 0.001 ? "start" : `+${seconds(offset)}`, `${seconds(span[1] - span[0])} across`] : [];
+  $("axis").replaceChildren(...axis.map((text) => make("span", "", text)));
   list.setAttribute("aria-activedescendant", inView.includes(selected) ? `step-${selected.id}` : "");
   drawOverview(first, inView.length);
 }
@@ -180,10 +182,13 @@ function drawOverview(first, count) {
 function select(step) {
   selected = step;
   const top = shown.indexOf(step) * ROW;
-  if (top >= 0) list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + ROW - list.clientHeight));
+  const nearest = Math.min(top, Math.max(list.scrollTop, top + ROW - list.clientHeight));
+  // After a jump, the step is put among its neighbours.
+  if (top >= 0) list.scrollTop = Math.abs(nearest - list.scrollTop) > 2 * ROW ? top - list.clientHeight / 2 : nearest;
   draw();
   if (!step) return $("details").replaceChildren(make("p", "soft", "No step to show."));
-  const facts = { Status: step.status, Began: new Date(step.start * 1000).toLocaleString(), Took: seconds(step.duration), ...step.facts };
+  const facts = { Status: step.status, Began: new Date(step.start * 1000).toLocaleString(), ...step.facts };
+  if (step.duration) facts.Took = seconds(step.duration);
   $("details").replaceChildren(
     make("h2", "", step.kind === "invocation" && step.above ? "delegate" : step.kind),
     make("p", "name", step.name),
