@@ -34,6 +34,8 @@ def over_http(url: str, headers: Mapping[str, str] | None) -> Transport:
         async def note(response: httpx2.Response) -> None:
             nonlocal status
             status = response.status_code
+            if status in (502, 504):  # A gateway has lost the server, so the call may have run. The SDK says it failed.
+                raise httpx2.ReadError(f"HTTP {status} from a gateway")
 
         # A call's own timeout bounds the wait for its reply.
         http = httpx2.AsyncClient(

@@ -94,6 +94,8 @@ def over_http():
         headers = dict(scope.get("headers", ()))
         if headers.get(b"authorization") == b"Bearer expired":
             await Response(status_code=401)(scope, receive, send)
+        elif headers.get(b"mcp-name") == b"order" and (status := headers.get(b"x-gateway")):  # A proxy gives up.
+            await Response(status_code=int(status))(scope, receive, send)
         elif "legacy" in sys.argv and headers.get(b"mcp-protocol-version", b"") >= b"2026":  # They have no sessions.
             await Response(status_code=400)(scope, receive, send)
         else:

@@ -199,6 +199,12 @@ async def test_an_http_server_may_die_and_come_back(tmp_path, protocol):
                 assert (await about(agent))["pid"] != first
 
 
+@pytest.mark.parametrize(("code", "status"), [("502", "unknown"), ("504", "unknown"), ("429", "error")])
+def test_a_call_that_a_gateway_lost_is_unknown(url, code, status):
+    server = MCPTools(url=url, headers={"X-Gateway": code})
+    assert [made.status for made in play(server, call("order", item="tea"), call("about"))] == [status, "ok"]
+
+
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
