@@ -45,6 +45,7 @@ class Rule(ABC):
     """Someone who gives verdicts at one point, as the subscribers that carry them out.
 
     What must outlast an event is kept in the run's states, so one rule serves many agents and survives a restart.
+    It is kept by name, which two rules may share, so context adds up.
     """
 
     def __init__(self, name: str, point: str, timeout: float | None, tools: Sequence[str] = ()) -> None:
@@ -70,6 +71,7 @@ class Rule(ABC):
             yield guard(self._confirm, name=f"{self.name}.guard", timeout=self._timeout)
             yield hook(self._annotate_result, name=f"{self.name}.context", priority=-1)
         elif self.point == "SessionStart":
+            yield hook(self._forget_context, name=f"{self.name}.reset", priority=1)
             yield hook(self._annotate_system, name=f"{self.name}.context")
 
     def is_continuing(self, event: AfterModelCallEvent) -> bool:
@@ -86,7 +88,8 @@ class Rule(ABC):
         return f"{self.name}:{event.invocation_id}:{getattr(event, 'call_id', '')}"
 
     def _before_tool(self, event: BeforeToolCallEvent, verdict: Verdict) -> None:
-        self._note(event, verdict)
+        earlier = event.invocation_state.get(self._key(event), {}).get("context")
+        self._note(event, msgspec.structs.replace(verdict, context=paragraphs(earlier, verdict.context)))
         if not _refused(event, verdict) and verdict.input is not None:
             event.input = verdict.input
 
@@ -141,14 +144,16 @@ class Rule(ABC):
         if not _refused(event, verdict) and verdict.context:
             event.replace_history([Message.user(*event.messages[0].content, verdict.context), *event.messages[1:]])
 
-    def _session_start(self, event: SessionStartEvent, verdict: Verdict) -> None:
+    def _forget_context(self, event: SessionStartEvent) -> None:
         event.state.pop(self.name, None)
+
+    def _session_start(self, event: SessionStartEvent, verdict: Verdict) -> None:
         if not _refused(event, verdict) and verdict.context:
-            event.state[self.name] = verdict.context
+            event.state[self.name] = paragraphs(event.state.get(self.name), verdict.context)
 
     def _annotate_system(self, event: BeforeModelCallEvent) -> None:
-        if not event.depth and self.name in event.state:
-            event.system = paragraphs(event.system, event.state[self.name])
+        if not event.depth and (context := event.state.get(self.name, "")) not in (event.system or ""):
+            event.system = paragraphs(event.system, context)
 
 
 def paragraphs(*texts: str | None) -> str | None:

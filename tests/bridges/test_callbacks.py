@@ -9,6 +9,7 @@ import trio
 from actors import Agent, Answer, InvocationCancelled, query, tool
 from actors.bridges.asyncio import AsyncioAgent
 from actors.bridges.callbacks import Callbacks
+from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call
 from hookbus import BeforeToolCallEvent, ErrorEvent, guard, observer
 
@@ -205,3 +206,14 @@ def test_the_example_blocks_one_call_and_rewrites_the_other():
         "cancelled: Network calls are disabled.",
         "ok: ran: git clean --dry-run",
     ]
+
+
+async def test_namesakes_in_two_maps_each_add_their_context():
+    def adding(text):
+        return Callbacks({key: lambda event: {"context": text} for key in ("session_start", "pre_tool_use")})
+
+    hooks, store = [adding("First."), adding("Second.")], MemoryStore()
+    for _ in range(2):
+        result = await query("Go.", model=(model := one_call()), tools=[shell], hooks=hooks, store=store, session="s")
+        assert model.requests[0].system == "First.\n\nSecond."
+        assert result.tool_calls[0].result.text == "ran ls\nFirst.\n\nSecond."
