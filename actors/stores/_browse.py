@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from typing import get_args
 
 from hookbus import Interrupt
 
@@ -14,6 +15,8 @@ from ..journal import Entry, Phase, SessionInfo, Store
 
 async def list_sessions(store: Store, phase: Phase | None = None) -> AsyncIterator[SessionInfo]:
     """Every session, or those in one phase, in order of id."""
+    if phase not in (None, *get_args(Phase)):
+        raise ValueError(f"phase={phase!r} is wrong. It takes 'idle', 'running' or 'paused'.")
     after = ""
     while page := await store.sessions(after, phase):
         for info in page:

@@ -16,7 +16,7 @@ from hookbus import Reason
 from .._errors import StoreError
 from ._database import Database
 
-_log = logging.getLogger("actors.stores")
+_log = logging.getLogger("hookbus")
 
 _POLL = 0.25  # Seconds that a signal may wait.
 _BATCH = 400  # Two parameters each, and older SQLite takes 999.

@@ -5,6 +5,8 @@ Each write is one statement in autocommit, so a client that freezes holds no loc
 
 from __future__ import annotations
 
+import functools
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -77,7 +79,8 @@ class _Server(Database):
         self._timeout = timeout
         self._reached = False
         # Without these, a server that vanishes without a word is waited for as long as the kernel likes.
-        limits = {"connect_timeout": 10, "keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
+        limits = {"keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
+        limits["connect_timeout"] = min(math.ceil(timeout), 10)
         self._options = {"fallback_application_name": "hookbus", **limits, **options, "client_encoding": "UTF8"}
 
     def query(self, sql: str, parameters: Sequence[object]) -> list[Any]:
@@ -126,6 +129,8 @@ class _Server(Database):
         import psycopg
 
         connection = psycopg.connect(autocommit=True, **self._options)
+        # A frozen server, or a proxy in front of none, keeps TCP alive and never enforces the statement's timeout.
+        connection.wait = functools.partial(connection.wait, timeout=self._timeout + 1)  # type: ignore[method-assign]
         self._reached = True
         try:
             limit = f"{self._timeout * 1000 + 1:.0f}"

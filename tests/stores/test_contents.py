@@ -4,7 +4,7 @@ import pytest
 
 from actors import Agent, InvocationPaused, StateError, ToolContext, tool
 from actors.journal import encode
-from actors.stores import SQLiteStore, read_session
+from actors.stores import SQLiteStore, list_sessions, read_session
 from actors.testing import ScriptedModel, call, turn
 from hookbus import AfterModelCallEvent, AfterToolCallEvent, BeforeInvocationEvent, BeforeToolCallEvent, guard, hook
 from tests.stores.shop import connect, journal, order, till
@@ -138,3 +138,8 @@ async def test_nul_and_other_awkward_text_survives_everywhere_in_a_session(targe
     assert (question.reason, saved.state) == (text, {text: [text, 2**80, 0.1]})
     assert [saved.messages[0].text, saved.result.text, saved.result.decisions[-1].by] == [text] * 3
     assert saved.messages[2].results[0].text == text + "\ufffd"
+
+
+async def test_a_misspelt_phase_is_refused_and_not_found_empty(path):
+    with pytest.raises(ValueError, match="'running' or 'paused'"):
+        await anext(list_sessions(SQLiteStore(path), "pause"))

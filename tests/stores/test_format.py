@@ -12,22 +12,36 @@ import msgspec
 import pytest
 
 from actors.journal import Entry, Held, decode, encode
-from actors.stores import SQLiteStore, list_sessions, pending_interrupts, read_session
+from actors.stores import PostgresStore, SQLiteStore, list_sessions, pending_interrupts, read_session
 from hookbus import Image, Usage
 from tests.stores.format_1 import FIXTURE, shop
 
+TABLES = ("hookbus_sessions", "hookbus_entries")
 RECORDS = [*typing.get_args(Entry), *typing.get_args(typing.get_type_hints(Held)["event"])]
 
 
 @pytest.fixture
-def store(path):
-    return SQLiteStore(shutil.copy(FIXTURE, path))
+def tables(path):
+    with closing(sqlite3.connect(shutil.copy(FIXTURE, path))) as connection:
+        return {name: list(connection.execute(f"SELECT * FROM {name}")) for name in TABLES}
 
 
 @pytest.fixture
-def stored(store, path):
-    with closing(sqlite3.connect(path)) as connection:
-        return [entry for (entry,) in connection.execute("SELECT entry FROM hookbus_entries")]
+def store(target, path, tables):
+    if target == str(path):
+        return SQLiteStore(path)
+    import psycopg
+
+    with psycopg.connect(target) as connection:
+        connection.execute(FIXTURE.with_suffix(".sql").read_text())
+        for name, rows in tables.items():
+            connection.cursor().executemany(f"INSERT INTO {name} VALUES ({', '.join(['%s'] * len(rows[0]))})", rows)
+    return PostgresStore(target)
+
+
+@pytest.fixture
+def stored(tables):
+    return [entry for _, _, entry, _ in tables["hookbus_entries"]]
 
 
 def test_it_holds_every_type_of_entry(stored):

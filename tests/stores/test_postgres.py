@@ -120,6 +120,14 @@ async def test_an_intent_whose_reply_comes_after_a_takeover_starts_no_tool(postg
     assert ledger.lines == []
 
 
+async def test_a_server_that_falls_silent_fails_the_commit_and_starts_no_tool(proxy, ledger):
+    proxy.marker, proxy.fault = b"CallJudged", "hold replies"
+    with pytest.raises(StoreError, match="timeout expired.*that the server is running"):
+        await order(PostgresStore(proxy.url, timeout=2), ledger)
+    proxy.released.set()
+    assert proxy.struck.is_set() and ledger.lines == []
+
+
 async def test_many_agents_share_a_bounded_pool(postgres_url, ledger):
     store = PostgresStore(postgres_url, connections=4)
     async with trio.open_nursery() as nursery:
