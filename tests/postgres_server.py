@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.needs import missing
+
 PASSWORD = "open-sesame-4711"
 
 
@@ -19,12 +21,6 @@ def _programs():
         return Path(initdb).resolve().parent
     found = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     return max((path.parent for path in found), key=lambda path: float(path.parent.name), default=None)
-
-
-def _missing(what):
-    if os.environ.get("CI"):
-        pytest.fail(f"{what}, and CI may not skip these tests.")
-    pytest.skip(f"{what}.")
 
 
 class PostgresServer:
@@ -78,9 +74,9 @@ def running_postgres():
     try:
         import psycopg  # noqa: F401
     except ImportError:
-        _missing("psycopg is not installed (pip install '.[postgres]')")
+        missing("psycopg is not installed (pip install '.[postgres]')")
     if (programs := _programs()) is None:
-        _missing("PostgreSQL is not installed: no initdb on PATH or in /usr/lib/postgresql")
+        missing("PostgreSQL is not installed: no initdb on PATH or in /usr/lib/postgresql")
     with tempfile.TemporaryDirectory(prefix="hookbus-postgres-") as folder:
         server = PostgresServer(programs, Path(folder))
         try:

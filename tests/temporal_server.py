@@ -10,12 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-
-def missing(what):
-    if os.environ.get("CI"):
-        pytest.fail(f"{what}, and CI may not skip these tests.")
-    pytest.skip(f"{what}.", allow_module_level=True)
-
+from tests.needs import missing
 
 try:
     import temporalio  # noqa: F401

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -13,15 +12,14 @@ from hookbus import AfterModelCallEvent, AfterToolCallEvent, AgentEvent, Block, 
 
 from ._claude_settings import OCCASIONS, Command
 from ._decisions import POINTS, Verdict, paragraphs
+from ._log import log
 from ._process import Exit
-
-_log = logging.getLogger("hookbus")
 
 _MAX_TEXT = 10_000
 _CANNOT_START = (126, 127)  # The shell's codes for a program that is not executable, or not there.
 _STOPS = ("Stop", "SubagentStop")
 # A verdict below a stray line, such as a profile's greeting, is broken JSON. As plain text it would let all pass.
-_MEANT_AS_JSON = re.compile(r'\A\{|^\{\s*"(hookSpecificOutput|decision|continue)"', re.MULTILINE)
+_MEANT_AS_JSON = re.compile(r'(?ms)\{|(?>.*?^[ \t]*\{).*"(hookSpecificOutput|decision|continue)"\s*:')
 
 
 def subject(point: str, event: Any) -> str:
@@ -138,12 +136,12 @@ def interpret(command: Command, ended: Exit) -> Verdict:
 
 def report(command: Command, what: str, detail: object) -> None:
     # What a command prints may hold what it was there to remove, so only the debug level shows it.
-    _log.warning("%s %s. For the cause, log 'hookbus' at DEBUG.", command.place, what)
-    _log.debug("%s: %r", command.place, detail)
+    log.warning("%s %s. For the cause, log 'hookbus' at DEBUG.", command.place, what)
+    log.debug("%s: %r", command.place, detail)
 
 
 def _decode(point: str, stdout: str) -> _Output | None:
-    if not _MEANT_AS_JSON.search(stdout):
+    if not _MEANT_AS_JSON.match(stdout):
         return None
     try:
         output = msgspec.json.decode(stdout, type=_Output)
@@ -167,7 +165,7 @@ def _verdict(command: Command, output: _Output, ended: Exit) -> Verdict:
     elif point in ("SessionStart", "SubagentStart") or "block" not in POINTS[point].takes:
         block, notice = None, paragraphs(notice, block)
     if notice:
-        _log.warning("%s says: %r", command.place, notice)
+        log.warning("%s says: %r", command.place, notice)
     question = _shortened(specific.permission_decision_reason) or "Allow this call?"
     result = specific.updated_mcp_tool_output if specific.updated_tool_output is None else specific.updated_tool_output
     return Verdict(

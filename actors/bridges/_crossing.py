@@ -1,4 +1,4 @@
-"""The way from asyncio or plain code to the one trio thread, and from there back to an asyncio loop.
+"""The way from asyncio or plain code to the one trio thread, and from trio to an asyncio loop.
 
 Both ways carry context variables, by which an agent knows that it is a delegate. Both forward a cancellation and then
 wait for the work to end, so that what was opened is closed before the caller goes on.
@@ -51,13 +51,16 @@ async def _serve_trio(entry: Future[trio.lowlevel.TrioToken]) -> None:
     await trio.sleep_forever()
 
 
-def _serve_asyncio(entry: Future[asyncio.AbstractEventLoop]) -> None:
-    entry.set_result(loop := asyncio.new_event_loop())
-    loop.run_forever()
+def asyncio_thread(name: str) -> _Daemon[asyncio.AbstractEventLoop]:
+    def serve(entry: Future[asyncio.AbstractEventLoop]) -> None:
+        entry.set_result(loop := asyncio.new_event_loop())
+        loop.run_forever()
+
+    return _Daemon(name, serve)
 
 
 _trio: _Daemon[trio.lowlevel.TrioToken] = _Daemon("hookbus-trio", lambda entry: trio.run(_serve_trio, entry))
-_spare_loop = _Daemon("hookbus-asyncio", _serve_asyncio)
+_spare_loop = asyncio_thread("hookbus-asyncio")
 
 
 def soon(function: Callable[[], object]) -> None:
@@ -125,6 +128,34 @@ class Job(Generic[T]):
         return self._outcome.result(0)
 
 
+async def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """From trio, run a coroutine as a task of that loop."""
+    token, ended = trio.lowlevel.current_trio_token(), trio.Event()
+    task: asyncio.Task[T]
+
+    def start() -> None:
+        nonlocal task
+        task = loop.create_task(coroutine)
+        task.add_done_callback(lambda _: token.run_sync_soon(ended.set))
+
+    try:
+        loop.call_soon_threadsafe(start)  # It takes the context variables along.
+    except RuntimeError:
+        coroutine.close()
+        raise
+    try:
+        await ended.wait()
+    except trio.Cancelled:
+        with suppress(RuntimeError), trio.CancelScope(shield=True):  # A closed loop runs nothing more.
+            loop.call_soon_threadsafe(lambda: task.cancel())
+            await ended.wait()
+            task.cancelled() or task.exception()  # Or asyncio would log it, text and all.
+        raise
+    if task.cancelled():  # As an ordinary failure, so that a guard denies and the run goes on.
+        raise RuntimeError("Its asyncio task was cancelled, though the run was not.")
+    return task.result()
+
+
 def _is_ours(namespace: dict[str, Any]) -> bool:
     return namespace.get("__name__", "").partition(".")[0] in ("actors", "hookbus", "trio")
 
@@ -165,33 +196,7 @@ class Host:
         frame = getattr(coroutine, "cr_frame", None)
         if not trio.lowlevel.in_trio_run() or (frame and _is_ours(frame.f_globals)):
             return coroutine
-        return self._run(coroutine)
-
-    async def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        token, ended = trio.lowlevel.current_trio_token(), trio.Event()
-        task: asyncio.Task[T]
-
-        def start() -> None:
-            nonlocal task
-            task = self._loop.create_task(coroutine)
-            task.add_done_callback(lambda _: token.run_sync_soon(ended.set))
-
-        try:
-            self._loop.call_soon_threadsafe(start)  # It takes the context variables along.
-        except RuntimeError:
-            coroutine.close()
-            raise
-        try:
-            await ended.wait()
-        except trio.Cancelled:
-            with suppress(RuntimeError), trio.CancelScope(shield=True):  # A closed loop runs nothing more.
-                self._loop.call_soon_threadsafe(lambda: task.cancel())
-                await ended.wait()
-                task.cancelled() or task.exception()  # Or asyncio would log it, text and all.
-            raise
-        if task.cancelled():  # As an ordinary failure, so that a guard denies and the run goes on.
-            raise RuntimeError("Its asyncio task was cancelled, though the run was not.")
-        return task.result()
+        return run_on(self._loop, coroutine)
 
     def enter(self, lifespan: Callable[[], AbstractAsyncContextManager[object]]) -> AbstractAsyncContextManager[object]:
         # A model responds on trio, so that is where its resources belong.
@@ -211,7 +216,7 @@ class Host:
                 await leave.wait()
 
         async def watch() -> None:
-            await self._run(live())
+            await run_on(self._loop, live())
             await entered.wait()
             nursery.cancel_scope.cancel()  # In case it ended by itself.
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import logging
 import math
 import secrets
 from collections import deque
@@ -22,11 +21,10 @@ from hookbus import AgentEvent, Answer, InvocationCancelled, PausedEvent, Result
 
 from .. import Agent, AnswerError, SessionBusy, SessionError
 from .._extras import needs
+from ._log import log_failure
 
 with needs("relay"):
     import anyio
-
-_log = logging.getLogger("hookbus")
 
 _MOST_WAITING = 16
 _FEWEST_KEPT = 100  # However large they are, or one big result would leave every client behind.
@@ -173,7 +171,7 @@ class Session:
                     self.log.append(await self._obey(agent, command))
                 self.closing = True
         except Exception as error:  # One session's failure must not end the others.
-            _log.error("The relay's agent failed to start or stop", exc_info=error)
+            log_failure("The relay's agent failed to start or stop", error)
         finally:
             self.closing = True
             self._settled.set()
@@ -235,7 +233,5 @@ def _refusal(error: Exception, command: Command) -> Refusal:
     for kind, code in ((AnswerError, "bad_answer"), (SessionError, "wrong_phase"), (SessionBusy, "busy")):
         if isinstance(error, kind):
             return Refusal(409, code, str(error), command.id)
-    # Any other exception's text may hold a secret.
-    _log.warning("A relayed run failed: %s. For the text, log 'hookbus' at DEBUG.", type(error).__name__)
-    _log.debug("A relayed run failed", exc_info=error)
+    log_failure("A relayed run failed", error)
     return Refusal(500, "failed", f"The run failed with {type(error).__name__}.", command.id)

@@ -15,18 +15,23 @@ from hookbus import AgentEvent, Explanation, History, Interrupt, Result, Subscri
 from .. import Agent, EventStream, Model, Tool
 from ._crossing import Host, Job, call_in_trio, soon
 
-__all__ = ["AsyncioAgent", "BlockingAgent", "BlockingStream"]
+__all__ = ["AsyncioAgent", "BlockingAgent", "BlockingStream", "in_trio"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+async def in_trio(function: Callable[P, Awaitable[T]], /, *arguments: P.args, **options: P.kwargs) -> T:
+    """From asyncio, await a function that needs trio, as in `await in_trio(read_session, store, "order-7")`."""
+    work = functools.partial(function, *arguments, **options)
+    # On trio the caller is the library itself: `as_tool`, `stream`, or a policy that was given an `AsyncioAgent`.
+    return await (work() if trio.lowlevel.in_trio_run() else Job(work, Host.running()).wait())
+
+
 def _crossing(method: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
     @functools.wraps(method)
     async def cross(*arguments: Any, **options: Any) -> T:
-        work = functools.partial(method, *arguments, **options)
-        # On trio the caller is the library itself: `as_tool`, `stream`, or a policy that was given this agent.
-        return await (work() if trio.lowlevel.in_trio_run() else Job(work, Host.running()).wait())
+        return await in_trio(method, *arguments, **options)
 
     return cross
 

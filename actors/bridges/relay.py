@@ -14,7 +14,7 @@ from urllib.parse import quote
 import msgspec
 import trio
 
-from .. import Agent
+from .. import Agent, SessionError
 from .._extras import needs
 from ._relay_session import Refusal, Session, parse
 from .asyncio import AsyncioAgent
@@ -156,7 +156,7 @@ class Relay:
         agent = self._make_agent(session, user)
         kind = Agent if trio.lowlevel.in_trio_run() else AsyncioAgent
         if not isinstance(agent, kind) or agent.session_id != session:  # Otherwise users could share a history.
-            raise TypeError(f"Under this server, make_agent must return a new {kind.__name__}(..., session=session).")
+            raise SessionError(f"Under this server, make_agent must return {kind.__name__}(..., session=session).")
         return agent
 
     @asynccontextmanager

@@ -3,14 +3,16 @@
 import asyncio
 import json
 
+import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from actors import Claude, policies, tool
-from actors.bridges.asyncio import AsyncioAgent
+from actors import Claude, SessionError, policies, query, tool
+from actors.bridges.asyncio import AsyncioAgent, in_trio
 from actors.bridges.claude_code import CommandHooks
 from actors.bridges.otel import Telemetry
+from actors.stores import SQLiteStore, pending_interrupts, read_session
 from actors.testing import ScriptedModel, call
 from tests.fake_api import FakeAPI, Reply, text, tool_use
 
@@ -101,3 +103,24 @@ def test_spans_nest_from_the_request_down_into_a_tool():
     while chain[-1].parent:
         chain.append(spans[chain[-1].parent.span_id])
     assert [span.name.split()[0] for span in chain] == ["select", "execute_tool", "invoke_agent", "request"]
+
+
+def test_query_and_the_store_s_functions_are_within_reach(tmp_path):
+    store = SQLiteStore(tmp_path / "agents.db")
+
+    async def inbox():
+        return [(session, question.tool_name) async for session, question in pending_interrupts(store)]
+
+    async def main():
+        model, hooks = ScriptedModel([call("look"), call("look")]), {"pre_tool_use": ask_the_second_time}
+        result = await in_trio(query, "Go.", model=model, tools=[look], hooks=hooks, store=store, session="s")
+        assert (result.tool_calls[0].status, await in_trio(inbox)) == ("ok", [("s", "look")])
+        assert await in_trio(store.delete, "s")
+        with pytest.raises(SessionError, match="no session"):
+            await in_trio(read_session, store, "s")
+
+    async def ask_the_second_time(event):
+        await asyncio.sleep(0)
+        return {"decision": "ask"} if len(event.history) > 2 else None
+
+    asyncio.run(main())

@@ -154,6 +154,8 @@ FAILURES = [
     ({"command": "no-such-program", "args": []}, "No such file"),
     ('echo \'{"decision": "block"\'', "broken JSON"),
     ("echo Welcome; " + say(decision="block"), "broken JSON"),
+    ("echo Welcome; " + say(reason="No.", decision="block"), "broken JSON"),
+    ("printf 'Welcome\\n  '; " + say(decision="block"), "broken JSON"),
     (specific(permissionDecision="Deny"), "permissionDecision"),
     (specific("PostToolUse"), "hookEventName"),
     ("yes", "more than 4 MiB"),

@@ -1,5 +1,4 @@
 import json
-import logging
 import socket
 import subprocess
 import sys
@@ -156,7 +155,7 @@ class Client:
 def site(request, caplog):
     with ExitStack() as stack:
         yield Site(*request.param, stack)
-    assert [r.getMessage() for r in caplog.get_records("call") if r.exc_info and r.name != "hookbus"] == []
+    assert [r.getMessage() for r in caplog.get_records("call") if r.exc_info] == []
 
 
 def test_a_websocket_and_an_event_stream_get_the_same_records_in_order(site):
@@ -389,8 +388,16 @@ def test_mounted_in_fastapi_it_stops_its_runs_with_the_app(site):
 def test_an_agent_that_ignores_its_session_is_refused(site, caplog):
     site.start(Relay(lambda session, user: site.agent("shared", user), token=TOKEN))
     assert site.denial() == (503, "unavailable")
-    (record,) = [r for r in caplog.records if r.name == "hookbus" and r.levelno == logging.ERROR]
-    assert "session=session" in str(record.exc_info[1])
+    assert "session=session" in caplog.text
+
+
+def test_the_text_of_a_failed_start_stays_out_of_the_log(site, caplog):
+    def failing(session, user):
+        raise OSError("SECRET")
+
+    site.start(Relay(failing, token=TOKEN))
+    assert site.denial() == (503, "unavailable")
+    assert "OSError at test_relay.py" in caplog.text and "SECRET" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,8 @@ def command(*arguments):
 @contextmanager
 def worker(factory, store, address, *options):
     arguments = command(factory, "--store", store, "--temporal", address, *options)
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
         try:
             assert "Working on" in process.stderr.readline()
             yield process
@@ -89,6 +91,17 @@ async def test_a_second_signal_stops_at_once(temporal):  # noqa: F811
         assert "Draining" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
+
+
+async def test_debug_shows_the_text_of_a_subscriber_s_failure(temporal):  # noqa: F811
+    failing = "hooks=[hookbus.guard(lambda event: {}['error-text'], on=hookbus.BeforeToolCallEvent)], store=store"
+    Path("agent.py").write_text("import hookbus" + AGENT.replace("store=store", failing))
+    with worker("agent.py:build", "sessions.db", temporal, "--task-queue", "debug", "--debug") as process:
+        async with open_client(open_store("sessions.db"), temporal, task_queue="debug") as client:
+            await client.start("s", "Pay.")
+            await client.wait("s")
+        process.kill()
+        assert "KeyError: 'error-text'" in process.stderr.read()
 
 
 def test_the_example_runs_as_the_manual_says(temporal, postgres_url):  # noqa: F811

@@ -6,12 +6,9 @@ before it holds the lease, and it reports only what the journal says.
 
 from __future__ import annotations
 
-import logging
-import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import Protocol
 
 import msgspec
@@ -33,10 +30,9 @@ from hookbus import (
     now,
 )
 
+from .._log import log_failure
 from ._record import HANDOVER, MARK, Record
 from ._workflow import Outcome, Step
-
-log = logging.getLogger("actors.bridges.temporal")
 
 _LAST = -(2**31)
 _SOON = 0.25
@@ -171,13 +167,7 @@ class Attempt:
         event.cancel = self._cancel or True
 
     def _report(self, error: Exception) -> None:
-        if isinstance(error, StoreError | SessionError):
-            detail = f": {error}"
-        else:  # Its text may quote what a hook was to remove.
-            frames = traceback.extract_tb(error.__traceback__)
-            detail = "".join(f" at {Path(frame.filename).name}:{frame.lineno}" for frame in frames[-1:])
-        log.warning("Session %r: %s%s", self._step.session, type(error).__name__, detail)
-        log.debug("Session %r failed.", self._step.session, exc_info=error)
+        log_failure(f"Session {self._step.session!r}", error)
 
 
 def handed_over() -> ApplicationError:

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import msgspec
+from temporalio.client import Client as TemporalClient
 from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ActivityError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -18,7 +19,7 @@ from actors import Answer, AnswerError, InvocationCancelled, SessionError, Store
 from actors.journal import Store
 from hookbus import Document, Image, Message, Reason, Result, Text, freeze
 
-from ._connection import Connection, check_options, open_connection
+from ._connection import check_options, connect_to, in_sdk
 from ._record import Record
 from ._workflow import Cancel, Outcome, Reply, SessionWorkflow, Start, Task
 
@@ -41,15 +42,14 @@ async def open_client(
     `connect` holds options for Temporal's `Client.connect`, such as `namespace`, `tls` and `data_converter`.
     """
     check_options(store, address, task_queue, heartbeat_timeout=heartbeat_timeout)
-    async with open_connection(address, connect) as connection:
-        yield Client(connection, store, task_queue, heartbeat_timeout)
+    yield Client(await connect_to(address, connect), store, task_queue, heartbeat_timeout)
 
 
 class Client:
     """From `open_client`. It holds nothing about a session, so any client can take up what another started."""
 
-    def __init__(self, connection: Connection, store: Store, task_queue: str, heartbeat_timeout: float) -> None:
-        self._connection, self._store = connection, store
+    def __init__(self, temporal: TemporalClient, store: Store, task_queue: str, heartbeat_timeout: float) -> None:
+        self._temporal, self._store = temporal, store
         self._task_queue, self._heartbeat_timeout = task_queue, heartbeat_timeout
 
     async def start(
@@ -68,7 +68,7 @@ class Client:
         task = Task(
             *_sendable([msgspec.to_builtins(content), dict(invocation_state or {})], "The prompt and its state")
         )
-        request = self._connection.temporal.start_workflow(
+        request = self._temporal.start_workflow(
             SessionWorkflow.run,
             Start(session, task, self._heartbeat_timeout),
             id=self._workflow_id(session),
@@ -76,7 +76,7 @@ class Client:
             task_timeout=timedelta(seconds=min(self._heartbeat_timeout, 10)),  # A dead worker may hold one of these.
         )
         try:
-            await self._connection.call(request)
+            await in_sdk(request)
         except WorkflowAlreadyStartedError:
             raise SessionError(f"The session {session!r} is running or paused. Answer or cancel it first.") from None
 
@@ -119,22 +119,22 @@ class Client:
         return f"{self._task_queue}/{session}"
 
     async def _latest(self, session: str) -> _Run:
-        temporal, id = self._connection.temporal, self._workflow_id(session)
-        found = await _if_found(self._connection, temporal.get_workflow_handle(id).describe())
+        temporal, id = self._temporal, self._workflow_id(session)
+        found = await _if_found(temporal.get_workflow_handle(id).describe())
         if found is None:
             raise SessionError(
                 f"Temporal has no workflow {id!r}. Start the session, or if it ended long ago, use "
                 "actors.stores.read_session."
             )
         record = Record(self._store, session, found.raw_info.first_run_id or found.run_id)
-        return _Run(self._connection, temporal.get_workflow_handle(id, run_id=found.run_id), record)
+        return _Run(self._temporal, temporal.get_workflow_handle(id, run_id=found.run_id), record)
 
 
 class _Run:
     """One run of a workflow. It is followed through its history, which takes no worker and adds nothing to it."""
 
-    def __init__(self, connection: Connection, handle: WorkflowHandle[Any, Any], record: Record) -> None:
-        self._connection, self._handle, self.record = connection, handle, record
+    def __init__(self, temporal: TemporalClient, handle: WorkflowHandle[Any, Any], record: Record) -> None:
+        self._temporal, self._handle, self.record = temporal, handle, record
         self._events = handle.fetch_history_events(wait_new_event=True)
 
     async def signal(self, name: str, request: Reply | Cancel) -> bool:
@@ -144,7 +144,7 @@ class _Run:
             await self._handle.signal(name, request)
             return True
 
-        return bool(await _if_found(self._connection, send()))
+        return bool(await _if_found(send()))
 
     async def next_outcome(self) -> Outcome | None:
         """Return None once the run has closed."""
@@ -152,11 +152,11 @@ class _Run:
         async def follow() -> Outcome | None:
             async for event in self._events:
                 if payloads := event.activity_task_completed_event_attributes.result.payloads:
-                    outcome: Outcome = (await self._connection.temporal.data_converter.decode(payloads, [Outcome]))[0]
+                    outcome: Outcome = (await self._temporal.data_converter.decode(payloads, [Outcome]))[0]
                     return outcome
             return None
 
-        return await self._connection.call(follow())
+        return await in_sdk(follow())
 
     async def settled(self) -> Result:
         await self.record.catch_up()
@@ -175,7 +175,7 @@ class _Run:
     async def closed(self) -> Result:
         failure: BaseException | None = None
         try:
-            await self._connection.call(self._handle.result())
+            await in_sdk(self._handle.result())
         except WorkflowFailureError as error:
             failure = error.cause.cause if isinstance(error.cause, ActivityError) else error.cause
         await self.record.catch_up()
@@ -196,9 +196,9 @@ class _Run:
         return AnswerError(f"An answer, or the input that it edits, does not fit: {schemas}. All are still waiting.")
 
 
-async def _if_found(connection: Connection, request: Coroutine[Any, Any, T]) -> T | None:
+async def _if_found(request: Coroutine[Any, Any, T]) -> T | None:
     try:
-        return await connection.call(request)
+        return await in_sdk(request)
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise

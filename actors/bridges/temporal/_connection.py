@@ -2,63 +2,28 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
-import threading
-from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
-import temporalio.client
-import trio
+from temporalio.client import Client
+
+from .._crossing import asyncio_thread, run_on
 
 T = TypeVar("T")
 
-
-class Connection:
-    temporal: temporalio.client.Client
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-
-    async def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Run it in the SDK's thread. A cancellation is passed on, and not waited for."""
-        token, done = trio.lowlevel.current_trio_token(), trio.Event()
-
-        def wake(_: object) -> None:
-            with suppress(trio.RunFinishedError):
-                token.run_sync_soon(done.set)
-
-        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        future.add_done_callback(wake)
-        try:
-            await done.wait()
-        finally:
-            future.cancel()
-        return future.result()
+_thread = asyncio_thread("hookbus-temporal")  # No user's coroutine runs there, so none can hold a heartbeat up.
 
 
-@asynccontextmanager
-async def open_connection(address: str, options: Mapping[str, Any] | None) -> AsyncIterator[Connection]:
-    loop, closing = asyncio.new_event_loop(), asyncio.Event()
+async def in_sdk(coroutine: Coroutine[Any, Any, T]) -> T:
+    return await run_on(_thread.entry(), coroutine)
 
-    def serve() -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(closing.wait())
 
-    thread = threading.Thread(target=serve, name="hookbus-temporal", daemon=True)
-    thread.start()
+async def connect_to(address: str, options: Mapping[str, Any] | None) -> Client:
     try:
-        connection = Connection(loop)
-        try:
-            connection.temporal = await connection.call(temporalio.client.Client.connect(address, **(options or {})))
-        except RuntimeError as error:
-            raise ConnectionError(f"Temporal does not answer at {address}. Give its HOST:PORT. {error}") from None
-        yield connection
-    finally:
-        loop.call_soon_threadsafe(closing.set)
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(thread.join)
+        return await in_sdk(Client.connect(address, **(options or {})))
+    except RuntimeError as error:
+        raise ConnectionError(f"Temporal does not answer at {address}. Give its HOST:PORT. {error}") from None
 
 
 def check_options(store: object, address: object, task_queue: object, **seconds: object) -> None:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import trio
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
@@ -20,7 +21,7 @@ from temporalio.worker import Worker
 from actors.journal import Store
 
 from ._attempt import Attempt, Factory, handed_over
-from ._connection import Connection, check_options, open_connection
+from ._connection import check_options, connect_to, in_sdk
 from ._workflow import ADVANCE, Outcome, SessionWorkflow, Step
 
 _Report: TypeAlias = "Future[Outcome | ApplicationError]"
@@ -52,27 +53,27 @@ async def open_worker(
     except TypeError:
         raise TypeError("A factory is a function of `store` and `session` that returns an Agent with both.") from None
     await store.sessions(phase="running")  # A wrong URL must fail here, and not in every session.
-    async with open_connection(address, connect) as connection:
-        await _require_namespace(connection)
-        host = _Host(connection, lambda step: Attempt(step, factory, store, tuple(retired)))
-        try:
-            async with trio.open_nursery() as nursery:
-                await nursery.start(host.serve, task_queue, max_sessions)
-                yield
-                host.drain()
-                nursery.cancel_scope.deadline = trio.current_time() + grace
-        except BaseExceptionGroup as group:
-            error: BaseException = group
-            while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-                error = error.exceptions[0]
-            raise error from error.__cause__
-
-
-async def _require_namespace(connection: Connection) -> None:
-    """The SDK finds this out only after the worker has seemed to start."""
-    name, service = connection.temporal.namespace, connection.temporal.workflow_service
+    temporal = await connect_to(address, connect)
+    await _require_namespace(temporal)
+    host = _Host(temporal, lambda step: Attempt(step, factory, store, tuple(retired)))
     try:
-        await connection.call(service.describe_namespace(DescribeNamespaceRequest(namespace=name)))
+        async with trio.open_nursery() as nursery:
+            await nursery.start(host.serve, task_queue, max_sessions)
+            yield
+            host.drain()
+            nursery.cancel_scope.deadline = trio.current_time() + grace
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        raise error from error.__cause__
+
+
+async def _require_namespace(temporal: Client) -> None:
+    """The SDK finds this out only after the worker has seemed to start."""
+    name, service = temporal.namespace, temporal.workflow_service
+    try:
+        await in_sdk(service.describe_namespace(DescribeNamespaceRequest(namespace=name)))
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
             raise ValueError(f"Temporal has no namespace {name!r}. Create it, or name another.") from None
@@ -80,8 +81,8 @@ async def _require_namespace(connection: Connection) -> None:
 
 
 class _Host:
-    def __init__(self, connection: Connection, new_attempt: Callable[[Step], Attempt]) -> None:
-        self._connection, self._new_attempt = connection, new_attempt
+    def __init__(self, temporal: Client, new_attempt: Callable[[Step], Attempt]) -> None:
+        self._temporal, self._new_attempt = temporal, new_attempt
         self._token = trio.lowlevel.current_trio_token()
         self._attempts: dict[Attempt, trio.CancelScope] = {}
         self._draining: Future[None] = Future()
@@ -98,7 +99,7 @@ class _Host:
 
         async def poll() -> None:
             with trio.CancelScope(shield=True):  # The SDK ends by a drain only, once its activities have reported.
-                await self._connection.call(self._poll(task_queue, max_sessions))
+                await in_sdk(self._poll(task_queue, max_sessions))
             stopped.set()
 
         async with trio.open_nursery() as self._nursery:
@@ -133,7 +134,7 @@ class _Host:
 
     async def _poll(self, task_queue: str, max_sessions: int) -> None:
         worker = Worker(
-            self._connection.temporal,
+            self._temporal,
             task_queue=task_queue,
             workflows=[SessionWorkflow],
             activities=[self._advance],
