@@ -7,6 +7,7 @@ import runpy
 import sys
 import tracemalloc
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -119,6 +120,17 @@ def test_sessions_have_a_status_a_cost_and_what_they_wait_for(desk, hookbus):
     assert done[:2] + done[4:] == ["ticket-4711", "done", "13,440", "$0.0408"]
     assert records(hookbus("sessions", "runs.db", "--json")[1])[0]["waiting"][0]["input"]["amount"] == 1
     assert "question approval  asked by boss  waiting" in hookbus("trace", "runs.db", "s")[1]
+
+
+def test_a_crashed_session_is_listed_as_such_and_replayed_as_far_as_it_went(hookbus):
+    async def crash():
+        entries = await (await record([call("refund", amount=500), "Done."], session="s")).read("s")
+        async with SQLiteStore("runs.db").lease("s", lambda reason: None) as lease:
+            await lease.append(0, list(takewhile(lambda entry: not isinstance(entry, CallEnded), entries)), "running")
+
+    trio.run(crash)
+    assert " crashed " in hookbus("sessions", "runs.db")[1]
+    assert "now  asked by big_refunds" in hookbus("replay", "runs.db", "--hooks", f"{EXAMPLE}:hooks")[1]
 
 
 def test_without_the_prices_extra_a_cost_is_unknown(desk, hookbus, monkeypatch):
