@@ -1,14 +1,27 @@
 import time
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
 from trio.testing import MockClock
 
 from actors import Agent, Answer, SessionError, ToolContext, tool
-from actors.policies import Approval, AuditLog, Budget, RateLimit, Redact, Retry, SlidingWindow, ToolCallLimit
+from actors.policies import (
+    Approval,
+    AuditLog,
+    Budget,
+    RateLimit,
+    Redact,
+    Retry,
+    SlidingWindow,
+    Summarize,
+    ToolCallLimit,
+)
 from actors.replay import replay
+from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
+    Actor,
     AfterToolCallEvent,
     BeforeInvocationEvent,
     BeforeToolCallEvent,
@@ -216,6 +229,42 @@ async def test_a_trimmed_history_and_a_retry_are_differences():
     )
     assert changes(await replayed(store, [Retry()])) == [(1, "allowed", "rewritten")]
     assert changes(await replayed(store, [SlidingWindow(6)])) == [("BeforeModelCallEvent", "allowed", "rewritten")]
+
+
+async def test_an_actor_is_started_for_each_session_and_keeps_what_it_holds():
+    class Quota(Actor):
+        starts = calls = 0
+
+        @asynccontextmanager
+        async def lifespan(self):
+            self.starts += 1
+            yield
+
+        @guard
+        async def admit(self, event: BeforeToolCallEvent):
+            self.calls += 1
+            event.cancel = self.calls > 9
+
+    store = await record(REFUNDS, session="a")
+    await record(REFUNDS, session="b", store=store)
+    quota = Quota()
+    assert [changes(report) async for report in replay(store, quota)] == [[], [(10, "allowed", "blocked")]]
+    assert quota.starts == 2
+
+
+async def test_direct_calls_structured_output_and_summaries_replay_as_they_went():
+    def double(event: BeforeToolCallEvent):
+        event.input = {"amount": event.input["amount"] * 2}
+
+    writer, store = ScriptedModel(lambda request: "So far, refunds."), MemoryStore()
+    hooks = [double, Summarize(6, model=writer)]
+    async with Agent(ScriptedModel([*REFUNDS, "[1]"]), tools=[refund], hooks=hooks, store=store) as agent:
+        await agent.call_tool("refund", {"amount": 400})
+        await agent.invoke("Go", output=list[int])
+    summaries = len(writer.requests)
+    assert changes(await replayed(store, hooks)) == []
+    assert changes(await replayed(store, [*hooks, cap(500)])) == [(800, "rewritten", "blocked")]
+    assert len(writer.requests) == summaries > 0
 
 
 async def test_sessions_are_chosen_by_id_and_a_wrong_argument_is_refused():
