@@ -118,6 +118,17 @@ async def test_a_session_pauses_and_another_worker_and_client_finish_it(shop):
     assert {decision.by for decision in result.decisions if decision.slot == "answer"} == {"ann"}
 
 
+async def test_a_cancel_frees_the_id_of_a_paused_session_that_was_deleted(shop):
+    shop.hooks = [approval()]
+    async with shop.open() as client:
+        await paused(client)
+        await shop.store.delete("s")
+        with pytest.raises(SessionError, match="deleted from the store"):
+            await client.cancel("s")
+        await client.answer("s", {(await paused(client)).id: True})
+    assert len(shop.paid) == 1
+
+
 async def test_a_delegates_question_is_answered_at_the_root(shop):
     def manager(**given):
         clerk = shop.build(store=None, session=None).as_tool(name="clerk")

@@ -75,6 +75,8 @@ class Attempt:
         try:
             async with self._store.lease(step.session, self._lent.pass_on) as self._lent.lease_held:
                 await record.catch_up()
+                if not record.begun and step.task is None and self._cancel:  # Or nothing could end its workflow.
+                    return _refusal("session_deleted", "The session was deleted from the store while it was paused.")
                 if not record.begun and record.session.phase != "idle":
                     return _refusal("session_in_use", "Another invocation is unfinished. End it with Agent.cancel.")
                 if (work := self._work()) and (refusal := await self._with_agent(work)):
@@ -104,7 +106,9 @@ class Attempt:
     async def _invoke(self, agent: Agent) -> None:
         task = self._step.task
         if task is None:
-            raise SessionError("This store has no record of the run. Give every worker the same store.")
+            raise SessionError(
+                "This store has no record of the run. Give every worker the same store, or cancel a deleted session."
+            )
         prompt = msgspec.convert(task.prompt, list[Text | Image | Document])
         # A run that is cancelled before it began goes on record too, or a late attempt could still begin it.
         hooks = guard(self._refuse, name="temporal_cancel") if self._cancel else self._hooks
