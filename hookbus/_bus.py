@@ -13,7 +13,7 @@ from msgspec.structs import force_setattr
 from ._actor import Actor, Receiver, Reply, Request
 from ._dispatch import Raised, conclude, run, take_over
 from ._event import Event, Turn
-from ._explain import ActorStatistics, Explanation, Statistics, explain, snapshot
+from ._explain import Explanation, Statistics, explain, snapshot, statistics_of
 from ._handlers import Options
 from ._log import log_failure
 from ._mailbox import Mailbox
@@ -278,4 +278,4 @@ class Bus:
     def statistics(self) -> Statistics:
         """Counts and times so far, of the subscribers in reach and of this bus's own actors."""
         self._scope.tally()
-        return Statistics(snapshot(self.subscribers()), tuple(map(ActorStatistics.of, self._actors)))
+        return Statistics(snapshot(self.subscribers()), tuple(map(statistics_of, self._actors)))

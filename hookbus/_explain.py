@@ -30,10 +30,10 @@ class ActorStatistics(msgspec.Struct, frozen=True):
     restarts: int
     queued: int
 
-    @classmethod
-    def of(cls, supervisor: Supervisor) -> ActorStatistics:
-        counts = supervisor.messages, supervisor.failures, supervisor.restarts, len(supervisor.mailbox.letters)
-        return cls(supervisor.actor.name, not supervisor.mailbox.refusal, *counts)
+
+def statistics_of(supervisor: Supervisor) -> ActorStatistics:
+    counts = supervisor.messages, supervisor.failures, supervisor.restarts, len(supervisor.mailbox.letters)
+    return ActorStatistics(supervisor.actor.name, not supervisor.mailbox.refusal, *counts)
 
 
 class Statistics(msgspec.Struct, frozen=True):

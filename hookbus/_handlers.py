@@ -117,7 +117,7 @@ def check(function: Any, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]
             raise ValueError(f"{name}: {option}={given[option]!r} is wrong. It takes {_RULES[option][1]}.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{name} is a generator, so its body would never run. Remove its `yield`.")
-    if is_async(function) and options.get("blocking"):
+    if _is_async_def(_target(function)) and options.get("blocking"):
         raise TypeError(f"{name} is async, and blocking=True is for a sync function that needs a thread. Remove it.")
     if not is_async(function) and not options.get("blocking") and options.get("timeout") is not None:
         raise TypeError(f"{name} is sync, so a timeout could not end it. Make it async, or add blocking=True.")
@@ -136,7 +136,12 @@ def _target(function: Any) -> Any:
 
 
 def is_async(function: Any) -> bool:
+    """A sync decorator can hide an async function."""
     target = _target(function)
+    return _is_async_def(target) or _is_async_def(inspect.unwrap(target))
+
+
+def _is_async_def(target: Any) -> bool:
     return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
 
 

@@ -62,11 +62,13 @@ class Mailbox:
         self.handled = 0
         self.scope: trio.CancelScope | None = None  # Of the task, while there is one.
         self._progress = ParkingLot()
+        self._senders = ParkingLot()  # Those that wait for room.
+        self._promised = 0  # Places kept for senders that have been woken, so that no latecomer takes them.
         self._sleeper: Task | None = None
 
     @property
     def full(self) -> bool:
-        return len(self.letters) > self.capacity
+        return len(self.letters) + self._promised > self.capacity
 
     def put_nowait(self, work: Callable[[], Awaitable[Any]]) -> Letter:
         if self.refusal:
@@ -85,8 +87,8 @@ class Mailbox:
     async def put(self, work: Callable[[], Awaitable[Any]]) -> Letter:
         if self.full:
             with self._waited_for():
-                while self.full:
-                    await self._progress.park()
+                await self._senders.park()
+            self._promised -= 1
         return self.put_nowait(work)
 
     async def call(self, work: Callable[[], Awaitable[Any]]) -> Any:
@@ -166,6 +168,8 @@ class Mailbox:
     def _finish(self, value: Any, error: BaseException | None) -> None:
         self.letters.popleft().reply(value, error)
         self.handled += 1
+        if self._senders:
+            self._promised += len(self._senders.unpark())
         if self._progress:
             self._progress.unpark_all()
 
@@ -188,6 +192,8 @@ class Mailbox:
     def fail_queued(self) -> None:
         while self.letters:
             self._finish(None, ActorDied(self.refusal or f"{self.name!r} has stopped."))
+        if self.refusal and self._senders:
+            self._promised += len(self._senders.unpark_all())
 
     async def drain(self) -> None:
         """Wait for what is queued now, for as long as it makes progress."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _order = itertools.count()
 
-# Reading the clock costs more than calling a hook, so a busy route is timed one dispatch in 64.
+# Reading the clock costs more than calling a hook, so a busy route is timed only once in a stride.
 _ALWAYS_TIMED = 32
 _STRIDE = 251
 
@@ -69,9 +69,10 @@ class Handler:
         self.info = Subscriber(name=self.name, kind=kind, events=heard_by(function, options), scope=bus.name, **shown)
         phase = {"hook": 0, "guard": 1, "observer": 2 if self.info.required else 3}[kind]
         self.rank = (phase, -self.info.priority, next(_order))
-        # Marking copies a method, so two subscriptions of one method are told by its owner and its code.
+        # Marking copies a method, so it is known by its parts. Methods under one decorator differ only in closure.
         bound = hasattr(function, "__self__") and hasattr(function, "__code__")
-        self.identity = (id(function.__self__), id(function.__code__)) if bound else id(function)
+        parts = (function.__self__, function.__code__, function.__closure__) if bound else (function,)
+        self.identity = tuple(map(id, parts))
 
     def call_now(self, event: Event) -> Any:
         return self.call(event)

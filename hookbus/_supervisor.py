@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,18 +20,22 @@ if TYPE_CHECKING:
 
 _FIRST_BACKOFF = 0.05
 
+# A module's tools are actors, and every thread that runs an event loop may own them at once.
+_ownership = threading.Lock()
+
 
 def supervisor_of(actor: Actor) -> Supervisor:
     try:
         supervisor: Supervisor = actor.__dict__["_supervisor"]
         if supervisor and supervisor.actor is actor:  # A copy of an actor has its original's, or None.
             return supervisor
+        del actor.__dict__["_supervisor"]
     except (KeyError, AttributeError):
         if not isinstance(actor, Actor):
             fix = f"Create one: {actor.__name__}()." if isinstance(actor, type) else "Subclass hookbus.Actor."
             raise TypeError(f"A {type(actor).__name__} is not an actor. {fix}") from None
-    supervisor = actor.__dict__["_supervisor"] = Supervisor(actor)
-    return supervisor
+    actor.__dict__.setdefault("_supervisor", Supervisor(actor))  # Another thread may have been quicker.
+    return supervisor_of(actor)
 
 
 class Supervisor:
@@ -82,29 +87,38 @@ class Supervisor:
 
     def join(self, bus: Bus) -> bool:
         """Add an owner, if that takes no waiting."""
-        if self._change or not (self.owners or self.trivial):
-            return False
-        if not self.owners:
-            self.mailbox.refusal, self.mailbox.idle, self.up = None, not self.mailbox.letters, True
-        self.owners[bus] = None
+        with _ownership:
+            if self._change is not None or not (self.owners or self.trivial):
+                return False
+            if not self.owners:
+                self.mailbox.refusal, self.mailbox.idle, self.up = None, not self.mailbox.letters, True
+            self.owners[bus] = None
         if self.bus and self.bus._is_open:
             self.bus._scope.add_parent(bus._scope)
         return True
 
+    def _leave(self, bus: Bus) -> bool:
+        """Remove an owner, if that takes no waiting."""
+        with _ownership:
+            if len(self.owners) == 1:
+                if not self.trivial or self.mailbox.letters:
+                    return False
+                self.mailbox.refusal, self.mailbox.idle, self.up = f"{self.actor.name!r} has stopped.", False, False
+            del self.owners[bus]
+        if self.bus:
+            self.bus._scope.remove_parent(bus._scope)
+        return True
+
     async def start(self, bus: Bus) -> None:
-        while self._change:
+        while self._change is not None:
             await self._change.wait()
         if not self.join(bus):
             await self._changing(functools.partial(self._start, bus))
 
     async def stop(self, bus: Bus) -> None:
         """Remove an owner. The last one stops the actor. Each hears of a death that came while it was one."""
-        if len(self.owners) == 1:
+        if not self._leave(bus):
             await self._changing(functools.partial(self._stop, bus))
-        else:
-            del self.owners[bus]
-            if self.bus:
-                self.bus._scope.remove_parent(bus._scope)
         if self.death:
             raise ActorDied(f"{self.actor.name!r} failed for good ({type(self.death).__name__}).") from self.death
 

@@ -1,4 +1,7 @@
 import contextvars
+import functools
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import pytest
@@ -349,3 +352,132 @@ async def test_an_actors_own_scope_is_heard_by_each_bus_for_as_long_as_it_owns_t
             await step(room)
             await room.bus.publish(Ping())
     assert heard == ["first", "first", "second", "second"]
+
+
+class Slow(Actor):
+    starts = stops = 0
+
+    @asynccontextmanager
+    async def lifespan(self):
+        await trio.sleep(1)
+        self.starts += 1
+        yield
+        await trio.sleep(1)
+        self.stops += 1
+
+    @receive
+    def count(self, message: str):
+        return self.starts - self.stops
+
+
+@pytest.mark.parametrize(("delay", "lives"), [(0.5, 1), (2.5, 2)], ids=["starting", "stopping"])
+async def test_a_spawn_waits_for_the_start_or_stop_that_another_bus_has_begun(delay, lives, autojump_clock):
+    async def use(delay):
+        await trio.sleep(delay)
+        async with open_bus() as bus:
+            assert await bus.ask(await bus.spawn(actor), "alive?") == 1
+            await trio.sleep(1)
+
+    actor = Slow()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(use, 0)
+        nursery.start_soon(use, delay)
+    assert actor.starts == actor.stops == lives
+
+
+def test_an_actor_that_needs_no_task_serves_the_event_loops_of_many_threads():
+    class Echo(Actor):
+        @receive(concurrent=True)
+        def echo(self, message: int):
+            return message
+
+    async def use():
+        for number in range(1500):
+            async with open_bus() as bus:
+                assert await bus.ask(await bus.spawn(actor), number) == number
+
+    actor, usual = Echo(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor() as pool:
+            for running in [pool.submit(trio.run, use) for _ in range(3)]:
+                running.result()
+    finally:
+        sys.setswitchinterval(usual)
+
+
+async def test_senders_that_wait_for_room_get_it_in_order_or_hear_that_the_actor_has_stopped(autojump_clock):
+    class Narrow(Actor):
+        capacity = 1
+
+        @receive
+        async def take(self, number: int):
+            await trio.sleep(1)
+            taken.append(number)
+
+    async def send(number):
+        try:
+            await bus.tell(actor, number)
+        except ActorDied:
+            refused.append(number)
+
+    taken, refused = [], []
+    async with trio.open_nursery() as nursery, open_bus() as bus:
+        actor = await bus.spawn(Narrow())
+        for number in range(40):
+            nursery.start_soon(send, number)
+            await trio.testing.wait_all_tasks_blocked()
+        await trio.sleep(10.5)
+    assert len(taken) > 10 and refused
+    assert taken + sorted(refused) == list(range(40))
+
+
+def traced(function):
+    @functools.wraps(function)
+    def wrapper(*arguments):
+        return function(*arguments)
+
+    return wrapper
+
+
+async def test_a_sync_decorator_does_not_hide_that_a_method_is_async(bus, autojump_clock):
+    class Tally(Actor):
+        total = 0
+
+        @hook(timeout=10)
+        @traced
+        async def count(self, event: Order):
+            before = self.total
+            await trio.sleep(1)
+            self.total = before + 1
+
+        @receive
+        @traced
+        async def report(self, message: str):
+            return self.total
+
+    tally = await bus.spawn(Tally())
+    async with trio.open_nursery() as nursery:
+        for _ in range(3):
+            nursery.start_soon(bus.publish, Order())
+    assert await bus.ask(tally, "total?") == 3
+
+
+async def test_methods_under_one_decorator_are_not_taken_for_one_subscriber(bus):
+    class Rules(Actor):
+        @guard
+        @traced
+        def allow(self, event: Order):
+            pass
+
+        @guard
+        @traced
+        def refuse(self, event: Order):
+            event.cancel = True
+
+    rules, scope = Rules(), Bus("scope")
+    bus.subscribe(rules.allow)
+    scope.subscribe([rules.refuse, guard(rules.allow)])
+    await scope.open(bus)
+    assert [subscriber.name for subscriber in scope.subscribers(Order)] == ["Rules.allow", "Rules.refuse"]
+    await scope.aclose()
