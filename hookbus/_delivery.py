@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import trio
 from msgspec.structs import force_setattr
 
+from ._clock import PATIENCE
 from ._event import Event
 from ._mailbox import CAPACITY, Mailbox
 from ._routes import Handler
@@ -31,7 +32,11 @@ def delivery(handler: Handler) -> Callable[[Any], Any]:
     queued = handler.kind == "observer" and not handler.info.required
     elsewhere: Callable[[Any], Any] = functools.partial(_queue if queued else _on_a_copy, handler)
     if handler.supervisor is None:
-        return elsewhere if handler.options.get("blocking") or (queued and handler.is_async) else function
+        if queued and handler.is_async:
+            # Its timeout is for its own work, which keeps its mailbox moving. A wait for room must not drop the event.
+            handler.timeout = None
+            return elsewhere
+        return elsewhere if handler.options.get("blocking") else function
     if handler.is_async:
         return elsewhere
     mailbox = handler.supervisor.mailbox
@@ -98,8 +103,8 @@ async def _wait_for_room(handler: Handler, mailbox: Mailbox, work: Callable[[], 
 async def _observe(handler: Handler, event: Event) -> None:
     running.set((handler, running.get()))
     start = perf_counter()
-    # An actor's handler is never cut in half.
-    limit = trio.move_on_after(math.inf if handler.supervisor or handler.timeout is None else handler.timeout)
+    timeout = None if handler.supervisor else handler.options.get("timeout", PATIENCE)  # An actor's is never cut.
+    limit = trio.move_on_after(timeout or math.inf)
     try:
         with limit:
             await _run(handler, event)

@@ -163,9 +163,9 @@ async def conclude(event: Event, turn: Turn, observers: tuple[Handler, ...], wei
         await run(event, turn, timed(observers, weight) if weight else iter(observers))
     for handler, error, code in turn.failures:
         report = await turn.route.bus._report(event, error, handler.name, code)
-        if report and report.stopped:
-            turn.stop = turn.stop or report.stopped
-            turn.writes += tuple(write for write in report._turn.writes if write.slot == "stop")
+        if report and report.cancel:  # No action hangs on a report, so to cancel it is to stop the run.
+            turn.stop = turn.stop or report.stopped or Reason.of(report.cancel)
+            turn.writes += tuple(write._replace(slot="stop") for write in report._turn.writes if write.listed)
 
 
 async def _ask_again(event: Event, turn: Turn) -> None:
@@ -174,3 +174,5 @@ async def _ask_again(event: Event, turn: Turn) -> None:
     turn.pending = tuple(question for question in turn.pending if all(question.subscriber != h.name for h in stale))
     turn.judging = True
     await run(event, turn, iter(stale))
+    if not turn.pending and not event.cancel:  # A guard that saw the question may have left its work for the resume.
+        await run(event, turn, (handler for handler in turn.route.deciders if handler.kind == "guard"))

@@ -8,6 +8,8 @@ from __future__ import annotations
 import difflib
 import secrets
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import takewhile
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar, dataclass_transform, overload
 
@@ -54,6 +56,7 @@ class Turn:
     pending: tuple[Interrupt, ...] = ()
     asked: tuple[Interrupt, ...] = ()  # In earlier dispatches.
     answers: Mapping[str, Any] = EMPTY
+    spent: tuple[str, ...] = ()  # The ids of the answers that have been read.
 
     @classmethod
     def blank(cls) -> Turn:
@@ -66,6 +69,11 @@ class Turn:
         called = len(self.route.calls) - length_hint(self.place)
         self.by = self.route.deciders[called - 1]
         return called
+
+    def earlier(self, asker: Handler, name: str, subject: object) -> list[Interrupt]:
+        """What it has asked under this name since the input last changed, in order, and has yet to read."""
+        own = [q for q in reversed(self.asked) if (q.subscriber, q.name) == (asker.name, name)]
+        return [q for q in takewhile(lambda q: q.input == subject, own) if q.id not in self.spent][::-1]
 
 
 class _Dispatched:
@@ -139,7 +147,8 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
     ) -> Any:
         """Return the answer to this question. With none yet, end this subscriber's turn and pause.
 
-        On resume the subscriber runs again from its top. An expired question cancels the event.
+        On resume the subscriber runs again from its top, and each call gets the answer to its own question.
+        An expired question cancels the event.
         """
         turn = self._open_turn("interrupt")
         asker = self._asker(turn, name, expires_in)
@@ -149,14 +158,12 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
             self._undo(turn, asker)
         subject = getattr(self, "input", None)
         subject = subject if isinstance(subject, Mapping) else None
-        question = next((q for q in reversed(turn.asked) if (q.subscriber, q.name) == (asker.name, name)), None)
-        if question is not None and question.input != subject:
-            question = None
-        if question is not None and question.id in turn.answers:
-            try:
-                return msgspec.convert(turn.answers[question.id], Any if answer_type is None else answer_type)
-            except msgspec.ValidationError:
-                question = None
+        earlier = turn.earlier(asker, name, subject)
+        for answered in [q.id for q in earlier if q.id in turn.answers]:
+            turn.spent += (answered,)
+            with suppress(msgspec.ValidationError):  # Then it is asked again.
+                return msgspec.convert(turn.answers[answered], Any if answer_type is None else answer_type)
+        question = next((q for q in reversed(earlier) if q.id not in turn.answers), None)
         if question is None:
             question = Interrupt(
                 f"{name}-{secrets.token_hex(8)}",

@@ -34,6 +34,7 @@ from ._scripted import ScriptedModel
 E = TypeVar("E", bound=Event)
 
 _numbers = itertools.count(1)
+_MOST_REPEATS = 100  # A guard may ask in a loop, once for each item.
 
 
 class Outcome(msgspec.Struct, Generic[E], frozen=True):
@@ -105,8 +106,9 @@ async def _answer(bus: Bus, event: E, answers: Mapping[str, Any]) -> E:
     used: set[str] = set()
     while found := next(((q, k) for q in event.interrupts for k in (q.subscriber, q.name) if k in answers), None):
         question, key = found
-        if any(_same(question, asked[id]) for id in given):
-            raise AnswerError(f"The answer to {key!r} does not fit its answer_type: {question.answer_schema}.")
+        if sum(_same(question, asked[id]) for id in given) >= _MOST_REPEATS:
+            cause = f"does not fit its answer_type, {question.answer_schema}, or its guard never takes it"
+            raise AnswerError(f"The answer to {key!r} {cause}.")
         asked.update({pending.id: pending for pending in event.interrupts})
         answer = answers[key] if isinstance(answers[key], Answer) else Answer(answers[key])
         edit: dict[str, Any] = {}

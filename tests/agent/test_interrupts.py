@@ -237,3 +237,27 @@ async def test_records_say_that_a_call_was_edited_and_with_payloads_what_was_ans
     assert to_record(judged, payloads=True)["unedited"] == {"amount": 5, "currency": "EUR"}
     assert to_record(judged)["edited"] is True
     assert {"answers", "unedited"}.isdisjoint(to_record(resumed_event) | to_record(judged))
+
+
+@guard
+def each_item(event: BeforeToolCallEvent):
+    for item in ("tea", "cake", "tea"):
+        if event.interrupt("item", reason=item) != "y":
+            event.cancel = f"No {item}."
+
+
+@pytest.mark.parametrize(("last", "ran"), [("y", [5]), ("n", [])])
+async def test_a_guard_that_asks_in_a_loop_needs_an_answer_each_time(last, ran, shop, store):
+    def build():
+        return chain(0, REFUND, tools=[shop], hooks=[each_item], store=store, session="s")
+
+    result = await run(build())
+    for item, answer in (("tea", "y"), ("cake", "y"), ("tea", last)):
+        assert [question.reason for question in result.interrupts] == [item]
+        result = await resumed(build(), answer)
+    assert (result.stop_reason, shop.ran) == ("end_turn", ran)
+
+
+async def test_the_test_kit_answers_a_guard_that_asks_in_a_loop():
+    outcome = await dispatch(BeforeToolCallEvent(tool_name="refund"), [each_item], answers={"item": "y"})
+    assert outcome.verdict == "allowed"

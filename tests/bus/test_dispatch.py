@@ -398,3 +398,17 @@ async def test_swapped_arguments_and_a_plugin_that_is_no_actor_get_their_fix(bus
         bus.subscribe(print, Order)
     with pytest.raises(TypeError, match=r"class Plugin\(hookbus.Actor\)"):
         bus.subscribe(Plugin())
+
+
+async def test_an_observers_timeout_does_not_drop_the_events_that_wait_for_room(autojump_clock):
+    @observer(timeout=2, capacity=1)
+    async def slow(event: Order):
+        await trio.sleep(1)
+        seen.append(event)
+
+    seen = []
+    async with open_bus() as bus, trio.open_nursery() as nursery:
+        bus.subscribe(slow)
+        for _ in range(10):
+            nursery.start_soon(bus.publish, Order())
+    assert len(seen) == 10

@@ -137,3 +137,16 @@ async def test_a_tools_error_keeps_its_own_type_and_goes_back_to_the_model(shop,
     result = await run(chain(0, call("fail"), tools=[shop], hooks=[log]))
     assert [type(log.of(kind)[0].error) for kind in (AfterToolCallEvent, ErrorEvent)] == [LookupError] * 2
     assert (result.tool_calls[0].result.text, result.text) == ("LookupError: SECRET is missing", "done")
+
+
+async def test_a_guard_that_cancels_the_report_of_a_failure_ends_the_run(shop):
+    def broken(event: BeforeToolCallEvent):
+        raise BUG
+
+    @guard
+    def strict(event: ErrorEvent):
+        event.cancel = "No failure is tolerated."
+
+    ending = await cancelled(run(chain(0, REFUND, tools=[shop], hooks=[broken, strict])))
+    assert ending.reason.message == "No failure is tolerated."
+    assert [(d.subscriber, d.slot) for d in ending.result.decisions] == [("broken", "cancel"), ("strict", "stop")]

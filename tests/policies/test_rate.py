@@ -109,3 +109,15 @@ async def test_it_can_count_some_tools_or_the_model(autojump_clock, work, ran):
     with pytest.raises(InvocationCancelled, match="rate_limit"):
         await run(model := ScriptedModel(script), [work], [RateLimit(2, 10, counts="models", wait=False)])
     assert len(model.requests) == 2
+
+
+async def test_a_question_that_a_later_rewrite_makes_needless_lets_no_call_past(work, ran):
+    def ask_if_large(event: BeforeToolCallEvent):
+        if event.input["n"] > 100:
+            event.interrupt("large")
+
+    def clamp(event: BeforeToolCallEvent):
+        event.input = {"n": 100}
+
+    await run([[call("work", n=500)] * 2, "done"], [work], [ask_if_large, clamp, RateLimit(1, 60, wait=False)])
+    assert len(ran) == 1
