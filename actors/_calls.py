@@ -165,14 +165,21 @@ async def _execute(run: Run, call: Call, tool: Tool) -> AfterToolCallEvent:
         if isinstance(run.tree.ending, Halt) and getattr(error, "reason", None) == (why := run.tree.ending.reason):
             return await _close(run, call, "cancelled", why.message, reason=why)
         if isinstance(error, OutcomeUnknown):
-            return await _close(run, call, "unknown", f"{error} {_UNKNOWN}", error=error)
-        return await _close(run, call, "error", f"{type(error).__name__}: {error}", error=error)
+            return await _close(run, call, "unknown", f"{_text(error)} {_UNKNOWN}", error=error)
+        return await _close(run, call, "error", f"{type(error).__name__}: {_text(error)}", error=error)
     if result is not None:
         return await _close(run, call, "error" if result.is_error else "ok", result)
     error = TimeoutError(f"The tool {tool.name} did not finish within {tool.timeout:g} seconds.")
     if tool.stoppable and not call.lost_below:
         return await _close(run, call, "timeout", str(error), error=error)
     return await _close(run, call, "unknown", f"{error} It may still be running. {_UNKNOWN}", error=error)
+
+
+def _text(error: Exception) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its text cannot be read)"
 
 
 async def _ask(run: Run, call: Call, tool: Tool, request: _Run) -> ToolResult | None:

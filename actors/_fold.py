@@ -50,6 +50,7 @@ class Call(msgspec.Struct):
     running: bool = False
     unedited: Mapping[str, Any] | None = None  # The input before the first answer that edited it.
     result: ToolResult | None = None
+    ended: ToolCall | None = None
     delegates: tuple[Frame, ...] = ()
 
     @property
@@ -84,7 +85,7 @@ class Frame:
         self.conversation = conversation
         self.subscribers = started.subscribers
         self.decisions: list[Decision] = []
-        self.tool_calls: list[ToolCall] = []
+        self.tool_calls: list[ToolCall] = []  # Of the batches that have ended.
         self.calls: dict[str, Call] = {}
         self.open_calls = 0
         if started.direct:
@@ -183,7 +184,7 @@ class Frame:
             for frame in self._lineage():
                 frame.lost = True
         result = entry.result
-        self.tool_calls.append(ToolCall(entry.call_id, call.use.name, call.input, entry.status, result, entry.duration))
+        call.ended = ToolCall(entry.call_id, call.use.name, call.input, entry.status, result, entry.duration)
         call.result = (
             ToolResult((*result.content, Text(entry.note)), result.is_error, result.call_id) if entry.note else result
         )
@@ -197,7 +198,12 @@ class Frame:
             self.conversation.messages.append(
                 Message("user", tuple([c.result for c in self.calls.values() if c.result]))
             )
+        self.tool_calls += self._ended_calls()
         self.calls = {}
+
+    def _ended_calls(self) -> list[ToolCall]:
+        """Those of the open batch, in the model's order."""
+        return [call.ended for call in self.calls.values() if call.ended]
 
     def _decided(self, entry: j.Decided) -> None:
         for frame in self._lineage():
@@ -231,7 +237,7 @@ class Frame:
             reason=self.ended.reason if self.ended else None,
             interrupts=self.interrupts(),
             usage=self.usage,
-            tool_calls=tuple(self.tool_calls),
+            tool_calls=(*self.tool_calls, *self._ended_calls()),
             decisions=tuple(self.decisions),
             invocation_state=invocation_state,
             invocation_id=self.id,

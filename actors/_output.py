@@ -41,7 +41,8 @@ class Output:
     def _instruct(self, event: BeforeModelCallEvent) -> None:
         if event.depth == self._depth:
             rule = f"Your final reply must be JSON and nothing else, valid under this JSON Schema:\n{self._schema}"
-            event.system = f"{event.system}\n\n{rule}" if event.system else rule
+            # Past the slot, since this is what the caller asked for and nobody's decision.
+            msgspec.structs.force_setattr(event, "system", f"{event.system}\n\n{rule}" if event.system else rule)
 
     def _repair(self, event: AfterModelCallEvent) -> None:
         message = event.message

@@ -195,6 +195,7 @@ class _Stream:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._heard = bool(run.bus.subscribers(TextDeltaEvent))
+        self._received: list[str] = []
         self._shown: list[str] = []
         self._decisions: dict[Decision, None] = {}  # One for each subscriber and reply, not one for each delta.
         self.cancel: Reason | None = None
@@ -234,12 +235,16 @@ class _Stream:
     async def _show(self, text: str, *, final: bool = False) -> None:
         if self.cancel:
             return
-        event = await self._run.bus.publish(self._run.event(TextDeltaEvent, text=freeze(text), final=final))
+        self._received.append(text := freeze(text))
+        event = await self._run.bus.publish(self._run.event(TextDeltaEvent, text=text, final=final))
         self._shown.append(event.text)
         self._decisions.update(dict.fromkeys(event.decisions))
         self.cancel = event.cancel
         self._run.heed(event, ())
 
     def record_decisions(self) -> None:
-        if self._decisions:
-            self._run.record(j.Decided(self._run.frame.id, now(), tuple(self._decisions)))
+        made = tuple(self._decisions)
+        if made and "".join(self._shown) == "".join(self._received):  # Text that was only put off is no rewrite.
+            made = tuple(decision for decision in made if decision.slot != "text")
+        if made:
+            self._run.record(j.Decided(self._run.frame.id, now(), made))

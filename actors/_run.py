@@ -174,7 +174,8 @@ class Run:
         return next(self._counter)
 
     def event(self, kind: type[E], seq: int | None = None, **fields: Any) -> E:
-        if (blank := self._blanks.get(kind)) is None:  # Copying an event is much cheaper than building one.
+        blank: E | None = self._blanks.get(kind)
+        if blank is None:  # Copying an event is much cheaper than building one.
             blank = self._blanks[kind] = replace(_blank(kind), **self._shared)
         seq, history = next(self._counter) if seq is None else seq, History(self.frame.conversation.messages)
         return replace(blank, seq=seq, time=now(), history=history, **fields)
@@ -248,7 +249,7 @@ class Run:
 
 
 @functools.cache
-def _blank(kind: type[AgentEvent]) -> AgentEvent:
+def _blank(kind: type[AgentEvent]) -> Any:
     required: dict[str, Any] = {field.name: None for field in msgspec.structs.fields(kind) if field.required}
     return kind(**required)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -35,9 +37,32 @@ def _describe(kind: type) -> dict[str, Any]:
     raise NotImplementedError
 
 
-def _listed(value: object) -> object:
-    """msgspec orders a set by `<`, which enums and mixed types lack."""
-    return sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+def _listed(value: Any) -> Any:
+    """A copy with its sets as sorted lists. msgspec orders a set by `<`, which enums and mixed types lack."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(_listed, value), key=repr)
+    if isinstance(value, dict):
+        return {key: _listed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_listed(item) for item in value]
+    if isinstance(value, msgspec.Struct):
+        value = copy.copy(value)
+        for name in value.__struct_fields__:
+            msgspec.structs.force_setattr(value, name, _listed(getattr(value, name)))
+    elif dataclasses.is_dataclass(value):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, _listed(getattr(value, field.name)))
+    return value
+
+
+def _with_ints(value: Any) -> Any:
+    """To JSON Schema 5.0 is an integer, and to msgspec it is not."""
+    if isinstance(value, dict):
+        return {key: _with_ints(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_ints(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def thaw(value: Any) -> Any:
@@ -87,13 +112,18 @@ class Parameters:
                 self.schema["properties"][documented.arg_name].setdefault("description", documented.description)
 
     def validate(self, input: Mapping[str, Any]) -> Any:
-        parsed: Any = msgspec.convert(input, self._struct, dec_hook=_decode, str_keys=True)
-        if self._order:
-            parsed = {name: _listed(value) for name, value in msgspec.structs.asdict(parsed).items()}
-        return msgspec.to_builtins(parsed, enc_hook=_encode, str_keys=True, order=self._order)
+        try:
+            parsed = self._parse(input)
+        except msgspec.ValidationError:
+            parsed = self._parse(_with_ints(input))
+        listed = _listed(parsed) if self._order else parsed
+        return msgspec.to_builtins(listed, enc_hook=_encode, str_keys=True, order=self._order)
 
     def arguments(self, input: Mapping[str, Any]) -> dict[str, Any]:
-        return msgspec.structs.asdict(msgspec.convert(thaw(input), self._struct, dec_hook=_decode, str_keys=True))
+        return msgspec.structs.asdict(self._parse(thaw(input)))
+
+    def _parse(self, input: Mapping[str, Any]) -> Any:
+        return msgspec.convert(input, self._struct, dec_hook=_decode, str_keys=True)
 
 
 def _hint(function: Callable[..., Any], name: str, parameter: inspect.Parameter) -> Any:

@@ -71,7 +71,7 @@ class Journal:
 
     @property
     def changed(self) -> bool:
-        return not self._stale and _state.differs({**self._defaults, **self.session.state}, self.state)
+        return not self._stale and _state.differs_at_all({**self._defaults, **self.session.state}, self.state)
 
     async def refresh(self) -> None:
         """Take in what other processes wrote. A key of `state` that was changed here since keeps its new value."""
@@ -91,7 +91,7 @@ class Journal:
         self._stale = False
         after = _state.copied({**self._defaults, **self.session.state}, "state")
         for key in before.keys() | after.keys():
-            if not _state.differs(before.get(key, ...), self.state.get(key, ...)):
+            if not _state.differs_at_all(before.get(key, ...), self.state.get(key, ...)):
                 self.state.pop(key, None)
                 self.state.update({key: after[key]} if key in after else {})
         self.counter = itertools.count(max(next(self.counter), self.session._seq + 1))
@@ -161,13 +161,16 @@ class Writer:
 
     def record_states(self, *, by_tool: bool = False) -> None:
         session, live = self.session, self.invocation_state
-        if _state.differs(session.state, self.journal.state):
-            self._record_changes("", session.state, self.journal.state, by_tool)
-        if session._root and live is not None and _state.differs(session.invocation_state, live):
-            self._record_changes(session._root.id, session.invocation_state, live, by_tool)
+        differs = _state.differs if session.phase == "running" else _state.differs_at_all
+        if differs(session.state, self.journal.state):
+            self._record_changes("", session.state, self.journal.state, differs, by_tool)
+        if session._root and live is not None and differs(session.invocation_state, live):
+            self._record_changes(session._root.id, session.invocation_state, live, differs, by_tool)
 
-    def _record_changes(self, owner: str, saved: dict[str, Any], live: dict[str, Any], by_tool: bool) -> None:
-        changes, problem = _state.changes(saved, live, "invocation_state" if owner else "state")
+    def _record_changes(
+        self, owner: str, saved: dict[str, Any], live: dict[str, Any], differs: _state.Comparison, by_tool: bool
+    ) -> None:
+        changes, problem = _state.changes(saved, live, "invocation_state" if owner else "state", differs)
         self._problem = self._problem or problem
         if changes:
             self.record(StateChanged(owner, now(), tuple(changes), by_tool))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import msgspec
 
 from hookbus import freeze
 
@@ -15,7 +17,10 @@ _MAX_DEPTH = 100
 _DICTS = (dict, type(freeze({})))
 _LISTS = (list, type(freeze([])))
 
+_encode = msgspec.json.Encoder(order="sorted").encode
+
 Path = tuple[str | int, ...]
+Comparison = Callable[[Any, Any], bool]
 
 
 class _Unsaveable(Exception):
@@ -71,13 +76,23 @@ def differs(saved: object, live: object) -> bool:
         return True
 
 
-def changes(saved: dict[str, Any], live: dict[str, Any], label: str) -> tuple[list[Change], StateError | None]:
+def differs_at_all(saved: object, live: object) -> bool:
+    """It also tells 1, 1.0 and True apart, which takes too long for every commit."""
+    try:
+        return saved is not live and (differs(saved, live) or _encode(saved) != _encode(live))
+    except TypeError:
+        return True
+
+
+def changes(
+    saved: dict[str, Any], live: dict[str, Any], label: str, differs: Comparison
+) -> tuple[list[Change], StateError | None]:
     """What turns `saved` into `live`. A key that cannot be saved gets its saved value back, and yields the error."""
     found = [Change("delete", (key,)) for key in saved if key not in live]
     problem = None
     for key, value in list(live.items()):
         try:
-            found += _member_changes(saved, key, value, ())
+            found += _member_changes(saved, key, value, (), differs)
         except _Unsaveable as error:
             problem = error.explained(label)
             del live[key]
@@ -86,22 +101,22 @@ def changes(saved: dict[str, Any], live: dict[str, Any], label: str) -> tuple[li
     return found, problem
 
 
-def _member_changes(old: dict[str, Any], key: str, value: Any, path: Path) -> list[Change]:
+def _member_changes(old: dict[str, Any], key: str, value: Any, path: Path, differs: Comparison) -> list[Change]:
     if key not in old:
         return [Change("set", (*path, _key(key, path)), _copy(value, (*path, key)))]
-    return _changes(old[key], value, (*path, key)) if differs(old[key], value) else []
+    return _changes(old[key], value, (*path, key), differs) if differs(old[key], value) else []
 
 
-def _changes(old: Any, new: Any, path: Path) -> list[Change]:
+def _changes(old: Any, new: Any, path: Path, differs: Comparison) -> list[Change]:
     if type(old) is dict and type(new) in _DICTS:
         gone = [Change("delete", (*path, key)) for key in old if key not in new]
-        return gone + [change for key, value in list(new.items()) for change in _member_changes(old, key, value, path)]
+        return gone + [c for key, value in list(new.items()) for c in _member_changes(old, key, value, path, differs)]
     if type(old) is list and type(new) in _LISTS and len(new) >= len(old):
         kept = len(old)
         edited = [i for i in range(kept) if differs(old[i], new[i])] if differs(old, new[:kept]) else []
         if len(edited) <= max(1, kept // 2):
             added = [_copy(item, (*path, index)) for index, item in enumerate(new[kept:], kept)]
-            found = [change for i in edited for change in _changes(old[i], new[i], (*path, i))]
+            found = [change for i in edited for change in _changes(old[i], new[i], (*path, i), differs)]
             return [*found, Change("extend", path, added)] if added else found
     return [Change("set", path, _copy(new, path))]
 

@@ -263,7 +263,7 @@ class Agent(Actor):
     async def cancel(self, reason: bool | str | Reason = "The run was cancelled.") -> bool:
         """End the session's invocation, running, paused or crashed, here or in another process, and wait for that.
 
-        Return False if there was none.
+        Return False if there was none. A delegate's run is a part of its root's invocation, so cancel the root.
         """
         why = Reason.of(reason)
         if await self._cancel_here(why):

@@ -451,3 +451,12 @@ async def test_a_wrong_call_is_refused_and_changes_nothing(mistake, error, messa
 async def test_an_agent_that_was_not_started_says_how():
     with pytest.raises(RuntimeError, match="async with Agent"):
         await chain(0).invoke("Go.")
+
+
+async def test_a_results_calls_are_in_the_models_order_however_they_ended(shop, autojump_clock):
+    batch = [call("look", item="slow", seconds=2), call("look", item="quick"), call("refund", amount=5)]
+    async with chain(0, batch, tools=[shop], hooks=[approval()]) as agent:
+        paused = await agent.invoke("Go.")
+        ended = await agent.resume(answering(paused))
+    assert [each.result.text for each in paused.tool_calls] == ["found slow", "found quick"]
+    assert [each.result.text for each in ended.tool_calls] == ["found slow", "found quick", "refunded 5 EUR"]

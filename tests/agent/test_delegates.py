@@ -361,3 +361,19 @@ async def test_a_finished_delegates_history_is_let_go_of_by_the_next_invocation(
         model.requests.clear()
         gc.collect()
         assert len(pages) == 3
+
+
+async def test_parallel_calls_can_start_one_delegate_at_the_same_time(autojump_clock):
+    class Connected(ScriptedModel):
+        @asynccontextmanager
+        async def lifespan(self):
+            await trio.sleep(1)
+            yield
+
+    @tool(parallel=True)
+    async def consult(topic: str) -> str:
+        return (await expert.invoke(topic)).text
+
+    expert = Agent(Connected(lambda request: request.messages[0].text.upper()), name="expert")
+    result = await run(chain(0, [call("consult", topic="a"), call("consult", topic="b")], tools=[consult]))
+    assert [each.result.text for each in result.tool_calls] == ["A", "B"]

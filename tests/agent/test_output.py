@@ -153,3 +153,8 @@ async def test_a_stream_has_the_output():
 async def test_an_output_that_is_no_json_type_is_refused(kind):
     with pytest.raises(TypeError, match="has no JSON Schema"):
         await query("Go.", model=playing(), output=kind)
+
+
+async def test_asking_for_an_output_is_nobodys_decision():
+    result = await query("Weather?", model=ScriptedModel([GOOD]), output=Weather)
+    assert (result.output, result.decisions) == (OSLO, ())

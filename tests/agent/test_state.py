@@ -155,3 +155,15 @@ async def test_the_default_store_keeps_the_history_through_an_exit_from_a_hook()
             await agent.invoke("Go.", hooks=[hook(leave, on=AfterInvocationEvent)])
         await agent.invoke("Again.")
     assert len(agent.messages) == 4
+
+
+@pytest.mark.parametrize("inside", [True, False], ids=["in a run", "outside"])
+async def test_a_value_that_only_changes_its_type_is_saved(inside, store):
+    def retype(state):
+        state["flag"], state["deep"]["sizes"][0] = True, 2.0
+
+    hooks = [hook(lambda event: retype(event.state), on=AfterInvocationEvent)]
+    async with Agent(playing(), state={"flag": 1, "deep": {"sizes": [2]}}, store=store, session="s") as agent:
+        await agent.invoke("Go.")
+        await agent.invoke("Go.", hooks=hooks) if inside else retype(agent.state)
+    assert repr((await read_session(store, "s")).state) == "{'flag': True, 'deep': {'sizes': [2.0]}}"

@@ -328,3 +328,45 @@ def test_a_bad_signature_or_option_is_refused_with_the_fix(function, options, me
 def test_a_bad_list_of_tools_is_refused_with_the_fix(tools, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Agent(playing(), tools=tools)
+
+
+async def test_a_whole_float_is_an_int_as_the_schema_says():
+    @tool
+    def pick(count: int, sizes: list[int], scale: float = 1.0) -> str:
+        return repr((count, sizes, scale))
+
+    async with Agent(playing(), tools=[pick]) as agent:
+        assert (await agent.call_tool("pick", {"count": 5.0, "sizes": [1.0], "scale": 2.0})).text == "(5, [1], 2.0)"
+        assert (await agent.call_tool("pick", {"count": 5.5, "sizes": []})).is_error
+
+
+class Palette(msgspec.Struct, frozen=True):
+    colours: frozenset[Colour]
+
+
+@dataclasses.dataclass(frozen=True)
+class Wall:
+    colours: dict[str, list[set[Colour]]]
+
+
+def test_a_set_of_enums_is_ordered_at_any_depth():
+    @tool
+    def paint(palette: Palette, wall: Wall) -> None: ...
+
+    def input(*colours):
+        return {"palette": {"colours": list(colours)}, "wall": {"colours": {"north": [list(colours)]}}}
+
+    assert paint.validate(input("red", "blue")) == input("blue", "red")
+
+
+async def test_an_exception_that_cannot_be_printed_is_still_the_calls_error():
+    class Unprintable(Exception):
+        def __str__(self):
+            return self.missing
+
+    @tool
+    async def fail() -> None:
+        raise Unprintable
+
+    result = await run(chain(0, call("fail"), tools=[fail]))
+    assert result.tool_calls[0].result.text == "Unprintable: (its text cannot be read)"

@@ -199,3 +199,9 @@ def test_a_pattern_is_not_in_the_name_or_in_an_error():
     with pytest.raises(ValueError, match="Pattern 2") as caught:
         Redact("a", "hunter2(")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("last", "rewritten"), [("noon.", False), ("ann@example.com.", True)])
+async def test_holding_text_back_is_no_decision(last, rewritten):
+    result = await run([turn(chunks=["Sent", " to", f" {last}"])], [], [STOCK])
+    assert [decision.slot for decision in result.decisions] == ["text"] * rewritten
