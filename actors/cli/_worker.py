@@ -61,6 +61,7 @@ async def _run(args: argparse.Namespace) -> int:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             note(f"Working on the task queue {args.task_queue!r} at {args.temporal}.")
             await anext(signals)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A KeyboardInterrupt would still wait for the SDK to shut down.
         note(f"Draining, for at most {args.grace:g} s. A second signal stops at once.")
     note("Stopped.")
     return 0

@@ -90,7 +90,7 @@ async def test_a_second_signal_stops_at_once(temporal):  # noqa: F811
         process.send_signal(signal.SIGINT)
         assert "Draining" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+        assert process.wait(60) == -signal.SIGINT
 
 
 async def test_debug_shows_the_text_of_a_subscriber_s_failure(temporal):  # noqa: F811
