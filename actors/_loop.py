@@ -72,21 +72,33 @@ async def drive(
         except BaseException as error:
             outcome = unwrapped(error)
         tree.asking.discard(run)
-        if isinstance(outcome, Suspend) and not tree.ending:
-            if await _pause(run):
-                if run.parent:
-                    raise Suspend
-                tree.paused = True
-                return frame.result(tree.invocation_state)
-            outcome = tree.ending or RuntimeError(
-                f"A guard of {run.setup.name!r} asked a question, but an agent invoked by a subscriber cannot pause. "
-                "Ask in that subscriber itself, or invoke the agent from a tool."
-            )
-        if outcome is None or isinstance(outcome, Suspend | Halt):
-            outcome = tree.ending or outcome
-        return await _end(run, outcome, output)
+        # Nothing in here gives way to a cancellation. It only limits the time that the closings' subscribers get.
+        with trio.CancelScope() as closing:
+            if scope.cancel_called:
+                closing.cancel()
+            if not run.parent:
+                tree.scope = closing
+            return await _pause_or_end(run, outcome, output)
+        raise StoreError("A cancellation interrupted the store's `append`, so the run's end is not saved. Shield it.")
     finally:
         caller.reset(token)
+
+
+async def _pause_or_end(run: Run, outcome: BaseException | None, output: Output | None) -> Result:
+    tree = run.tree
+    if isinstance(outcome, Suspend) and not tree.ending:
+        if await _pause(run):
+            if run.parent:
+                raise Suspend
+            tree.paused = True
+            return run.frame.result(tree.invocation_state)
+        outcome = tree.ending or RuntimeError(
+            f"A guard of {run.setup.name!r} asked a question, but an agent invoked by a subscriber cannot pause. "
+            "Ask in that subscriber itself, or invoke the agent from a tool."
+        )
+    if outcome is None or isinstance(outcome, Suspend | Halt):
+        outcome = tree.ending or outcome
+    return await _end(run, outcome, output)
 
 
 async def _advance(run: Run, prompt: Message | None) -> None:

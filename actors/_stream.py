@@ -8,11 +8,21 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from hookbus import AgentEvent, Result, Subscribable, observer
+from hookbus import (
+    AgentEvent,
+    BeforeModelCallEvent,
+    BeforeToolCallEvent,
+    Result,
+    Subscribable,
+    TextDeltaEvent,
+    observer,
+)
 
 from ._run import unwrapped
 
 _BACKLOG = 1024
+# A closing never waits for the reader, who may be waiting for it in `cancel`.
+_CAN_WAIT = (TextDeltaEvent, BeforeModelCallEvent, BeforeToolCallEvent)
 
 
 class EventStream:
@@ -34,7 +44,8 @@ class EventStream:
         return self
 
     async def __anext__(self) -> AgentEvent:
-        self._room.unpark()
+        if self._room and self._send.statistics().current_buffer_used <= _BACKLOG:
+            self._room.unpark_all()
         with suppress(trio.EndOfChannel):
             return await self._events.receive()
         self._raise()
@@ -44,7 +55,8 @@ class EventStream:
         """Queue in place, so that no event is ever dropped, and hold the run up while its reader is far behind."""
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             self._send.send_nowait(event)
-        return self._room.park() if self._send.statistics().current_buffer_used > _BACKLOG else None
+        behind = isinstance(event, _CAN_WAIT) and self._send.statistics().current_buffer_used > _BACKLOG
+        return self._room.park() if behind else None
 
     async def _produce(
         self, run: Callable[[Subscribable], Awaitable[Result]], task_status: trio.TaskStatus[None]

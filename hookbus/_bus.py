@@ -221,6 +221,9 @@ class Bus:
     async def _start(self, supervisor: Supervisor) -> None:
         if supervisor not in self._actors:
             await supervisor.start(self)
+            if not self._is_open:  # It closed in the meantime, so nobody else will stop this actor.
+                await supervisor.stop(self)
+                self._require_open()
             self._actors.setdefault(supervisor)
 
     async def stop(self, actor: Actor) -> None:
@@ -232,7 +235,8 @@ class Bus:
             if handlers := [handler for handler in self._scope.handlers if handler.supervisor is supervisor]:
                 self._remove(handlers)
             await supervisor.mailbox.drain()
-            await supervisor.stop(self)
+            if supervisor not in self._actors:  # Otherwise it has been spawned again in the meantime.
+                await supervisor.stop(self)
 
     @overload
     async def ask(self, actor: Actor, request: Request[Reply]) -> Reply: ...

@@ -90,7 +90,7 @@ class Scope:
         return [*self.parents, self.delegator] if self.delegator else self.parents
 
     def add_parent(self, parent: Scope) -> None:
-        if parent not in self._below():
+        if parent not in self.parents and parent not in self._below():
             self.parents.append(parent)
             parent._dependents[self] = None
             if parent.reach():

@@ -117,7 +117,9 @@ class Supervisor:
 
     async def stop(self, bus: Bus) -> None:
         """Remove an owner. The last one stops the actor. Each hears of a death that came while it was one."""
-        if not self._leave(bus):
+        while self._change is not None:
+            await self._change.wait()
+        if bus in self.owners and not self._leave(bus):
             await self._changing(functools.partial(self._stop, bus))
         if self.death:
             raise ActorDied(f"{self.actor.name!r} failed for good ({type(self.death).__name__}).") from self.death

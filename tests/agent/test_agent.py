@@ -460,3 +460,13 @@ async def test_a_results_calls_are_in_the_models_order_however_they_ended(shop, 
         ended = await agent.resume(answering(paused))
     assert [each.result.text for each in paused.tool_calls] == ["found slow", "found quick"]
     assert [each.result.text for each in ended.tool_calls] == ["found slow", "found quick", "refunded 5 EUR"]
+
+
+async def test_a_reader_that_is_far_behind_can_cancel_at_once(autojump_clock):
+    async with chain(0, turn(chunks=["x"] * 3000)) as agent, agent.stream("Go.") as events:
+        await trio.sleep(1)
+        with trio.fail_after(1):
+            assert await agent.cancel()
+        with pytest.raises(InvocationCancelled):
+            async for _ in events:
+                pass

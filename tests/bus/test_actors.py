@@ -481,3 +481,29 @@ async def test_methods_under_one_decorator_are_not_taken_for_one_subscriber(bus)
     await scope.open(bus)
     assert [subscriber.name for subscriber in scope.subscribers(Order)] == ["Rules.allow", "Rules.refuse"]
     await scope.aclose()
+
+
+@pytest.mark.parametrize("stops", [1, 2])
+async def test_the_last_of_overlapping_spawns_and_stops_holds(stops, bus, autojump_clock):
+    counter = await bus.spawn(Counter())
+    await bus.tell(counter, Add(delay=2))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(bus.stop, counter)
+        await trio.sleep(1)
+        await bus.spawn(counter)
+        if stops == 2:
+            await bus.stop(counter)
+    assert [actor.alive for actor in bus.statistics().actors] == [True] * (2 - stops)
+    assert len(bus.subscribers()) == 2 - stops
+
+
+async def test_an_actor_whose_bus_closes_while_it_starts_is_stopped(autojump_clock):
+    async def spawn():
+        with pytest.raises(RuntimeError, match="not open"):
+            await bus.spawn(actor)
+
+    actor = Slow()
+    async with trio.open_nursery() as nursery, open_bus() as bus:
+        nursery.start_soon(spawn)
+        await trio.sleep(0.5)
+    assert actor.starts == actor.stops == 1

@@ -1,5 +1,7 @@
 """One `AfterToolCallEvent` for each attempt, and one `AfterInvocationEvent` for each invocation."""
 
+from contextlib import suppress
+
 import pytest
 import trio
 
@@ -140,3 +142,22 @@ async def test_an_exit_from_inside_a_tool_closes_before_it_passes(log):
     with pytest.raises(SystemExit):
         await run(chain(1, call("leave"), tools=[leave], hooks=[log]))
     assert (log.statuses(), len(endings(log))) == (["cancelled"] * 2, 2)
+
+
+@pytest.mark.parametrize(("made", "ends_at"), [(call("hang"), 11), (call("refund", amount=5), 6)])
+async def test_the_stop_button_bounds_the_grace_too(made, ends_at, shop, log, autojump_clock):
+    @hook(timeout=None)
+    async def stuck(event: AfterToolCallEvent | AfterInvocationEvent):
+        if made.name == "hang" or isinstance(event, AfterInvocationEvent):
+            await trio.sleep_forever()
+
+    async def invoke():
+        with suppress(InvocationCancelled):
+            await agent.invoke("Go.")
+
+    async with chain(0, made, tools=[shop], hooks=[stuck, log]) as agent, trio.open_nursery() as nursery:
+        nursery.cancel_scope.deadline = 100
+        nursery.start_soon(invoke)
+        await trio.sleep(1)
+        await agent.cancel()
+    assert (trio.current_time(), len(log.statuses()), len(endings(log))) == (ends_at, 1, 1)
