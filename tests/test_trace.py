@@ -82,6 +82,7 @@ def test_records_keep_a_rewrite_an_edit_and_a_refusal(hookbus):
     assert (edit["parent"], edit["status"], edit["by"]) == (first["id"], "approved", "dana")
     assert (edit["proposed"]["amount"], edit["input"]["amount"]) == (2, 5)
     assert (second["code"], refusal["status"], refusal["answer"]) == ("approval_denied", "refused", False)
+    assert hookbus("trace", "runs.db", "s")[1].count("* proposed as refund(amount=1)") == 1
 
 
 def test_the_records_of_any_run_hold_every_attempt_question_and_decision(hookbus):

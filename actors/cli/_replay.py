@@ -26,7 +26,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "replay",
         help=f"put {summary}",
-        description=f"Put {summary}.",
+        description=f"Put {summary}. The subscribers really run: name in --keep any that has a side effect.",
         epilog="Exit codes: 0 no difference; 1 a difference; 2 an error.",
     )
     parser.add_argument("store", metavar="STORE", help=STORE_HELP)

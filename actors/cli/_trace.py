@@ -63,7 +63,10 @@ def _tree(steps: Sequence[Step]) -> Iterator[str]:
         branch, below = ("", "") if step.parent is None else ("└─ ", "   ") if final else ("├─ ", "│  ")
         indents[step.id] = indent + below
         yield indent + branch + "  ".join(filter(None, _parts(step)))
-        for mark in words.marks(step) if step.kind != "question" else ():
+        marks: list[object] = [] if step.kind == "question" else [*words.marks(step)]
+        if step.kind == "tool" and step.proposed not in (None, step.input):
+            marks.append(f"proposed as {describe(step.name, step.proposed)}")
+        for mark in marks:
             yield f"{indents[step.id]}{'│' if step.id in last else ' '} * {mark}"
 
 
