@@ -47,6 +47,7 @@ async def run_batch(run: Run) -> None:
 async def _run_together(run: Run, ids: list[str]) -> None:
     outcomes: list[BaseException] = []
 
+    @trio.lowlevel.enable_ki_protection
     async def one(call_id: str, judged: trio.Event) -> None:
         try:
             await _run_call(run, call_id, judged)

@@ -180,6 +180,7 @@ class Run:
         seq, history = next(self._counter) if seq is None else seq, History(self.frame.conversation.messages)
         return replace(blank, seq=seq, time=now(), history=history, **fields)
 
+    @trio.lowlevel.disable_ki_protection
     async def publish(self, event: E, inquiry: Inquiry | None = None, *, observe: bool = True) -> E:
         """Publish an event, or judge it again if it was held, and take note of what was decided."""
         try:
@@ -190,6 +191,7 @@ class Run:
             if event.cancel or event.stopped or event.decisions:
                 self.heed(event, event.decisions)
 
+    @trio.lowlevel.enable_ki_protection
     def heed(self, event: AgentEvent, decisions: tuple[Decision, ...]) -> None:
         if decisions:
             self.record(j.Decided(self.frame.id, event.time, decisions))

@@ -206,6 +206,9 @@ class Agent(Actor):
             raise InvocationPaused(result)
         return result.tool_calls[-1].result
 
+    # Ctrl-C between two lines could leave an entry half applied. So the runtime takes it only where it awaits, while
+    # subscribers, tools and models, which may be stuck in a loop, take it at once.
+    @trio.lowlevel.enable_ki_protection
     async def _run(
         self, task: _start.Task, hooks: Subscribable, state: Mapping[str, Any] | None, context: Any, output: Any
     ) -> Result:
@@ -305,6 +308,7 @@ class Agent(Actor):
             raise RuntimeError(f"{self.name!r} is not running. Use `async with Agent(...) as agent`, or spawn it.")
         return self._lock
 
+    @trio.lowlevel.enable_ki_protection
     async def _as_root(
         self, tree: Tree, hooks: Subscribable, shape: Output | None, work: Callable[[Bus], Awaitable[T]]
     ) -> T:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
+import trio
 
 from hookbus import Actor, HookbusError, Message, Request, ToolSpec, Usage, receive
 
@@ -69,5 +70,6 @@ class Model(Actor, ABC):
         return Failure(error.code, error.retryable) if isinstance(error, ModelError) else Failure()
 
     @receive(concurrent=True)
+    @trio.lowlevel.disable_ki_protection
     async def _answer(self, request: ModelRequest) -> ModelReply:
         return await self.respond(request)

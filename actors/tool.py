@@ -75,6 +75,7 @@ class Tool(Actor, ABC):
         """Return a text, an image, a `ToolResult`, or anything that encodes as JSON."""
 
     @receive(concurrent=True)
+    @trio.lowlevel.disable_ki_protection
     async def _answer(self, request: _Run) -> ToolResult:
         value = await adapted(self.run(request.input, request.context))
         return ToolResult.of(value, call_id=request.context.call_id)

@@ -8,13 +8,16 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
 import trio
 
-from actors import InvocationCancelled, SessionBusy
-from actors.stores import SQLiteStore, read_session
-from hookbus import Message
+from actors import Agent, InvocationCancelled, SessionBusy, tool
+from actors.stores import MemoryStore, SQLiteStore, read_session
+from actors.testing import ScriptedModel, call
+from hookbus import BeforeToolCallEvent, Message, hook
 from tests.api_rules import check_history
 from tests.stores.shop import EFFECTS, Ledger, journal, shop
+from tests.support import run
 
 MOMENTS = int(os.environ.get("HOOKBUS_CTRL_C", 40))
 OURS = tuple(str(Path(__file__).parents[2] / package) for package in ("hookbus", "actors"))
@@ -91,3 +94,32 @@ def test_the_process_ends_with_keyboard_interrupt_and_the_session_recovers(tmp_p
         assert outcome == "KeyboardInterrupt", place
         trio.run(recover, folder)
         assert Counter(Ledger(folder / "ledger").lines) <= Counter(EFFECTS), place
+
+
+@pytest.mark.parametrize("place", ["hook", "tool", "model", "store"])
+def test_users_code_is_interrupted_at_once_and_the_runtime_only_where_it_awaits(place):
+    survived = []
+
+    def press(here):
+        if here == place and not survived:
+            signal.raise_signal(signal.SIGINT)
+            survived.append(here)
+
+    class Store(MemoryStore):
+        def lease(self, *arguments):
+            press("store")
+            return super().lease(*arguments)
+
+    @tool
+    async def work() -> None:
+        press("tool")
+
+    model = ScriptedModel([lambda request: press("model") or call("work"), "done"])
+    agent = Agent(model, tools=[work], hooks=hook(lambda event: press("hook"), on=BeforeToolCallEvent), store=Store())
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            trio.run(run, agent)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert survived == (["store"] if place == "store" else [])
