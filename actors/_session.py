@@ -90,7 +90,7 @@ class Journal:
         await catch_up(self.store, self.session_id, self.session)
         self._stale = False
         after = _state.copied({**self._defaults, **self.session.state}, "state")
-        for key in before.keys() | after.keys():
+        for key in after | before:  # No set, whose order would differ from one process to the next.
             if not _state.differs_at_all(before.get(key, ...), self.state.get(key, ...)):
                 self.state.pop(key, None)
                 self.state.update({key: after[key]} if key in after else {})
