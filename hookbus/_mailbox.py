@@ -65,6 +65,7 @@ class Mailbox:
         self._senders = ParkingLot()  # Those that wait for room.
         self._promised = 0  # Places kept for senders that have been woken, so that no latecomer takes them.
         self._sleeper: Task | None = None
+        self._lingerer: Task | None = None
 
     @property
     def full(self) -> bool:
@@ -79,6 +80,8 @@ class Mailbox:
         if self._sleeper:
             self._sleeper.context = letter.context
             self._wake()
+        elif self._lingerer:
+            self._lingerer.context, self._lingerer = letter.context, None
         elif self.scope is None and not self.resident:
             self.scope = trio.CancelScope()
             trio.lowlevel.spawn_system_task(self._work, self.scope, name=self.name, context=letter.context)
@@ -127,9 +130,19 @@ class Mailbox:
     async def _work(self, scope: trio.CancelScope) -> None:
         try:
             with scope:
-                await self._empty()
+                while self.letters:
+                    await self._empty()
+                    await self._linger()
         finally:
             self.retire()
+
+    async def _linger(self) -> None:
+        """Give whoever got the last reply a turn to ask again, since a new task costs more than waiting for that."""
+        self._lingerer = trio.lowlevel.current_task()
+        for _ in range(2):  # trio runs the tasks of one round in any order.
+            if not self.letters:
+                await trio.lowlevel.cancel_shielded_checkpoint()
+        self._lingerer = None
 
     async def serve(self) -> None:
         """Do the work in the calling task until the mailbox is closed and empty."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ._bus import Bus
 
 _order = itertools.count()
+_NO_CALLS: list[Callable[[Any], Any]] = []  # Most of an agent's routes are empty, and there may be 10,000 agents.
 
 # Reading the clock costs more than calling a hook, so a busy route is timed only once in a stride.
 _ALWAYS_TIMED = 32
@@ -95,7 +96,7 @@ class Route:
         ordered = sorted(handlers, key=lambda handler: handler.rank)
         self.bus = bus
         self.deciders = tuple(handler for handler in ordered if handler.kind != "observer")
-        self.calls = [handler.call for handler in self.deciders]
+        self.calls = [handler.call for handler in self.deciders] or _NO_CALLS
         self.observers = tuple(handler for handler in ordered if handler.kind == "observer")
         self.subscribers = tuple(handler.info for handler in ordered)
         self.by_tool: dict[object, Route] | None = {} if filtered else None

@@ -101,7 +101,7 @@ class Supervisor:
         """Remove an owner, if that takes no waiting."""
         with _ownership:
             if len(self.owners) == 1:
-                if not self.trivial or self.mailbox.letters:
+                if not self.trivial or self.mailbox.scope:
                     return False
                 self.mailbox.refusal, self.mailbox.idle, self.up = f"{self.actor.name!r} has stopped.", False, False
             del self.owners[bus]
