@@ -72,7 +72,7 @@ def _contender(
         calls: list[None] = []
         loop(_handlers(count, style, calls), 3)
         require(f"{name}'s handler calls", len(calls), 3 * count)
-        events = scaled(100_000 // ((count + 5) * cost), effort)
+        events = scaled(40_000 // ((count + 5) * cost), effort)
         return loop(_handlers(count, style, None), events) / events * 1e6
 
     return Contender(name, sample, needs)

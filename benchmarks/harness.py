@@ -39,7 +39,7 @@ class Case:
     contenders: tuple[Contender, ...]
     targets: tuple[Target, ...] = ()
     unit: str = "µs"
-    rounds: int = 15
+    rounds: int = 41
 
 
 class Figure(msgspec.Struct):
@@ -110,9 +110,14 @@ def _figure(samples: list[float]) -> Figure:
     return Figure(median, low, high, samples)
 
 
+def ratio(figure: Figure, to: Figure) -> float:
+    """The median of the rounds' own ratios, which a machine whose speed drifts cannot bend."""
+    return statistics.median(one / other for one, other in zip(figure.samples, to.samples, strict=False))
+
+
 def _verdict(target: Target, figures: Mapping[str, Figure]) -> Verdict | None:
-    ours = figures[target.subject].median
+    ours = figures[target.subject]
     if not target.against:
-        return Verdict(target.subject, None, ours, target.limit)
+        return Verdict(target.subject, None, ours.median, target.limit)
     best = min((name for name in target.against if name in figures), key=lambda n: figures[n].median, default=None)
-    return Verdict(target.subject, best, ours / figures[best].median, target.limit) if best else None
+    return Verdict(target.subject, best, ratio(ours, figures[best]), target.limit) if best else None

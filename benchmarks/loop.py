@@ -67,7 +67,7 @@ _PEERS = (
 def _growth(key: str, title: str, *, sqlite: bool) -> Case:
     contenders = (
         _ours("100 turns", 100, sqlite=sqlite),
-        _ours("1,000 turns", 1000, sqlite=sqlite, rounds=3 if sqlite else None),
+        _ours("1,000 turns", 1000, sqlite=sqlite, rounds=2 if sqlite else None),
         _ours("10,000 turns", 10_000, sqlite=sqlite, rounds=1 if sqlite else 3),
     )
     return Case(key, title, contenders, tuple(Target(1.5, ("100 turns",), c.name) for c in contenders[1:]), rounds=5)

@@ -89,9 +89,9 @@ CASES = [
         "ask",
         "ask round trip",
         (
-            Contender(US, lambda effort: trio.run(ours, scaled(1000, effort))),
-            Contender("autogen-core", lambda effort: asyncio.run(autogen(scaled(300, effort))), "autogen_core"),
-            Contender("pykka", lambda effort: pykka(scaled(1000, effort)), "pykka"),
+            Contender(US, lambda effort: trio.run(ours, scaled(400, effort))),
+            Contender("autogen-core", lambda effort: asyncio.run(autogen(scaled(100, effort))), "autogen_core"),
+            Contender("pykka", lambda effort: pykka(scaled(400, effort)), "pykka"),
         ),
         (Target(1, ("autogen-core", "pykka")),),
     )

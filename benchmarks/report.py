@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from .harness import US, Outcome, Verdict
+from .harness import US, Outcome, Verdict, ratio
 
 
 class Report(msgspec.Struct):
@@ -21,11 +21,11 @@ def number(value: float) -> str:
 
 def table(outcome: Outcome) -> str:
     lines = [f"{outcome.title} [{outcome.key}]"]
-    first = next(iter(outcome.figures.values())).median
+    first = next(iter(outcome.figures.values()))
     for name, figure in outcome.figures.items():
         spread = f"{number(figure.low)}-{number(figure.high)}"
-        ratio = f"{number(figure.median / first)}x" if outcome.unit in ("µs", "ms") else ""
-        lines.append(f"  {name:<22}{number(figure.median):>8} {outcome.unit:<8}{spread:<16}{ratio:>7}".rstrip())
+        times = f"{number(ratio(figure, first))}x" if outcome.unit in ("µs", "ms") else ""
+        lines.append(f"  {name:<22}{number(figure.median):>8} {outcome.unit:<8}{spread:<16}{times:>7}".rstrip())
     lines += [f"  {name:<22}skipped: not installed" for name in outcome.skipped]
     lines += [f"  {'met' if verdict.met else 'MISSED':<7}{_claim(verdict)}" for verdict in outcome.verdicts]
     return "\n".join(lines)
@@ -44,7 +44,8 @@ def regressions(earlier: Report, now: Report, tolerance: float) -> list[str]:
         figures = before.get(outcome.key, {})
         for verdict in outcome.verdicts:
             if verdict.subject in figures and (verdict.against is None or verdict.against in figures):
-                was = figures[verdict.subject].median / (figures[verdict.against].median if verdict.against else 1)
+                subject = figures[verdict.subject]
+                was = ratio(subject, figures[verdict.against]) if verdict.against else subject.median
                 if verdict.value > was * (1 + tolerance):
                     found.append(f"{outcome.key}: {_claim(verdict)}, and was {number(was)}")
     return found

@@ -39,8 +39,8 @@ def test_a_ratio_that_is_worse_than_before_fails_the_run(tmp_path, factor, code)
     path = tmp_path / "earlier.json"
     bench("bystanders", "--json", path)
     earlier = json.loads(path.read_text())
-    earlier["outcomes"][0]["figures"]["other tools"]["median"] *= factor
-    earlier["outcomes"][0]["figures"]["other events"]["median"] *= 1e6
+    earlier["outcomes"][0]["figures"]["other tools"]["samples"][0] *= factor
+    earlier["outcomes"][0]["figures"]["other events"]["samples"][0] *= 1e6
     path.write_text(json.dumps(earlier))
     done = bench("bystanders", "--compare", path)
     assert (done.returncode, done.stdout.count("REGRESSED bystanders: other tools")) == (code, code)
