@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
@@ -104,6 +105,7 @@ def ours(
                 await bus.spawn(type("Plugin", (Actor,), {"method": marked})()) if actors else bus.subscribe(marked)
             if bystanders:
                 bus.subscribe(_handlers(1000, "sync", None), **bystanders)
+                gc.collect()  # Or the set-up's objects would be swept on the clock.
             for _ in range(40 if events > 3 else 0):  # Builds the route, which holds until a subscription changes.
                 await bus.publish(kind(tool_name="search", call_id="1"))
             start = perf_counter()
