@@ -230,12 +230,19 @@ def test_memory_does_not_grow_with_the_number_of_sessions(hookbus, command):
             await record(["x" * 200_000], store=store, session=f"s{n}")
 
     def peak():
+        # Collect eagerly, so that garbage which waits for the collector is not taken for growth.
+        thresholds = gc.get_threshold()
+        gc.freeze()
+        gc.collect()
+        gc.set_threshold(100, 1, 1)
         tracemalloc.start()
         try:
             assert hookbus(command[0], "runs.db", *command[1:])[0] == 0
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+            gc.set_threshold(*thresholds)
+            gc.unfreeze()
 
     trio.run(fill, range(4))
     hookbus(command[0], "runs.db", *command[1:])  # Imports.

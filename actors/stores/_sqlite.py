@@ -108,7 +108,7 @@ class _File(Database):
 
     def _open(self, options: str) -> sqlite3.Connection:
         uri = f"{self._path.as_uri()}?{options}"
-        return sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+        return sqlite3.connect(uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True)
 
     def _connect(self) -> sqlite3.Connection:
         if self._path.exists() and not os.access(self._path, os.W_OK):
