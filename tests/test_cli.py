@@ -285,3 +285,11 @@ def test_the_demo_saves_a_session(hookbus):
     code, out, _ = hookbus("demo", "--store", "runs.db")
     assert code == 0 and "Saved as session" in out
     assert b"sk-demo" not in b"".join(path.read_bytes() for path in Path().glob("runs.db*")) != b""
+
+
+@pytest.mark.parametrize("before", [(), ("demo",), ("sessions", "runs.db"), ("run", "Go", "--workspace", "work")])
+def test_a_url_in_the_wrong_place_is_refused_without_its_password(capsys, before):
+    with pytest.raises(SystemExit, match="2"):
+        main([*before, "postgresql://ada:hunter2@127.0.0.1/agents"])
+    err = capsys.readouterr().err
+    assert "<URL>" in err and "hunter2" not in err

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import trio
 
@@ -20,8 +22,13 @@ __all__ = ["main"]
 _COMMANDS = (_demo, _run, _sessions, _trace, _replay, _worker)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(re.sub(r"\S+://\S+", "<URL>", message))  # A store's may hold a password.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="hookbus", description="Run LLM agents whose hooks are guarantees.")
+    parser = _Parser(prog="hookbus", description="Run LLM agents whose hooks are guarantees.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         command.register(commands)
