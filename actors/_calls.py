@@ -265,7 +265,7 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent) -> AfterToolC
     run.record(ended)
     completes_batch = not frame.calls and not frame.started.direct
     await run.commit()
-    if event.error:
+    if event.error is not None:
         code = "tool_timeout" if status != "error" and isinstance(event.error, TimeoutError) else "tool_error"
         await run.report(event.error, event.tool_name, code, retryable=status == "timeout")
     if completes_batch:

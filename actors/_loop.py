@@ -189,10 +189,10 @@ async def _end(run: Run, outcome: BaseException | None, output: Output | None) -
         await run.notify(AfterInvocationEvent, seq, result=result, error=error)
         await run.commit()
         if tree.ending is not earlier and not isinstance(tree.ending, Halt):
-            error = error or tree.ending
+            error = tree.ending if error is None else error
     if outcome is not None and not isinstance(outcome, Exception):
         raise outcome
-    if error:
+    if error is not None:
         raise error
     return result
 

@@ -52,14 +52,14 @@ async def call_model(run: Run) -> None:
             await _close(run, request, stream, began, {"stop_reason": "cancelled"})
             raise
     event = await _close(run, request, stream, began, outcome)
-    if event.error:
+    if event.error is not None:
         await run.report(event.error, event.model, event.code or "model_error", retryable=event.retryable)
     if event.cancel or stream.cancel:
         raise Halt(event.cancel or stream.cancel)  # type: ignore[arg-type]
     if frame.attempt > 1:
         await run.check()
         await trio.sleep(event.retry_after)
-    elif event.error and (event.message is None or event.retry):
+    elif event.error is not None and (event.message is None or event.retry):
         raise event.error
     elif event.retry:
         raise run.halt("max_retries", run.setup.max_retries)

@@ -115,7 +115,7 @@ async def delegate(
         run = Run(tree, setup, bus, _frame_for(caller, setup, bus, task), parent)
     if run.frame.ended:  # The tool has been entered again, and this delegate's work is done.
         result, error = outcome_of(run, output)
-        if error:
+        if error is not None:
             raise error
         return result
     return await _drive(run, task, scope, output)

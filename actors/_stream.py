@@ -70,7 +70,7 @@ class EventStream:
 
     def _raise(self) -> None:
         error, self._error = self._error, None
-        if error:
+        if error is not None:
             raise error
 
 

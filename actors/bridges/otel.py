@@ -193,7 +193,7 @@ class Telemetry:
             self._tokens.record(event.usage.output_tokens, {**labels, "gen_ai.token.type": "output"})
         if self._payloads and event.message:
             span.set_attribute("gen_ai.output.messages", _genai.messages([event.message], event.stop_reason))
-        self._measure(span, event.duration, labels, type(event.error).__name__ if event.error else None)
+        self._measure(span, event.duration, labels, _kind(event.error))
         return span
 
     def _tool(self, run: _Invocation, call_id: str, name: str, time: float) -> trace.Span:
@@ -215,7 +215,7 @@ class Telemetry:
         if event.status == "invalid":  # It never ran, and the model can invent names without end: no metric.
             _fail(span, event.status)
         elif event.status not in ("cancelled", "supplied"):
-            failure = type(event.error).__name__ if event.error else None if event.status == "ok" else event.status
+            failure = _kind(event.error) or (None if event.status == "ok" else event.status)
             labels = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": event.tool_name}
             self._measure(span, event.duration, labels, failure)
         return span
@@ -231,7 +231,7 @@ class Telemetry:
         span.set_attributes({**_genai.usage(result.usage), "hookbus.stop_reason": result.stop_reason})
         if result.reason:
             span.set_attribute("hookbus.code", result.reason.code)
-        if event.error and not isinstance(event.error, InvocationCancelled):
+        if event.error is not None and not isinstance(event.error, InvocationCancelled):
             _fail(span, type(event.error).__name__)
         if self._payloads and result.text:
             reply = Message.assistant(result.text)
@@ -297,3 +297,7 @@ def _fail(span: trace.Span, kind: str) -> None:
 
 def _ns(unix_time: float) -> int:
     return int(unix_time * 1e9)
+
+
+def _kind(error: BaseException | None) -> str | None:
+    return None if error is None else type(error).__name__

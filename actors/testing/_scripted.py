@@ -94,7 +94,7 @@ class ScriptedModel(Model):
             await trio.sleep(played.delay)
         for chunk in played.chunks:
             await request.on_text(chunk)
-        if played.error:
+        if played.error is not None:
             raise played.error
         blocks: list[Block] = [Text(played.text)] if played.text else []
         blocks += [ToolUse(use.id or next(_ids), use.name, use.input, None, use.problem) for use in played.calls]

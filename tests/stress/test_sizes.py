@@ -8,8 +8,8 @@ import pytest
 
 from actors import Agent, AnswerError, Claude, StateError, ToolContext, tool
 from actors.stores import SQLiteStore, read_session
-from actors.testing import ScriptedModel, call
-from hookbus import AfterToolCallEvent, AgentEvent, BeforeToolCallEvent, observer, to_record
+from actors.testing import ScriptedModel, call, turn
+from hookbus import AfterToolCallEvent, AgentEvent, BeforeToolCallEvent, ErrorEvent, observer, to_record
 from tests.fake_api import FakeAPI, Reply, tool_use
 from tests.support import approval, run, setting
 
@@ -140,3 +140,32 @@ async def test_state_that_would_not_come_back_is_refused_by_its_key_and_the_rest
     with pytest.raises(StateError, match=rf"state\['odd'\].*{cause}"):
         await run(Agent(ScriptedModel([call("note"), "done"]), tools=[note], store=store, session="s"))
     assert (await read_session(store, "s")).state == {"fine": "a\0b"}
+
+
+class ProblemsError(Exception):
+    """It is false when empty, like any container."""
+
+    def __len__(self):
+        return len(self.args)
+
+
+async def test_a_models_false_exception_is_raised_at_once():
+    model = ScriptedModel(lambda request: turn(error=ProblemsError()))
+    with pytest.raises(ProblemsError):
+        await run(Agent(model))
+    assert len(model.requests) == 1
+
+
+async def test_a_tools_false_exception_is_reported():
+    @tool
+    def check() -> None:
+        raise ProblemsError
+
+    codes = []
+
+    @observer
+    def note(event: ErrorEvent) -> None:
+        codes.append(event.code)
+
+    await run(Agent(ScriptedModel([call("check"), "done"]), tools=[check], hooks=[note]))
+    assert codes == ["tool_error"]
