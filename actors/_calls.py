@@ -93,7 +93,7 @@ async def _attempt(run: Run, call: Call, judged: trio.Event | None) -> AfterTool
     event = await _judge(run, call, tool, proposed)
     if judged is not None:
         judged.set()
-    verdict: Any = "cancelled" if event.cancel or run.tree.ending else "supplied" if event.result else "run"
+    verdict: Any = "cancelled" if event.cancel or run.tree.ending is not None else "supplied" if event.result else "run"
     kept = None if proposed is event.input or frame.started.direct else proposed
     run.record(j.CallJudged(frame.id, event.time, use.id, verdict, event.input, kept))
     if event.cancel:
@@ -274,13 +274,13 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent) -> AfterToolC
 
 
 def _may_retry(run: Run, call: Call, status: Status) -> bool:
-    if run.ending or run.tree.ending or status in ("cancelled", "invalid") or call.lost_below:
+    if run.ending or run.tree.ending is not None or status in ("cancelled", "invalid") or call.lost_below:
         return False
     if status == "unknown" and not getattr(run.setup.toolbox.by_name.get(call.use.name), "idempotent", False):
         return False
     if call.attempt > run.setup.max_retries:
         run.halt("max_retries", run.setup.max_retries)
-    return not run.tree.ending
+    return run.tree.ending is None
 
 
 async def close_open_calls(run: Run, reason: Reason) -> None:

@@ -86,18 +86,19 @@ async def drive(
 
 async def _pause_or_end(run: Run, outcome: BaseException | None, output: Output | None) -> Result:
     tree = run.tree
-    if isinstance(outcome, Suspend) and not tree.ending:
+    if isinstance(outcome, Suspend) and tree.ending is None:
         if await _pause(run):
             if run.parent:
                 raise Suspend
             tree.paused = True
             return run.frame.result(tree.invocation_state)
-        outcome = tree.ending or RuntimeError(
-            f"A guard of {run.setup.name!r} asked a question, but an agent invoked by a subscriber cannot pause. "
-            "Ask in that subscriber itself, or invoke the agent from a tool."
-        )
-    if outcome is None or isinstance(outcome, Suspend | Halt):
-        outcome = tree.ending or outcome
+        if tree.ending is None:
+            outcome = RuntimeError(
+                f"A guard of {run.setup.name!r} asked a question, but an agent invoked by a subscriber cannot pause. "
+                "Ask in that subscriber itself, or invoke the agent from a tool."
+            )
+    if tree.ending is not None and isinstance(outcome, Suspend | Halt | None):
+        outcome = tree.ending
     return await _end(run, outcome, output)
 
 
@@ -154,11 +155,11 @@ async def _pause(run: Run) -> bool:
         return False
     run.record(j.Paused(run.frame.id, now(), seq := run.next_seq(), deciders(run.bus)))
     await run.commit()
-    if not run.parent and not run.tree.ending:
+    if not run.parent and run.tree.ending is None:
         run.tree.over = True  # From here on an observer may answer.
         await run.notify(PausedEvent, seq, interrupts=run.frame.interrupts())
         await run.commit()
-    return not run.tree.ending
+    return run.tree.ending is None
 
 
 async def _end(run: Run, outcome: BaseException | None, output: Output | None) -> Result:

@@ -149,7 +149,7 @@ async def _record(
     run: Run, request: BeforeModelCallEvent, event: AfterModelCallEvent, message: Message | None, retry: bool
 ) -> None:
     stop_reason = event.stop_reason
-    if message and event.error:  # A hook's message stands in for the failed call.
+    if message and event.error is not None:  # A hook's message stands in for the failed call.
         stop_reason = "tool_use" if message.calls else "end_turn"
     elif message and stop_reason == "tool_use" and not message.calls:
         stop_reason = "end_turn"

@@ -81,12 +81,13 @@ class Tree:
         self.cancelled_by: Reason | None = None
 
     def end(self, cause: Exception) -> None:
-        self.ending = self.ending or cause
+        if self.ending is None:
+            self.ending = cause
 
     def cancel(self, reason: Reason) -> None:
         if reason.code == "lease_lost":
             self.end(LeaseLost(reason.message))
-        elif not self.ending:
+        elif self.ending is None:
             self.cancelled_by = reason
             self.end(Halt(reason))
         self.scope.cancel()
@@ -235,12 +236,12 @@ class Run:
             try:
                 await self.tree.writer.commit()
             except Exception as error:
-                if not self.tree.ending or isinstance(self.tree.ending, Halt):
+                if isinstance(self.tree.ending, Halt | None):
                     self.tree.ending = error
 
     async def check(self) -> None:
         """The gate before each model call and each tool."""
-        if self.tree.ending:
+        if self.tree.ending is not None:
             raise self.tree.ending
         await trio.lowlevel.checkpoint_if_cancelled()
 

@@ -141,7 +141,7 @@ class Writer:
             with trio.CancelScope(shield=True):
                 await self._queue.park()
             self.record_states()  # They belong with the entries that have come in since.
-        if self._failure:  # Later entries would leave a hole, so the session stays as after a crash.
+        if self._failure is not None:  # Later entries would leave a hole, so the session stays as after a crash.
             raise self._failure
         if self._saved < goal:
             self._committing, count = True, len(self.unsaved)

@@ -84,7 +84,7 @@ async def resume(tree: Tree, bus: Bus, answers: Mapping[str, Any], by: str | Non
         tree.end(Halt(Reason(stop.code or "stopped", f"{stop.subscriber} had stopped the run before it crashed.")))
     given = {entry.interrupt: Answer(entry.value, entry.input) for entry in entries if isinstance(entry, j.Answered)}
     result = await drive(run, None, tree.scope, output, resumed={"interrupts": answered, "answers": given, "by": by})
-    if tree.refusal:
+    if tree.refusal is not None:
         raise tree.refusal
     return result
 

@@ -55,7 +55,7 @@ class Narrator(Actor):
 
     @observer
     def reply(self, event: AfterModelCallEvent) -> None:
-        if event.error and event.retry:
+        if event.error is not None and event.retry:
             self._say(f"  {event.model} failed [{event.code}]; trying again in {event.retry_after:.1f} s")
 
     def end_line(self) -> None:

@@ -6,12 +6,22 @@ from typing import Any
 
 import pytest
 
-from actors import Agent, AnswerError, Claude, StateError, ToolContext, tool
+from actors import Agent, AnswerError, Claude, StateError, ToolContext, journal, tool
 from actors.stores import SQLiteStore, read_session
 from actors.testing import ScriptedModel, call, turn
-from hookbus import AfterToolCallEvent, AgentEvent, BeforeToolCallEvent, ErrorEvent, observer, to_record
+from hookbus import (
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    AgentEvent,
+    BeforeToolCallEvent,
+    ErrorEvent,
+    Message,
+    hook,
+    observer,
+    to_record,
+)
 from tests.fake_api import FakeAPI, Reply, tool_use
-from tests.support import approval, run, setting
+from tests.support import FailingStore, Shop, approval, run, setting
 
 
 @pytest.fixture
@@ -169,3 +179,21 @@ async def test_a_tools_false_exception_is_reported():
 
     await run(Agent(ScriptedModel([call("check"), "done"]), tools=[check], hooks=[note]))
     assert codes == ["tool_error"]
+
+
+async def test_a_hooks_message_stands_in_for_a_models_false_exception():
+    @hook
+    def excuse(event: AfterModelCallEvent) -> None:
+        event.message = Message.assistant("Try later.")
+
+    result = await run(Agent(ScriptedModel([turn(error=ProblemsError())]), hooks=[excuse]))
+    assert (result.stop_reason, result.text) == ("end_turn", "Try later.")
+
+
+async def test_a_stores_false_exception_ends_the_run_before_the_tool():
+    shop = Shop()
+    store = FailingStore(lambda entries: any(isinstance(entry, journal.Replied) for entry in entries), ProblemsError())
+    model = ScriptedModel([call("refund", amount=5), "done"])
+    with pytest.raises(ProblemsError):
+        await run(Agent(model, tools=[shop.refund], store=store, session="s"))
+    assert shop.ran == []

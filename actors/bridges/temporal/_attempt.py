@@ -132,9 +132,9 @@ class Attempt:
         except Exception as error:
             failure = error
         await self._record.catch_up()
-        if failure and not self._record.ended:
+        if failure is not None and not self._record.ended:
             raise failure
-        if failure:
+        if failure is not None:
             self._report(failure)
         return None
 
