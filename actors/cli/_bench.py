@@ -11,9 +11,10 @@ from typing import Any
 
 from hookbus import Subscriber
 
+from .._trace.words import one_line
 from . import _timing
 from ._loading import load, load_hooks
-from ._terminal import CommandError, Commands, note, one_line
+from ._terminal import CommandError, Commands, note
 
 
 def register(commands: Commands) -> None:

@@ -14,7 +14,7 @@ from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Interrupt, Reason, 
 from ..agent import Agent
 from ..files import file_tools
 from ..testing import ScriptedModel, call, turn
-from ._console import Narrator, answer, ask_the_user, decisions, describe
+from ._dialogue import Narrator, answer, ask_the_user, decisions, describe
 from ._loading import load_store
 from ._terminal import Commands, attended
 

@@ -13,9 +13,9 @@ from hookbus import now
 
 from .._errors import SessionError
 from .._journal.writer import Journal
+from .._trace import words
 from ..journal import Store
 from ..stores import open_store
-from . import _words as words
 from ._logged import Logged
 from ._records import Record, records
 from ._terminal import STORE_HELP, CommandError, Commands, note, write

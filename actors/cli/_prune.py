@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator
 
 from hookbus import now
 
+from .._trace import words
+from .._trace.words import one_line
 from ..journal import SessionInfo, Store
 from ..stores import list_sessions, open_store
-from . import _words as words
-from ._terminal import STORE_HELP, Commands, one_line
+from ._terminal import STORE_HELP, Commands
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _BATCH = 200

@@ -6,13 +6,14 @@ import argparse
 import logging
 from collections import Counter
 
+from .._trace import words
+from .._trace.words import one_line
 from ..replay import Finding, Outcome, Report, replay
 from ..stores import open_store
-from . import _words as words
-from ._console import ask_the_user, describe
+from ._dialogue import ask_the_user, describe
 from ._loading import load, load_hooks
 from ._replay_summary import Summary
-from ._terminal import STORE_HELP, CommandError, Commands, one_line, print_json
+from ._terminal import STORE_HELP, CommandError, Commands, print_json
 
 _SUBJECTS = {
     "BeforeInvocationEvent": "the prompt",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import msgspec
 
+from .._trace import words
+from .._trace.words import one_line
 from ..replay import Finding, Outcome, Report
-from . import _words as words
-from ._terminal import one_line, print_json
+from ._terminal import print_json
 
 
 class _Row(msgspec.Struct):

@@ -15,7 +15,7 @@ from .._errors import AnswerError, SessionError, StoreError
 from ..agent import Agent
 from ..files import file_tools
 from ..stores import open_store, read_session
-from ._console import Narrator, answer, ask_the_user, decisions, show
+from ._dialogue import Narrator, answer, ask_the_user, decisions, show
 from ._loading import load_hooks, load_store
 from ._model import add_model_options, load_model
 from ._terminal import CommandError, Commands, attended, note

@@ -45,8 +45,8 @@ async def _serve(args: argparse.Namespace) -> int:
         with needs("serve"):
             import hypercorn.trio
 
-            from ._web import demo
-            from ._web.app import Console
+            from .._console import demo
+            from .._console.app import Console
     except ModuleNotFoundError as error:
         raise CommandError(str(error)) from None
     factory = demo.make_agent if args.demo else _load_factory(args.factory)

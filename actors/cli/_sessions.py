@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 
+from .._trace import words
+from .._trace.words import one_line
 from ..stores import SessionSummary, open_store, summarize_sessions
-from . import _words as words
-from ._terminal import STORE_HELP, Commands, note, one_line, print_json
+from ._terminal import STORE_HELP, Commands, note, print_json
 
 _ROW = "{:24}  {:9}  {:19}  {:>11}  {:>9}  {}"
 

@@ -1,38 +1,25 @@
-"""What the commands share: text that cannot drive the terminal, a line from its user, and one kind of error."""
+"""What the commands share: writing to the terminal, a line from its user, and one kind of error."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
-import re
 import sys
 from typing import TextIO, TypeAlias
 
 import msgspec
 import trio
 
+from .._trace.words import one_line
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 STORE_HELP = "a SQLite file or a postgresql:// URL"
 
-# Controls but for tab and newline, the marks that reorder or break a line, and lone surrogates.
-_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
 
 class CommandError(Exception):
     """A mistake in how a command was called. `main` prints it as one line and exits with 2."""
-
-
-def safe(text: str) -> str:
-    """Spell out each character that a terminal would obey. It holds for any piece of a text, so it suits a stream."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def one_line(text: str, limit: int | None = None) -> str:
-    """As `safe`, and the text cannot start a line that looks like ours."""
-    line = safe(text).replace("\n", r"\n")
-    return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
 
 
 def print_json(record: object) -> None:

@@ -6,13 +6,14 @@ import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .._trace import words
+from .._trace.page import trace_page
+from .._trace.steps import Step
+from .._trace.tracer import read_steps
+from .._trace.words import one_line
 from ..stores import open_store, read_session
-from . import _page
-from . import _words as words
-from ._console import describe
-from ._steps import Step
-from ._terminal import STORE_HELP, CommandError, Commands, note, one_line, print_json
-from ._tracer import read_steps
+from ._dialogue import describe
+from ._terminal import STORE_HELP, CommandError, Commands, note, print_json
 
 _LATEST_PROGRESS = 3
 
@@ -35,7 +36,7 @@ async def _trace(args: argparse.Namespace) -> int:
     await read_session(store, args.session)  # Refuses a session that is missing or damaged.
     if args.html:
         steps = [step async for invocation in read_steps(store, args.session) for step in invocation]
-        _save(args.html, _page.trace_page(args.session, steps))
+        _save(args.html, trace_page(args.session, steps))
         return 0
     async for steps in read_steps(store, args.session):
         if args.json:

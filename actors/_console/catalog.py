@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 import trio
 
-from ...journal import SessionInfo, Store
-from ...stores import SessionSummary, list_sessions
-from ...stores._browse import summarize
+from ..journal import SessionInfo, Store
+from ..stores import SessionSummary, list_sessions
+from ..stores._browse import summarize
 from .activity import Activity
 
 T = TypeVar("T")

@@ -12,14 +12,14 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import trio
 
-from ... import StoreError
-from ...journal import SessionInfo
-from ...stores import SessionSummary, list_sessions
-from .. import _rows
-from .. import _words as words
-from .._steps import Step
-from .._terminal import one_line, safe
-from .._tracer import Tracer, read_steps
+from .. import StoreError
+from .._trace import rows as _rows
+from .._trace import words
+from .._trace.steps import Step
+from .._trace.tracer import Tracer, read_steps
+from .._trace.words import one_line, safe
+from ..journal import SessionInfo
+from ..stores import SessionSummary, list_sessions
 from .activity import Activity
 from .cards import card
 from .catalog import Catalog, is_current

@@ -11,7 +11,7 @@ from hookbus import Decision, Document, Image, Message, Text, ToolResult, now
 
 from .. import journal as j
 from ..stores import read_entries
-from ._steps import Bill, Kind, Stage, Step
+from .steps import Bill, Kind, Stage, Step
 
 _ABOUT_A_PROMPT = "BeforeInvocationEvent"
 _ABOUT_A_MODEL = (

@@ -1,4 +1,4 @@
-"""Pages that need nothing else: each is put together from the files in `page/`, with its style and script inside."""
+"""Pages that need nothing else: each is put together from the files in `static/`, with its style and script inside."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from importlib import resources
 from string import Template
 from typing import NamedTuple
 
-from . import _rows
-from ._steps import Step
-from ._terminal import one_line
+from . import rows
+from .steps import Step
+from .words import one_line
 
 
 class Page(NamedTuple):
@@ -23,23 +23,24 @@ class Page(NamedTuple):
 
 
 def trace_page(session: str, steps: Sequence[Step]) -> str:
-    data = {"session": one_line(session), "totals": _rows.totals(steps), "rows": [_rows.row(step) for step in steps]}
+    data = {"session": one_line(session), "totals": rows.totals(steps), "rows": [rows.row(step) for step in steps]}
     # With no `<` in it, nothing that a model wrote can end the element. The policy would stop a script that did.
     payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return assemble("report.html", ["report.css"], ["report.js"], data=payload).html
+    return assemble("report.html", "actors._trace", ["report.css"], ["report.js"], data=payload).html
 
 
-def assemble(template: str, styles: Sequence[str], scripts: Sequence[str], **values: str) -> Page:
+def assemble(template: str, package: str, styles: Sequence[str], scripts: Sequence[str], **values: str) -> Page:
     """Every page has the trace's view. Its scripts are joined in order, so each may use what those before define."""
-    style = "\n".join(map(_read, ["base.css", "trace.css", *styles]))
-    script = "\n".join(['"use strict";', *map(_read, ["base.js", "timeline.js", "trace.js", "summary.js", *scripts])])
+    style = "\n".join([*map(_read, ["base.css", "trace.css"]), *(_read(name, package) for name in styles)])
+    shared = map(_read, ["base.js", "timeline.js", "trace.js", "summary.js"])
+    script = "\n".join(['"use strict";', *shared, *(_read(name, package) for name in scripts)])
     policy = f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
     parts = {"policy": policy, "style": style, "script": script, "trace": _read("trace.html")}
-    return Page(Template(_read(template)).substitute(parts, **values), policy)
+    return Page(Template(_read(template, package)).substitute(parts, **values), policy)
 
 
-def _read(name: str) -> str:
-    return (resources.files(__package__) / "page" / name).read_text("utf-8")
+def _read(name: str, package: str = "actors._trace") -> str:
+    return (resources.files(package) / "static" / name).read_text("utf-8")
 
 
 def _digest(source: str) -> str:

@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .. import _rows
-from .. import _words as words
-from .._steps import Step
-from .._terminal import one_line
+from .._trace import rows as _rows
+from .._trace import words
+from .._trace.steps import Step
+from .._trace.words import one_line
 
 _STEPS_OF_CONTEXT = 3
 _LONGEST_CONTEXT = 600

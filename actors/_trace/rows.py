@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from . import _words as words
-from ._steps import Bill, Step
-from ._terminal import one_line, safe
+from . import words
+from .steps import Bill, Step
+from .words import one_line, safe
 
 _LONGEST_TEXT = 20_000
 _SHARES = ("model", "question", "tool")  # Where steps overlap, the time goes to the first of these.

@@ -26,7 +26,8 @@ from hookbus import (
     observer,
 )
 
-from ._terminal import ask, note, one_line, safe, write
+from .._trace.words import one_line, safe
+from ._terminal import ask, note, write
 
 _YES_NO_OR_ALWAYS = freeze(msgspec.json.schema(bool | Literal["always"]))
 _ALWAYS = "always_allowed"

@@ -13,12 +13,12 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 from hookbus import AgentEvent, observer
 from hookbus.adapters import current_adapter
 
-from ... import Agent, SessionError
-from ...bridges._host import Host
-from ...bridges.asyncio import AsyncioAgent
-from ...bridges.relay import Relay
-from ...journal import Store
-from .. import _page
+from .. import Agent, SessionError
+from .._trace.page import assemble
+from ..bridges._host import Host
+from ..bridges.asyncio import AsyncioAgent
+from ..bridges.relay import Relay
+from ..journal import Store
 from .activity import Activity
 from .catalog import Catalog
 from .visit import UNAUTHORIZED, Visit, signs_in
@@ -35,7 +35,7 @@ class Console:
         self._activity = Activity()
         self._catalog = Catalog(store, self._activity)
         self._relay = Relay(self._agent, token=token, payloads=True)
-        page = _page.assemble("console.html", _STYLES, _SCRIPTS, notice=html.escape(notice))
+        page = assemble("console.html", "actors._console", _STYLES, _SCRIPTS, notice=html.escape(notice))
         headers = {
             "content-security-policy": (
                 f"{page.policy}; connect-src 'self'; img-src data:; "

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from datetime import datetime
 from typing import NamedTuple
 
 from hookbus import Decision
 
-from ._steps import Step
+from .steps import Step
 
+# Controls but for tab and newline, the marks that reorder or break a line, and lone surrogates.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _VERDICTS = {
     "cancel": "blocked",
     "stop": "stopped",
@@ -27,6 +30,17 @@ class Mark(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.verdict} by {self.who}" + (f" [{self.detail}]" if self.detail else "")
+
+
+def safe(text: str) -> str:
+    """Spell out each character that a terminal would obey. It holds for any piece of a text, so it suits a stream."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """As `safe`, and the text cannot start a line that looks like ours."""
+    line = safe(text).replace("\n", r"\n")
+    return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
 
 
 def mark(decision: Decision) -> Mark:

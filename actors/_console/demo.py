@@ -10,11 +10,11 @@ import trio
 
 from hookbus import Answer, BeforeToolCallEvent, Reason, Subscribable, ToolUse, Usage, guard
 
-from ... import Agent, ToolContext, tool
-from ...journal import Store
-from ...model import ModelReply, ModelRequest
-from ...policies import Approval, Redact
-from ...testing import ScriptedModel, call, turn
+from .. import Agent, ToolContext, tool
+from ..journal import Store
+from ..model import ModelReply, ModelRequest
+from ..policies import Approval, Redact
+from ..testing import ScriptedModel, call, turn
 
 NOTICE = "Demo: the model is scripted, and no money moves. Try “Order A-1042 arrived broken.”"
 

@@ -1,0 +1,1 @@
+"""A journal as people read it: one model for `hookbus trace`, its page and the console."""
