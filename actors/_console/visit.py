@@ -12,10 +12,10 @@ from starlette.websockets import WebSocket
 from hookbus import now
 
 from .. import StoreError
-from ..bridges._log import log_failure
-from ..bridges._relay.commands import Refusal, parse
-from ..bridges._relay.sessions import Sessions
-from ..bridges._relay.streams import until_one_ends
+from .._failures import log_failure
+from ..bridges.relay._commands import Refusal, parse
+from ..bridges.relay._sessions import Sessions
+from ..bridges.relay._streams import until_one_ends
 from .activity import Activity
 from .catalog import Catalog
 from .views import InboxView, Only, SessionsView, SessionView, View

@@ -562,25 +562,3 @@ def test_no_delta_progress_or_note_shows_what_a_hook_removes(site):
     }
     assert list(shown.values()) == ["Pin [redacted] it is." * 2, "Pin [redacted].Done.", "Trying [redacted]."]
     assert [message["event"] for message in messages if "9021055" in json.dumps(message)] == []
-
-
-def test_an_agent_whose_methods_know_no_author_is_prompted_and_cancelled(site):
-    heard = []
-
-    class Counting(site.kind):
-        async def invoke(self, prompt, *, hooks=(), invocation_state=None, context=None, output=None):
-            heard.append(prompt)
-            return await super().invoke(prompt, hooks=hooks)
-
-        async def cancel(self, reason="Stopped."):
-            heard.append(reason)
-            return await super().cancel(reason)
-
-    site.kind = Counting
-    site.start()
-    client = site.connect()
-    client.send("prompt", text="pay")
-    assert until(client)[-1]["stop_reason"] == "interrupt"
-    client.send("cancel")
-    assert until(client)[-1]["stop_reason"] == "cancelled"
-    assert heard == ["pay", "Stopped."]

@@ -22,7 +22,7 @@ from hookbus import (
     observer,
 )
 
-from .._decisions import POINTS, Rule, Verdict, append_text, paragraphs, raise_failure, refuse
+from ..callbacks._decisions import POINTS, Rule, Verdict, append_text, paragraphs, raise_failure, refuse
 from ._aliases import Aliases
 from ._input import Occasion
 from ._matchers import selector

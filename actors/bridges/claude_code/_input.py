@@ -9,7 +9,7 @@ import msgspec
 
 from hookbus import AfterToolCallEvent
 
-from .._decisions import Verdict
+from ..callbacks._decisions import Verdict
 from ._aliases import WRITERS, Aliases, Call
 from ._matchers import Matcher
 from ._settings import OCCASIONS, TOOL_EVENTS

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from .._decisions import POINTS, Verdict, paragraphs
+from ..callbacks._decisions import POINTS, Verdict, paragraphs
 from ._process import Exit
 from ._settings import Command
 

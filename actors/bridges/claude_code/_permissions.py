@@ -11,7 +11,7 @@ from hookbus import BeforeToolCallEvent, Reason, guard
 
 from ..._tools.origin import Origin
 from ..._tools.selector import Selector
-from .._decisions import put_question
+from ..callbacks._decisions import put_question
 from ._aliases import READERS, WRITERS, Aliases, Call
 from ._matchers import known_names, no_such_tool
 from ._rules import ToolRule, may_match, paths_of, script_in

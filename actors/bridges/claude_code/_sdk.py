@@ -12,7 +12,7 @@ import msgspec
 from hookbus import AfterModelCallEvent
 from hookbus.adapters import adapted
 
-from .._decisions import Rule, Verdict
+from ..callbacks._decisions import Rule, Verdict
 from ._aliases import Aliases
 from ._input import Occasion
 from ._matchers import Matcher, selector

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from .._decisions import POINTS
+from ..callbacks._decisions import POINTS
 from ._aliases import PATH_FIELDS
 from ._matchers import Matcher
 from ._rules import ToolRule, Use, split

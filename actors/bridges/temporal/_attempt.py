@@ -30,7 +30,7 @@ from hookbus import (
     now,
 )
 
-from .._log import log_failure
+from ..._failures import log_failure
 from .._overrides import options_for
 from ._record import HANDOVER, MARK, Record, as_order
 from ._workflow import Outcome, Step

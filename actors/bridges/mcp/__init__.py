@@ -16,12 +16,12 @@ import trio
 
 from hookbus import Actor, Bus, ToolResult, ToolSpec
 
-from .. import OutcomeUnknown, Tool, ToolContext
-from .._extras import needs
-from .._json_schema import Schema
-from .._tools.origin import Origin
-from ._mcp_connection import Connection, over_http, over_stdio
-from ._mcp_replies import result_of, warn_left_out
+from ... import OutcomeUnknown, Tool, ToolContext
+from ..._extras import needs
+from ..._json_schema import Schema
+from ..._tools.origin import Origin
+from ._connection import Connection, over_http, over_stdio
+from ._replies import result_of, warn_left_out
 
 with needs("mcp"):
     import httpx2

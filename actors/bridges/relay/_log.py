@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 import msgspec
 
-from .commands import Refusal
+from ._commands import Refusal
 
 _FEWEST_KEPT = 100  # However large they are, or one big result would leave every client behind.
 

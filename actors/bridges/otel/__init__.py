@@ -33,7 +33,7 @@ from hookbus import (
 )
 from hookbus.lanes import on_detach
 
-from .._extras import needs
+from ..._extras import needs
 from . import _genai
 
 with needs("otel"):

@@ -11,13 +11,11 @@ from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 import anyio
-import trio
 from anyio.abc import TaskGroup
 
 from ... import Agent, SessionError
-from ..asyncio import AsyncioAgent
-from .commands import Refusal
-from .session import Session
+from ._commands import Refusal
+from ._session import Session
 
 _LONGEST_ID = 256
 
@@ -99,7 +97,6 @@ class Sessions:
 
     def _agent(self, id: str, user: str) -> Agent:
         agent = self._make_agent(id, user)
-        kind = Agent if trio.lowlevel.in_trio_run() else AsyncioAgent
-        if not isinstance(agent, kind) or agent.session_id != id:  # Otherwise users could share a history.
-            raise SessionError(f"Under this server, make_agent must return {kind.__name__}(..., session=session).")
+        if not isinstance(agent, Agent) or agent.session_id != id:  # Otherwise users could share a history.
+            raise SessionError("make_agent must return Agent(..., session=session).")
         return agent

@@ -10,8 +10,8 @@ from typing import Any, TextIO, TypeAlias, cast
 import msgspec
 import trio
 
-from .._extras import needs
-from ._mcp_replies import mend
+from ..._extras import needs
+from ._replies import mend
 
 with needs("mcp"):
     import anyio

@@ -16,10 +16,9 @@ import trio
 from hookbus import AgentEvent, Answer, InvocationCancelled, PausedEvent, observer, to_record, unwrap_group
 
 from ... import Agent, AnswerError, SessionBusy, SessionError
-from .._log import log_failure
-from .._overrides import options_for
-from .commands import Answers, Cancel, Command, Prompt, PromptWithFiles, Refusal
-from .log import Log
+from ..._failures import log_failure
+from ._commands import Answers, Cancel, Command, Prompt, PromptWithFiles, Refusal
+from ._log import Log
 
 _MOST_WAITING = 16
 _CODES = ((AnswerError, "bad_answer"), (SessionError, "wrong_phase"), (SessionBusy, "busy"))
@@ -195,9 +194,9 @@ async def _send(agent: Agent, order: Order) -> str:
     """Return the stop reason."""
     match command := order.command:
         case PromptWithFiles():
-            result = await agent.invoke([command.text, *command.files], **options_for(agent.invoke, by=order.by))
+            result = await agent.invoke([command.text, *command.files], by=order.by)
         case Prompt():
-            result = await agent.invoke(command.text, **options_for(agent.invoke, by=order.by, steer=command.steer))
+            result = await agent.invoke(command.text, by=order.by, steer=command.steer)
         case Answers():
             answers = {
                 id: Answer(value, command.inputs.get(id), command.notes.get(id))
@@ -205,7 +204,7 @@ async def _send(agent: Agent, order: Order) -> str:
             }
             result = await agent.resume(answers, by=order.by)
         case Cancel():  # This also ends an invocation that is paused, or in another process.
-            await agent.cancel(**options_for(agent.cancel, by=order.by, keep_text=command.keep_text))
+            await agent.cancel(by=order.by, keep_text=command.keep_text)
             return "cancelled"
     return result.stop_reason
 

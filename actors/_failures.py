@@ -1,10 +1,10 @@
-"""The bridges' log. An exception's text may hold what a hook was there to remove, so only DEBUG shows it."""
+"""Log a failure. An exception's text may hold what a hook was there to remove, so only DEBUG shows it."""
 
 import logging
 import traceback
 from pathlib import Path
 
-from .. import SessionError, StoreError
+from ._errors import SessionError, StoreError
 
 log = logging.getLogger("hookbus")
 

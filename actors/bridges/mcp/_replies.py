@@ -11,7 +11,7 @@ import msgspec
 
 from hookbus import Document, Image, Text, ToolResult
 
-from .._extras import needs
+from ..._extras import needs
 
 with needs("mcp"):
     import pydantic

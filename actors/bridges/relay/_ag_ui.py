@@ -13,7 +13,7 @@ from hookbus import Document, Image, Interrupt
 
 from ..._extras import needs
 from ..._json_schema import Schema
-from .commands import Answers, Command, PromptWithFiles, Refusal
+from ._commands import Answers, Command, PromptWithFiles, Refusal
 
 with needs("serve"):
     import pydantic

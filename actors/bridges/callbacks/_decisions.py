@@ -27,7 +27,7 @@ from hookbus import (
     hook,
 )
 
-from .._follow_ups import follow_up_counted_in_a_row
+from ..._follow_ups import follow_up_counted_in_a_row
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):

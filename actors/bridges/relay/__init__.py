@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 import msgspec
 
-from .. import Agent
-from .._extras import needs
+from ... import Agent
+from ..._extras import needs
 
 with needs("relay"):
     import anyio
@@ -24,13 +24,13 @@ with needs("relay"):
     from starlette.types import ASGIApp, Receive, Scope, Send
     from starlette.websockets import WebSocket, WebSocketState
 
-    from ._relay.commands import Cancel, Refusal, parse
-    from ._relay.session import Order, Session
-    from ._relay.sessions import Sessions, session_id
-    from ._relay.streams import Emit, event_stream, until_one_ends
+    from ._commands import Cancel, Refusal, parse
+    from ._session import Order, Session
+    from ._sessions import Sessions, session_id
+    from ._streams import Emit, event_stream, until_one_ends
 
 if TYPE_CHECKING:
-    from ._relay.ag_ui import Run
+    from ._ag_ui import Run
 
 __all__ = ["Relay"]
 
@@ -148,7 +148,7 @@ class Relay:
         if not self._payloads:
             raise Refusal(403, "no_payloads", "AG-UI sends replies and results, so it needs Relay(..., payloads=True).")
         try:
-            from ._relay import ag_ui
+            from . import _ag_ui as ag_ui
         except ModuleNotFoundError as error:
             raise Refusal(503, "unavailable", str(error)) from None
         wanted = ag_ui.read(await self._body(request))

@@ -10,7 +10,7 @@ import msgspec
 
 from hookbus import Block, Message, Text, ToolResult, ToolSpec, ToolUse, Usage
 
-from ..model import Model
+from ...model import Model
 
 SCHEMA = "https://opentelemetry.io/schemas/1.41.0"
 

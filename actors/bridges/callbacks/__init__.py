@@ -15,7 +15,6 @@ from hookbus.adapters import adapted
 
 from ._decisions import POINTS, Rule, Verdict, paragraphs
 from ._watchers import WATCHED, watcher
-from .claude_code._sdk import Group, SdkCallback, group_of
 
 __all__ = ["Callbacks"]
 
@@ -50,6 +49,8 @@ class Callbacks:
             _check(key, entry, 1)
             self._subscribers.append([watcher(self._name(event, entry), event, entry)])
             return
+        from ..claude_code._sdk import Group, SdkCallback, group_of
+
         group = group_of(entry)
         if group is None and _takes(entry, 3) and not _takes(entry, 1):
             group = Group([entry])

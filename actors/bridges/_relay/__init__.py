@@ -1,1 +1,0 @@
-"""The parts of the relay: its commands, the sessions that it holds open, their logs, and AG-UI."""
