@@ -283,24 +283,40 @@ class History(Sequence[Message]):
 
 
 class ToolSpec(_Value, frozen=True):
-    """A tool as the model sees it."""
+    """A tool as the model sees it.
+
+    `found_by` is the id of the call whose result made the tool known. A provider that can do so puts the tool at
+    that place in the conversation, so that the cached start of the request stays the same.
+    """
 
     name: str
     description: str = ""
     input_schema: Mapping[str, Any] = msgspec.field(default_factory=lambda: {"type": "object"})
+    found_by: str | None = None
 
     def __post_init__(self) -> None:
         self._freeze("description", "input_schema")
 
 
 class Usage(_Value, frozen=True):
-    """`input_tokens` leaves out cached input. `cache_write_1h_tokens` is the part of the writes kept for an hour."""
+    """What one model call, or several together, used.
+
+    Attributes:
+        input_tokens: The input that was not cached.
+        cache_write_1h_tokens: The part of the cache writes that is kept for an hour.
+        web_searches: Searches that the provider ran, and charges for.
+        provider: Who charges for the call, if not the maker of the API, such as "groq". A sum has none.
+        tier: The service tier, if not the standard one, such as "priority". A sum has none.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cache_write_1h_tokens: int = 0
+    web_searches: int = 0
+    provider: str | None = None
+    tier: str | None = None
 
     @property
     def total_tokens(self) -> int:
@@ -314,6 +330,7 @@ class Usage(_Value, frozen=True):
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+            self.web_searches + other.web_searches,
         )
 
 

@@ -27,7 +27,7 @@ class Spent(msgspec.Struct, frozen=True):
 
 
 class Tally:
-    """Sums model calls by what sets their prices: the model, the day and the length of the request."""
+    """Sums model calls by what sets their prices: the model, provider and tier, the day and the request's length."""
 
     def __init__(self, spent: Iterable[tuple[str, Spent]] = ()) -> None:
         self.spent = dict(spent)
@@ -40,10 +40,12 @@ class Tally:
                 self._add(entry, entry.served_by)
 
     def _add(self, call: j.Consulted | j.Replied, served_by: str | None) -> None:
-        tier = bisect_left(_TIERS, call.usage.total_tokens - call.usage.output_tokens)
-        key = f"{call.time // _DAY:.0f} {tier} {call.model} {served_by or ''}"
+        usage = call.usage
+        length = bisect_left(_TIERS, usage.total_tokens - usage.output_tokens)
+        key = f"{call.time // _DAY:.0f} {length} {call.model} {served_by or ''}{usage.provider or ''}{usage.tier or ''}"
         earlier = self.spent.get(key) or Spent(call.model, call.time, 0, Usage())
-        self.spent[key] = Spent(call.model, earlier.time, earlier.calls + 1, earlier.usage + call.usage, served_by)
+        total = msgspec.structs.replace(earlier.usage + usage, provider=usage.provider, tier=usage.tier)
+        self.spent[key] = Spent(call.model, earlier.time, earlier.calls + 1, total, served_by)
 
 
 def _never_began(entry: j.Replied) -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from msgspec.structs import astuple
-
 from hookbus import Interrupt, Usage
 
 from .._journal.shortcuts import Summary
@@ -68,17 +66,5 @@ def _status(info: SessionInfo, outcome: str | None) -> str:
 def _price(spent: Spent) -> float:
     if spent.served_by:
         with suppress(LookupError):  # It may be a gateway's own name for the model.
-            return _price_as(spent.served_by, spent)
-    return _price_as(spent.model, spent)
-
-
-def _price_as(model: str, spent: Spent) -> float:
-    """Priced as one call, the sum would pay the rate of a long request. So price the average call, and what is left."""
-    counts = astuple(spent.usage)
-    average = Usage(*[count // spent.calls for count in counts])
-    total = cost(model, average, at=spent.time) * spent.calls
-    fresh, output, read, written, for_an_hour = [count % spent.calls for count in counts]
-    if fresh or output or read or written or for_an_hour:
-        rest = Usage(fresh, output, read, written, min(for_an_hour, written))
-        total += cost(model, rest, at=spent.time)
-    return total
+            return cost(spent.served_by, spent.usage, at=spent.time, calls=spent.calls)
+    return cost(spent.model, spent.usage, at=spent.time, calls=spent.calls)
