@@ -5,13 +5,13 @@ from ._actors.actor import Actor, Request, receive
 from ._actors.pool import Pool
 from ._actors.timer import Timer
 from ._bus import Bus, Subscribable, open_bus
-from ._clock import now, set_now
 from ._errors import ActorDied, DeadlockError, HookbusError, InvocationCancelled, unwrap_group
 from ._event import Event
 from ._explain import Explanation, Statistics
 from ._frozen import freeze
 from ._handlers import Options, around, guard, hook, observer
 from ._history import mend
+from ._loop.core import now, set_now
 from ._reason import Reason
 from ._routes import Subscriber
 from ._scope import Subscription

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from ._clock import now
+from ._loop.core import now
 from ._reason import Reason
 from .messages import Answer, Interrupt
 

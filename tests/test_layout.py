@@ -18,8 +18,9 @@ FILES = {
     for path in sorted((ROOT / package).rglob("*.py"))
 }
 LAYERS = [
+    "hookbus._loop.*",
     "hookbus._frozen hookbus._reason hookbus.messages hookbus._errors hookbus._history",
-    "hookbus._clock hookbus._patience hookbus.adapters hookbus._letters hookbus._mailbox",
+    "hookbus._patience hookbus.adapters hookbus._letters hookbus._mailbox",
     "hookbus._closing hookbus._routes",
     "hookbus.questions hookbus._slots hookbus._event hookbus.*events hookbus.records",
     "hookbus._handlers hookbus._log hookbus._reports hookbus._delivery hookbus._dispatch hookbus._scope",
@@ -77,9 +78,9 @@ def test_no_files_import_each_other_in_a_ring_even_for_their_types():
     assert len([*graphlib.TopologicalSorter(graph).static_order()]) >= len(FILES)  # A ring is a `CycleError`.
 
 
-def test_the_runtime_needs_only_trio_and_msgspec():
+def test_the_runtime_needs_only_anyio_trio_and_msgspec():
     needed = {source.split(".")[0] for module in FILES if module.startswith("hookbus") for source, _ in imports(module)}
-    assert needed - sys.stdlib_module_names == {"hookbus", "trio", "msgspec"}
+    assert needed - sys.stdlib_module_names == {"hookbus", "anyio", "trio", "msgspec"}
 
 
 def test_actors_take_only_the_runtimes_public_names():
@@ -101,7 +102,6 @@ def test_importing_loads_no_provider_and_no_extra():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     late = {
         "anthropic",
-        "anyio",
         "httpx2",
         "openai",
         "genai_prices",

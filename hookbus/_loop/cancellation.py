@@ -1,0 +1,200 @@
+"""Where two kinds of cancellation meet.
+
+The runtime is written for scopes, as trio and anyio have them: once a scope is cancelled, every wait inside it raises,
+unless it is shielded. asyncio's own cancellation is a single `CancelledError`. It ignores shields, code that swallows
+it erases it, and code that was written for it expects to await its clean-up afterwards.
+
+So on asyncio the two live in different tasks. `protected` takes the runtime into a task where only scopes cancel, and
+`cancel_once` takes users' code back out into one with asyncio's rules. On trio both are a plain `await`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, Self, TypeVar, TypeVarTuple
+
+import anyio
+import trio
+
+from .core import Flag, current_task, current_time, on_trio, spawn
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+GRACE = 5.0  # Seconds that clean-up is waited for, once its caller is cancelled.
+
+_UNSET = object()
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this is the running task's own cancellation, and not one that it got by awaiting a cancelled task."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_cancellation, error.exceptions))
+    if on_trio():
+        return isinstance(error, trio.Cancelled)
+    return isinstance(error, asyncio.CancelledError) and _running_task().cancelling() > 0
+
+
+def as_failure(error: BaseException) -> BaseException:
+    """Return the error, with a `RuntimeError` in place of any `CancelledError` that is not this task's own."""
+    if isinstance(error, BaseExceptionGroup) and error.subgroup(asyncio.CancelledError):
+        return error.derive([as_failure(each) for each in error.exceptions])
+    if isinstance(error, asyncio.CancelledError) and not is_cancellation(error):
+        return _stray(error)
+    return error
+
+
+def _stray(cancellation: BaseException) -> RuntimeError:
+    failure = RuntimeError("An asyncio task that this code waited for was cancelled, though its own caller was not.")
+    failure.__cause__ = cancellation
+    return failure
+
+
+def _running_task() -> asyncio.Task[Any]:
+    task = asyncio.current_task()
+    assert task
+    return task
+
+
+class Scope(Protocol):
+    """What anyio's cancel scope and `native_scope` have in common."""
+
+    deadline: float
+
+    @property
+    def cancel_called(self) -> bool: ...
+    def cancel(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
+
+
+def native_scope() -> Scope:
+    """A scope around users' code, which cancels by the loop's own rules: on asyncio once, as `asyncio.timeout` does."""
+    if on_trio():
+        return trio.CancelScope()
+    return _AsyncioScope()
+
+
+class _AsyncioScope:
+    cancel_called = False
+    _deadline = math.inf
+    _task: asyncio.Task[Any] | None = None
+    _timer: asyncio.Handle | None = None
+    _delivered = False
+
+    def __enter__(self) -> Self:
+        self._task = _running_task()
+        self._cancelling = self._task.cancelling()
+        self.deadline = self._deadline
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool:
+        task, self._task = self._task, None
+        if self._timer:
+            self._timer.cancel()
+        if task and self._delivered:
+            return task.uncancel() <= self._cancelling and isinstance(error, asyncio.CancelledError)
+        return False
+
+    @property
+    def deadline(self) -> float:
+        return self._deadline
+
+    @deadline.setter
+    def deadline(self, deadline: float) -> None:
+        self._deadline = deadline
+        if self._timer:
+            self._timer.cancel()
+        if self._task is None or self._delivered:
+            return
+        # Always from the loop: a task that cancels itself would get the error at its next wait, perhaps outside.
+        if self.cancel_called:
+            self._timer = self._task.get_loop().call_soon(self._deliver, self._task)
+        elif deadline < math.inf:
+            self._timer = self._task.get_loop().call_at(deadline, self._deliver, self._task)
+
+    def cancel(self) -> None:
+        if not self.cancel_called:
+            self.cancel_called = True
+            self.deadline = -math.inf
+
+    def _deliver(self, task: asyncio.Task[Any]) -> None:
+        self.cancel_called = self._delivered = True
+        task.cancel()
+
+
+def protected(work: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> Awaitable[T]:
+    """Await the runtime's own work, so that its shields hold against `Task.cancel()` and `asyncio.timeout`.
+
+    The work sees any cancellation of its caller as that of a scope, and the caller waits until it has ended.
+    """
+    if on_trio():
+        return work(*arguments)
+    return _in_child(lambda: work(*arguments), anyio.CancelScope(), contextvars.copy_context(), math.inf)
+
+
+def cancel_once(work: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> Awaitable[T]:
+    """Await users' code, so that on asyncio it gets one `CancelledError`, and may await its clean-up after that.
+
+    Code that is still running `GRACE` seconds later is left behind, as a thread would be, and the caller goes on.
+    """
+    if on_trio():
+        return work(*arguments)
+    return _cancel_once(lambda: work(*arguments))
+
+
+async def _cancel_once(work: Callable[[], Awaitable[T]]) -> T:
+    context = contextvars.copy_context()
+    value = await _in_child(work, _AsyncioScope(), context, GRACE)
+    for variable, setting in context.items():  # What a hook has set is there for the tool, as if in one task.
+        if variable.get(_UNSET) is not setting:
+            variable.set(setting)
+    return value
+
+
+async def _in_child(work: Callable[[], Awaitable[T]], scope: Scope, context: contextvars.Context, grace: float) -> T:
+    done = Flag()
+    values: list[T] = []
+    errors: list[BaseException] = []
+
+    async def child() -> None:
+        try:
+            with scope:
+                values.append(await work())
+        except BaseException as error:
+            errors.append(error)
+        done.set()
+
+    spawn(child, context=context, on_behalf_of=current_task())
+    try:
+        await done.wait()
+    except asyncio.CancelledError:
+        scope.cancel()
+        await outlast(done, grace)
+        # An outcome that arrived is kept, unless that would erase the cancellation: a scope's comes again by itself.
+        has_failed = errors and not isinstance(errors[0], asyncio.CancelledError)
+        if not has_failed and not (values and _scope_is_cancelled()):
+            raise
+    if values:
+        return values[0]
+    if isinstance(errors[0], asyncio.CancelledError):
+        raise _stray(errors.pop())
+    raise errors.pop()
+
+
+def _scope_is_cancelled() -> bool:
+    return anyio.current_effective_deadline() == -math.inf
+
+
+async def outlast(done: Flag, seconds: float = math.inf) -> None:
+    """Wait for the flag, however often the caller is cancelled. It is for a caller that will raise that itself."""
+    with anyio.CancelScope(deadline=current_time() + seconds, shield=True) as scope:
+        while not done.is_set() and not scope.cancel_called:
+            try:
+                await done.wait()
+            except asyncio.CancelledError:
+                if scope.cancel_called:
+                    raise
