@@ -2,16 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+from .._secrets import MODEL_KEY, STRIPE_KEY, URL_PASSWORD
 from ._checksums import card_length, iban_length
-
-# After a vowel, `sk` and `rk` end a word: task-admin-..., network_test_...
-_MODEL_KEY = (
-    r"sk-(?:(?<![aeiou]sk-)(?<!\bAsk-)|(?<=%[0-9a-f]{2}sk-)|(?=ant-[a-z]{3,5}\d\d-))"
-    r"(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{16,}|[A-Za-z0-9]{32,})"
-)
-_STRIPE_KEY = r"[rs]k_(?:(?<![aeiou].k_)|(?<=%[0-9a-f]{2}.k_))(?:live|test)_[A-Za-z0-9]{16,}"
-# Digits after the colon are a port, if what follows them ends the host.
-_URL_PASSWORD = r"://[^\s:/@\"?#\[]{0,128}+:(?!\d{1,5}(?:[?#,;)|'<>\\]|[^!-~]))[^\s/@\"]{1,256}+@"
 
 _HEX = "[0-9A-Fa-f]"
 _GAP = "[ \u00a0\u2009\u202f\u3000\u2010-\u2013\uff0d-]"
@@ -24,23 +16,6 @@ _CARD = (
 )
 # `\b` would not do: Chinese and Japanese put no space beside a number, and their characters count as letters.
 _IBAN = r"[A-Z](?<![A-Za-z0-9].)[A-Z]\d\d(?:[ \u00a0]?[A-Z0-9]{4}){2,7}(?:[ \u00a0]?[A-Z0-9]{1,3})?(?![A-Za-z0-9])"
-
-KEYS = (
-    _MODEL_KEY,  # Anthropic, OpenAI
-    r"A[KS]IA[A-Z0-9]{16}",  # AWS key ids
-    r"(?i)aws_?secret_?access_?key[\"' :=]{1,6}[a-z0-9/+]{40}",
-    r"AIza[A-Za-z0-9_-]{35}",  # Google
-    r"gh[opsur]_[A-Za-z0-9]{36,}",
-    r"github_pat_[A-Za-z0-9_]{22,}",
-    r"glpat-[A-Za-z0-9_-]{20,}",
-    r"xox[abeprs]-[A-Za-z0-9-]{10,}",  # Slack
-    _STRIPE_KEY,
-    r"eyJ(?<![A-Za-z0-9_-]eyJ)[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*",  # JSON Web Tokens
-    r"[Bb]earer [A-Za-z0-9._~+/-]{20,}=*",
-    _URL_PASSWORD,
-    # A key whose end was cut off is still most of a key.
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----[\s\S]*?(?:-----END [A-Z ]{1,40}-----|\Z)",
-)
 
 _MAILBOX = "[A-Za-z0-9\u00c0-\u024f_.%+-]"
 
@@ -59,9 +34,9 @@ CHECKS: Mapping[str, Callable[[str], int]] = {_CARD: card_length, _IBAN: iban_le
 # A policy's name is a digest of its patterns, and a stored session resumes only under that name. So a pattern that is
 # improved goes on being named by its first text.
 NAMED_AS: Mapping[str, str] = {
-    _MODEL_KEY: r"sk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{16,}|[A-Za-z0-9]{32,})",
-    _STRIPE_KEY: r"[rs]k_(?:live|test)_[A-Za-z0-9]{16,}",
-    _URL_PASSWORD: r"://[^\s:/@\"]{0,128}+:[^\s/@\"]{1,256}+@",
+    MODEL_KEY: r"sk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{16,}|[A-Za-z0-9]{32,})",
+    STRIPE_KEY: r"[rs]k_(?:live|test)_[A-Za-z0-9]{16,}",
+    URL_PASSWORD: r"://[^\s:/@\"]{0,128}+:[^\s/@\"]{1,256}+@",
     _CARD: (
         r"(?<!\d)(?<!\d\.)"
         r"(?:(?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|6011|65\d\d)(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})(?!\d)"

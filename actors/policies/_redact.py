@@ -31,6 +31,7 @@ from hookbus import (
     observer,
 )
 
+from .. import _secrets
 from . import _patterns
 from ._cleaner import Cleaner, cleaner, size
 from ._matcher import LONG
@@ -52,7 +53,7 @@ class Redact(Policy):
         replacement: What stands in for a match.
     """
 
-    KEYS: ClassVar[tuple[str, ...]] = _patterns.KEYS
+    KEYS: ClassVar[tuple[str, ...]] = _secrets.KEYS
     PERSONAL: ClassVar[tuple[str, ...]] = _patterns.PERSONAL
 
     def __init__(
