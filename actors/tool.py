@@ -11,15 +11,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
-import trio
 
 from hookbus import Actor, Bus, Request, ToolResult, ToolSpec, receive
-from hookbus.adapters import adapted
+from hookbus.lowlevel import allow_ctrl_c, as_failure
 
 from ._tools.offers import offered
 from ._tools.origin import Origin
 from ._tools.results import drained, result_of
-from ._tools.work import Work, as_failure, current_work, in_own_thread
+from ._tools.work import Work, current_work
 
 __all__ = ["FunctionTool", "Tool", "ToolContext", "tool"]
 
@@ -80,11 +79,16 @@ class Tool(Actor, ABC):
 
     stoppable = True
     _tool_origin = Origin("user")
-    _real_keys: Mapping[str, str] = {}  # By the names that the model is offered for them.
-    _real_schema: Mapping[str, Any] | None = None
 
     def __init__(
-        self, spec: ToolSpec, *, timeout: float | None = None, parallel: bool = False, idempotent: bool = False
+        self,
+        spec: ToolSpec,
+        *,
+        timeout: float | None = None,
+        parallel: bool = False,
+        idempotent: bool = False,
+        reentrant: bool = False,
+        final: bool = False,
     ) -> None:
         if not isinstance(spec.name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", spec.name):
             raise ValueError(f"The API refuses the tool name {spec.name!r}. Give name= of letters, digits, _ and -.")
@@ -92,15 +96,17 @@ class Tool(Actor, ABC):
             raise TypeError(f"The tool {spec.name}: description takes a text, not {type(spec.description).__name__}.")
         if timeout is not None and (type(timeout) not in (int, float) or not timeout > 0):
             raise ValueError(f"The tool {spec.name} has timeout={timeout!r}. It takes seconds above 0, or None.")
-        if not isinstance(parallel, bool) or not isinstance(idempotent, bool):
-            raise TypeError(f"The tool {spec.name}: parallel and idempotent take True or False.")
+        if not all(isinstance(flag, bool) for flag in (parallel, idempotent, reentrant, final)):
+            raise TypeError(f"The tool {spec.name}: parallel, idempotent, reentrant and final take True or False.")
+        # The model may be offered a plainer schema and other keys than those that subscribers see.
         self.spec, self._real_keys = offered(spec)
-        if self.spec is not spec:
-            self._real_schema = spec.input_schema
+        self._real_schema = spec.input_schema
         self.name = spec.name
         self.timeout = timeout
         self.parallel = parallel
         self.idempotent = idempotent
+        self.reentrant = reentrant
+        self.final = final
 
     @abstractmethod
     def validate(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -111,19 +117,18 @@ class Tool(Actor, ABC):
         """Return a text, an image, a `ToolResult`, or anything that encodes as JSON."""
 
     @receive(concurrent=True)
-    @trio.lowlevel.disable_ki_protection
+    @allow_ctrl_c
     async def _answer(self, request: _Run) -> ToolResult:
         work = request.work
         work.gate()
         work.began, work.goes_on = True, not self.stoppable
         token = current_work.set(work)
         try:
-            value = await adapted(self.run(request.input, request.context))
+            value = await self.run(request.input, request.context)
             return result_of(value, request.context.call_id)
         except BaseException as error:
-            if failure := as_failure(error):
-                raise failure from error
-            raise
+            failure = as_failure(error)
+            raise failure from failure.__cause__
         finally:
             current_work.reset(token)
 
@@ -134,6 +139,8 @@ class _Options(TypedDict, total=False):
     timeout: float | None
     parallel: bool
     idempotent: bool
+    reentrant: bool
+    final: bool
 
 
 class FunctionTool(Tool):
@@ -192,11 +199,12 @@ class FunctionTool(Tool):
         for name in self._parameters.hidden_names:
             arguments[name] = context
         if self.stoppable:
-            return await adapted(self.function(**arguments))
-        value = await in_own_thread(functools.partial(self._call_sync, arguments))
+            return await self.function(**arguments)
+        work = current_work.get(Work())
+        value = await work.in_own_thread(functools.partial(self._call_sync, arguments))
         if inspect.iscoroutine(value):  # A plain decorator hid an async function, which can be stopped after all.
-            current_work.get(Work()).goes_on = False
-            return await adapted(value)
+            work.goes_on = False
+            return await value
         return value
 
     def _call_sync(self, arguments: dict[str, Any]) -> object:
@@ -214,6 +222,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Optio
     """Make a tool of a function or a method. Its schema comes from the annotations and the docstring.
 
     A sync tool runs in a thread. Neighbouring `parallel` calls in a batch run together. Only an `idempotent` tool is
-    started again after its outcome was lost.
+    started again after its outcome was lost, and only a `reentrant` one may pause, since it is then entered again from
+    its top. The result of a `final` tool is the invocation's answer, unless it is an error.
     """
     return functools.partial(FunctionTool, **options) if function is None else FunctionTool(function, **options)

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-import trio
+import anyio
 
 from hookbus import Actor, Bus, Explanation, Subscriber, ToolSpec
+from hookbus.lowlevel import Flag
 
 from ..tool import FunctionTool, Tool
 from .methods import marked_names, refuse_hidden_tool, tool_methods
@@ -80,7 +81,7 @@ class Toolbox:
         """Offer what the iterable actors have now. A newcomer whose name is taken is left out, with a warning."""
         for listing in self._listings:
             if listing.relisted is not None:
-                with trio.move_on_after(_LONGEST_RELISTING):
+                with anyio.move_on_after(_LONGEST_RELISTING):
                     await listing.relisted.wait()
             tools = tuple(listing.actor)
             if tools == listing.tools:
@@ -169,7 +170,7 @@ class _Listing:
         self.removed: set[str] = set()
 
     @property
-    def relisted(self) -> trio.Event | None:
+    def relisted(self) -> Flag | None:
         """What to wait for, if the actor knows that its tools have changed and is still finding out how."""
         return getattr(self.actor, "_relisted", None)
 

@@ -1,19 +1,27 @@
-"""One call of a tool: its values, its thread, and the exceptions that must end no more than it."""
+"""One attempt at a call: its input on the way through validation, and how far its tool came.
+
+An input is validated when the model has written it, and again after each edit. A validator may change a value each
+time that it runs, as one that turns dollars into cents does. So `Work` remembers what came out of validation: that
+passes no validator again, and the tool gets the very objects behind it.
+"""
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import msgspec
-import trio
+
+from hookbus import freeze
+from hookbus.lowlevel import run_in_thread
+
+from .conversions import converted
 
 
 class Work:
-    """One attempt at a call: the values that its validators made, and how far it came.
+    """The engine makes one for each attempt.
 
     Attributes:
         tool: The tool that is called.
@@ -25,7 +33,6 @@ class Work:
         gate: Called at the last moment before the tool's code. It raises if the run has been stopped.
     """
 
-    tool: object = None
     written: Mapping[str, Any] = {}
     judged: Mapping[str, Any] = {}
     began = False
@@ -33,9 +40,41 @@ class Work:
     in_thread = False
     gate: Callable[[], None] = staticmethod(lambda: None)
 
-    def __init__(self) -> None:
+    def __init__(self, tool: Any = None) -> None:
+        self.tool = tool
         # All that were made, and not only the last, since a hook's edit may be undone.
         self._made: list[tuple[str, Any, list[Any]]] = []
+
+    def accept(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Validate what a model wrote, which may have "5" for 5, and has the keys that it was offered."""
+        self.written = self._with_real_keys(input)
+        try:
+            return self.revise(self.written)
+        except (ValueError, TypeError):
+            meant = converted(self.written, self.tool._real_schema)
+            if meant == self.written:
+                raise
+        self.written = freeze(meant)
+        return self.revise(self.written)
+
+    def revise(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Validate an edit. The parameters that it leaves alone pass no validator again."""
+        token = current_work.set(self)
+        try:
+            self.judged = freeze(self.tool.validate(input))
+        finally:
+            current_work.reset(token)
+        return self.judged
+
+    def resume(self, written: Mapping[str, Any], judged: Mapping[str, Any]) -> None:
+        """Go on with an input that was validated before a pause."""
+        self.written = converted(self._with_real_keys(written), self.tool._real_schema)
+        self.judged = judged
+
+    def _with_real_keys(self, input: Mapping[str, Any]) -> Any:
+        if not self.tool._real_keys:
+            return input
+        return freeze({self.tool._real_keys.get(key, key): value for key, value in input.items()})
 
     def keep(self, key: str, plain: Any, value: Any) -> None:
         """Remember a validated parameter, and the JSON that guards see of it."""
@@ -57,51 +96,36 @@ class Work:
                 return kept
         return None
 
+    async def in_own_thread(self, function: Callable[[], object]) -> Any:
+        """Return what the function returns, or raise what it raises. A cancellation leaves the thread behind."""
+        claim = threading.Lock()  # The thread and a cancellation race for it, so they agree on whether the call began.
+
+        def begin() -> object:
+            if not claim.acquire(blocking=False):
+                return None
+            try:
+                self.gate()
+            except Exception:
+                self.began = self.goes_on = False
+                raise
+            self.in_thread = True
+            try:
+                return function()
+            finally:
+                self.in_thread = False
+
+        try:
+            return await run_in_thread(begin)
+        finally:
+            if claim.acquire(blocking=False):
+                self.began = self.goes_on = False
+
 
 def _same(one: Any, other: Any) -> bool:
-    """To `==`, True is 1."""
+    """Stricter than `==`, to which True is 1."""
     if one is other:
         return True
     return bool(one == other) and msgspec.json.encode(one, order="sorted") == msgspec.json.encode(other, order="sorted")
 
 
 current_work: ContextVar[Work] = ContextVar("hookbus.work")
-
-
-async def in_own_thread(function: Callable[[], object]) -> Any:
-    """Return what the function returns, or raise what it raises. A cancellation leaves the thread behind."""
-    work = current_work.get(Work())
-    claim = threading.Lock()  # The thread and a cancellation race for it, so the two agree on whether the call began.
-
-    def begin() -> list[object]:
-        if not claim.acquire(blocking=False):
-            return []
-        try:
-            work.gate()
-        except Exception:
-            work.began = work.goes_on = False
-            raise
-        work.in_thread = True
-        try:
-            return [function()]  # In a list, since trio refuses a bare coroutine from a thread.
-        finally:
-            work.in_thread = False
-
-    try:
-        # With a shared limiter, tools that hang or wait for delegates would hold up all others, and the stores.
-        (value,) = await trio.to_thread.run_sync(begin, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
-    finally:
-        if claim.acquire(blocking=False):
-            work.began = work.goes_on = False
-    return value
-
-
-def as_failure(error: BaseException) -> BaseException | None:
-    """Return what to raise in place of a stray cancellation of asyncio's, and None for anything else."""
-    if (asyncio := sys.modules.get("asyncio")) and isinstance(error, asyncio.CancelledError):
-        return RuntimeError("An asyncio task of the tool was cancelled, though the run was not.")
-    if isinstance(error, BaseExceptionGroup):
-        failures = [as_failure(each) for each in error.exceptions]
-        if any(failures):
-            return error.derive([failure or each for failure, each in zip(failures, error.exceptions, strict=True)])
-    return None

@@ -130,7 +130,7 @@ async def test_a_cancelled_asyncio_task_inside_a_tool_fails_only_its_call():
         raise asyncio.CancelledError
 
     ended = await at_once(fetch, {})
-    assert (ended.status, "asyncio task of the tool was cancelled" in ended.result.text) == ("error", True)
+    assert (ended.status, "was cancelled, though" in ended.result.text) == ("error", True)
 
 
 @pytest.fixture
