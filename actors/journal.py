@@ -18,6 +18,7 @@ from ._journal.entries import (
     CallJudged,
     CallSuspended,
     Change,
+    Concluded,
     Consulted,
     Copied,
     Decided,
@@ -25,6 +26,7 @@ from ._journal.entries import (
     Entry,
     Equipment,
     Held,
+    HeldAnswer,
     HeldCall,
     HeldPrompt,
     HeldRequest,
@@ -52,6 +54,7 @@ __all__ = [
     "CallJudged",
     "CallSuspended",
     "Change",
+    "Concluded",
     "Consulted",
     "Copied",
     "Decided",
@@ -59,6 +62,7 @@ __all__ = [
     "Entry",
     "Equipment",
     "Held",
+    "HeldAnswer",
     "HeldCall",
     "HeldPrompt",
     "HeldRequest",
@@ -137,7 +141,7 @@ class Store(Protocol):
     def lease(self, session: str, on_signal: Callable[[Reason], None]) -> AbstractAsyncContextManager[Lease]:
         """Own the session for the block, or raise `SessionBusy`. Cancellation does not interrupt the release.
 
-        The store keeps the lease alive while this process lives. It calls `on_signal`, in trio's thread, with a
+        The store keeps the lease alive while this process lives. It calls `on_signal`, on the holder's loop, with a
         reason from `signal`, or with the code `lease_lost` when it finds the lease taken.
         """
 

@@ -49,6 +49,7 @@ class Started(_Entry, frozen=True):
 
     `direct` is the id and the tool of a `call_tool`. `subscribers` are those that a resume must bring back.
     `equipment` is None if it is what the last agent of this name had in this session. `by` is the prompt's author.
+    `context` says that the run was given one, so that a resume must be too.
     """
 
     agent: str
@@ -61,6 +62,7 @@ class Started(_Entry, frozen=True):
     equipment: Equipment | None = None
     by: str | None = None
     sender: Sender | None = None
+    context: bool = False
 
 
 class Copied(_Entry, frozen=True):
@@ -166,7 +168,10 @@ class CallSuspended(_Entry, frozen=True):
 
 
 class CallEnded(_Entry, frozen=True):
-    """One attempt has ended. `note` is added to the result that the model reads."""
+    """One attempt has ended. `note` is added to the result that the model reads.
+
+    A `final` result is the invocation's answer. `handoff` names the agent that answers from here on.
+    """
 
     call_id: str
     status: Status
@@ -175,6 +180,8 @@ class CallEnded(_Entry, frozen=True):
     retry: bool = False
     code: str | None = None
     note: str | None = None
+    final: bool = False
+    handoff: str | None = None
 
 
 class HeldPrompt(_Record, frozen=True):
@@ -215,10 +222,17 @@ class HeldResult(_Record, frozen=True):
     retry_after: float = 0.0
 
 
+class HeldAnswer(_Record, frozen=True):
+    """An invocation's answer that has yet to reach its caller."""
+
+    text: str
+    stop_reason: str
+
+
 class Held(_Entry, frozen=True):
     """An event waits for answers, with the values that its hooks left."""
 
-    event: HeldPrompt | HeldRequest | HeldCall | HeldTool | HeldResult
+    event: HeldPrompt | HeldRequest | HeldCall | HeldTool | HeldResult | HeldAnswer
     interrupts: tuple[Interrupt, ...]
     call_id: str | None = None
 
@@ -282,6 +296,12 @@ class Stopping(_Entry, frozen=True):
     by: str | None = None
 
 
+class Concluded(_Entry, frozen=True):
+    """`BeforeResultEvent` has settled on this text."""
+
+    text: str
+
+
 class Ended(_Entry, frozen=True):
     """`reason` is there if the run was cancelled or failed. `by` is the person who cancelled or steered it."""
 
@@ -311,6 +331,7 @@ Entry: TypeAlias = (
     | Paused
     | Resumed
     | Stopping
+    | Concluded
     | Ended
 )
 """Any record of a journal."""

@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-import trio
+import anyio
 
 from hookbus import Reason, now
+from hookbus.lowlevel import Waiters, defer_ctrl_c
 
 from .._accounts import running_on
 from .._errors import StateError
@@ -145,13 +146,13 @@ class Writer:
         self._failure: Exception | None = None
         self._problem: StateError | None = None  # For the next commit to raise.
         self._committing = False
-        self._queue = trio.lowlevel.ParkingLot()
+        self._queue = Waiters()
 
     def record(self, entry: Entry) -> None:
         self.session.apply(entry)
         self.unsaved.append(entry)
 
-    @trio.lowlevel.enable_ki_protection  # A Ctrl-C in here would leave the waiters parked under their shields.
+    @defer_ctrl_c  # A Ctrl-C in here would leave the waiters parked under their shields.
     async def commit(self) -> None:
         """Save the entries and the states' changes as one. A `StateError` comes after all else has been saved.
 
@@ -161,8 +162,8 @@ class Writer:
         problem, self._problem = self._problem, None
         goal = self.session.entries
         while self._committing and self._saved < goal:
-            with trio.CancelScope(shield=True):
-                await self._queue.park()
+            with anyio.CancelScope(shield=True):
+                await self._queue.wait()
             self.record_states()  # They belong with the entries that have come in since.
         if self._failure is not None:  # Later entries would leave a hole, so the session stays as after a crash.
             raise self._failure
@@ -181,7 +182,7 @@ class Writer:
             finally:
                 self._committing = False
                 if self._queue:
-                    self._queue.unpark_all()
+                    self._queue.wake_all()
         if problem:
             raise problem
 

@@ -6,12 +6,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
-import trio
 
 from hookbus import Reason
+from hookbus.lowlevel import defer_ctrl_c, threadsafe_caller
 
 from .._errors import StoreError
 from ._database import Database, one_of
@@ -29,14 +28,13 @@ class Hold:
         self.session, self.owner = session, owner
         self.active = True
         self._on_signal = on_signal
-        self._token = trio.lowlevel.current_trio_token()
+        self._call_soon = threadsafe_caller()
         self._told: Reason | None = None
 
     def tell(self, reason: Reason) -> None:
         if reason != self._told:
             self._told = reason
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._deliver, reason)
+            self._call_soon(lambda: self._deliver(reason))
 
     def _deliver(self, reason: Reason) -> None:
         if self.active:
@@ -60,7 +58,7 @@ class Heartbeat:
                 self._thread.start()
             self._holds.add(hold)
 
-    @trio.lowlevel.enable_ki_protection  # A Ctrl-C must not leave the lock held.
+    @defer_ctrl_c  # A Ctrl-C must not leave the lock held.
     def drop(self, hold: Hold) -> bool:
         """Return whether it was being kept."""
         hold.active = False

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import trio
+import anyio
+
+from hookbus.lowlevel import checkpoint_if_cancelled, run_in_thread
 
 from .._errors import StoreError
 
@@ -29,22 +32,22 @@ class Lane:
     """
 
     def __init__(self, threads: int, timeout: float, *, abandon_on_cancel: bool) -> None:
-        self._limiter = trio.CapacityLimiter(threads)
+        self._limiter = threading.Semaphore(threads)
         self._timeout = timeout
         self._abandon_on_cancel = abandon_on_cancel
         self._last_success = 0.0
         self._last_failure: tuple[float, str] = (0.0, "")
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await trio.to_thread.run_sync(
-            self._in_thread,
-            time.monotonic(),
-            work,
-            arguments,
-            limiter=self._limiter,
-            abandon_on_cancel=self._abandon_on_cancel,
-            thread_name="hookbus store",
-        )
+        asked = time.monotonic()
+
+        def in_turn() -> T:
+            with self._limiter:
+                return self._in_thread(asked, work, arguments)
+
+        await checkpoint_if_cancelled()
+        with anyio.CancelScope(shield=not self._abandon_on_cancel):
+            return await run_in_thread(in_turn)
 
     def _in_thread(self, asked: float, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         since = max(asked, self._last_success)

@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 import msgspec
-import trio
 
 from hookbus import Reason
+from hookbus.lowlevel import checkpoint, shielded_checkpoint
 
 from .._accounts import MemoryAccounts
 from .._errors import LeaseLost, SessionBusy
 from ..journal import Entry, Lease, Phase, SessionInfo, decode, encode
-from ._loop import require_trio
 from ._texts import Texts, restore, shorten
 
 _PAGE = 500
@@ -39,7 +38,7 @@ class _Lease:
             kept.entries += [shorten(encode(entry), kept.texts) for entry in entries]
             kept.phase, kept.updated = phase, entries[-1].time
             self._store._sessions[self._session] = kept
-        await trio.lowlevel.cancel_shielded_checkpoint()
+        await shielded_checkpoint()
 
 
 class MemoryStore(MemoryAccounts):
@@ -51,8 +50,7 @@ class MemoryStore(MemoryAccounts):
         self._leases: dict[str, _Lease] = {}
 
     async def read(self, session: str, start: int = 0) -> Sequence[Entry]:
-        require_trio()
-        await trio.lowlevel.checkpoint()
+        await checkpoint()
         kept = self._sessions.get(session) or _Kept()
         return [decode(restore(data, kept.texts)) for data in kept.entries[start : start + _PAGE]]
 
@@ -71,8 +69,7 @@ class MemoryStore(MemoryAccounts):
         return lease is not None
 
     async def sessions(self, after: str = "", phase: Phase | None = None) -> Sequence[SessionInfo]:
-        require_trio()
-        await trio.lowlevel.checkpoint()
+        await checkpoint()
         later = ((id, kept) for id, kept in self._sessions.items() if id > after and phase in (None, kept.phase))
         page = heapq.nsmallest(_PAGE, later, key=lambda pair: pair[0])
         return [SessionInfo(id, kept.phase, id in self._leases, len(kept.entries), kept.updated) for id, kept in page]

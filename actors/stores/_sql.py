@@ -15,8 +15,8 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import Reason
 
@@ -28,7 +28,6 @@ from ._accounts import change_account, read_account
 from ._database import Commit, Database
 from ._heartbeat import Heartbeat, Hold
 from ._lanes import Lane
-from ._loop import require_trio
 from ._rows import PAGE, as_rows, end_of, read_page
 from ._shortcuts import read_snapshot, read_summaries, stored_summary, write_snapshot
 
@@ -89,7 +88,7 @@ class SQLStore(QuickStore, Accounts):
         finally:
             # One that cannot be given back lapses, and the error that matters is the commit's.
             if self._heartbeat.drop(hold):
-                with trio.CancelScope(shield=True), suppress(StoreError):
+                with anyio.CancelScope(shield=True), suppress(StoreError):
                     await self._writing(lease.release)
 
     async def signal(self, session: str, reason: Reason) -> bool:
@@ -139,11 +138,9 @@ class SQLStore(QuickStore, Accounts):
         )
 
     async def _reading(self, work: Callable[..., T], *arguments: Any) -> T:
-        require_trio()
         return await self._lanes.reads.run(work, *arguments)
 
     async def _writing(self, work: Callable[..., T], *arguments: Any) -> T:
-        require_trio()
         if self._database.read_only:
             raise StoreError(f"{self._database.name} was opened with read_only=True. Open it without, to change it.")
         return await self._lanes.writes.run(work, *arguments)
@@ -195,7 +192,7 @@ class _Lease(QuickLease):
             await self._as_owner(self._renew, expected + len(entries))
 
     async def _as_owner(self, write: Callable[..., bool], *arguments: Any) -> None:
-        with trio.CancelScope(shield=True):
+        with anyio.CancelScope(shield=True):
             landed = await self._store._writing(write, *arguments)
         if not landed:
             session = self._hold.session

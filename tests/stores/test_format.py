@@ -18,7 +18,7 @@ from tests.stores.format_1 import FIXTURE, shop
 
 TABLES = ("hookbus_sessions", "hookbus_entries")
 RECORDS = [*typing.get_args(Entry), *typing.get_args(typing.get_type_hints(Held)["event"])]
-ADDED_BY_FORMAT_2 = {"Copied", "Imported", "Progressed", "Stopping", "HeldTool"}
+ADDED_LATER = {"Copied", "Imported", "Progressed", "Stopping", "HeldTool", "Concluded", "HeldAnswer"}
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def stored(tables):
 
 def test_it_holds_every_type_of_entry(stored):
     held = set(re.findall(r'"type":"(\w+)"', "".join(stored)))
-    assert {record.__name__ for record in RECORDS} - held == ADDED_BY_FORMAT_2
+    assert {record.__name__ for record in RECORDS} - held == ADDED_LATER
 
 
 def test_no_field_has_been_renamed_or_removed(stored):
