@@ -1,39 +1,40 @@
 """A typed in-process bus on which a hook is a guarantee."""
 
-from ._actor_events import ActorFailedEvent, DeadLetterEvent
 from ._actors.actor import Actor, Request, receive
 from ._actors.pool import Pool
 from ._actors.timer import Timer
 from ._bus import Bus, Subscribable, open_bus
 from ._errors import ActorDied, DeadlockError, HookbusError, InvocationCancelled, unwrap_group
 from ._event import Event
-from ._explain import Explanation, Statistics
-from ._frozen import freeze
-from ._handlers import Options, around, guard, hook, observer
-from ._history import mend
-from ._loop.core import now, set_now
-from ._reason import Reason
-from ._routes import Subscriber
-from ._scope import Subscription
-from ._side_events import BeforeImportEvent, ReasonEvent, ThinkingDeltaEvent, ToolInputDeltaEvent, ToolProgressEvent
-from ._slots import Slot, slot
-from .events import (
+from ._events import (
+    ActorFailedEvent,
     AfterInvocationEvent,
     AfterModelCallEvent,
     AfterToolCallEvent,
     AgentEvent,
+    BeforeImportEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
+    DeadLetterEvent,
     ErrorEvent,
     MessageAddedEvent,
     PausedEvent,
+    ReasonEvent,
     ResumedEvent,
     SessionEndEvent,
     SessionStartEvent,
     TextDeltaEvent,
+    ThinkingDeltaEvent,
+    ToolInputDeltaEvent,
+    ToolProgressEvent,
 )
-from .messages import (
+from ._explain import Explanation, Statistics
+from ._handlers import Options, around, guard, hook, maybe, observer
+from ._history import mend
+from ._loop.core import now, set_now
+from ._messages import (
     Answer,
     Block,
     Decision,
@@ -43,6 +44,7 @@ from .messages import (
     Interrupt,
     Message,
     Opaque,
+    Reason,
     Result,
     Status,
     Step,
@@ -53,8 +55,12 @@ from .messages import (
     ToolSpec,
     ToolUse,
     Usage,
+    freeze,
 )
-from .records import to_record
+from ._records import to_record
+from ._routes import Subscriber
+from ._scope import Subscription
+from ._slots import Slot, slot
 
 __all__ = [
     "Actor",
@@ -68,6 +74,7 @@ __all__ = [
     "BeforeImportEvent",
     "BeforeInvocationEvent",
     "BeforeModelCallEvent",
+    "BeforeResultEvent",
     "BeforeToolCallEvent",
     "Block",
     "Bus",
@@ -119,6 +126,7 @@ __all__ = [
     "freeze",
     "guard",
     "hook",
+    "maybe",
     "mend",
     "now",
     "observer",

@@ -23,11 +23,11 @@ from ._event import Dispatch, Event
 from ._explain import Explanation, Statistics, explain, snapshot, statistics_of
 from ._handlers import Options
 from ._mailbox import YIELD_EVERY, Mailbox
+from ._messages import Interrupt
 from ._patience import one_closing
 from ._routes import Handler, Route, Subscriber, distinct, timed
 from ._scope import Scope, Subscription
 from ._subscribing import expand
-from .messages import Interrupt
 from .questions import Questions
 
 E = TypeVar("E", bound=Event)

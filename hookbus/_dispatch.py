@@ -19,13 +19,12 @@ from msgspec.structs import force_setattr
 
 from ._delivery import overdue, running
 from ._event import Dispatch, Event, Write, refuse_returned
+from ._events import AgentEvent, ReasonEvent, _about
+from ._messages import Reason
 from ._patience import Limit, grace_period
-from ._reason import Reason
 from ._reports import code_of, report
 from ._routes import Handler, timed
-from ._side_events import ReasonEvent
 from .adapters import current_adapter
-from .events import AgentEvent, _about
 from .questions import Unanswered
 
 _ENDED = object()

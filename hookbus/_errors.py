@@ -7,8 +7,7 @@ from typing import Literal, TypeAlias
 
 import trio
 
-from ._reason import Reason
-from .messages import Result
+from ._messages import Reason, Result
 
 Code: TypeAlias = Literal["stopped", "dead", "max_hops"]  # Of a dead letter.
 

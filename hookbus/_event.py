@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar, 
 import msgspec
 from msgspec.structs import force_setattr
 
-from ._reason import Reason
+from ._messages import Decision, Interrupt, Reason
 from ._routes import Handler, Route
 from ._slots import Check, Slot, slot, slots_of
-from .messages import Decision, Interrupt
 from .questions import Questions, Unanswered, check_question
 
 T = TypeVar("T")
@@ -200,7 +199,7 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
         if not self._pausable:
             raise TypeError(
                 f"A run cannot pause at {type(self).__name__}. Ask at BeforeInvocationEvent, BeforeModelCallEvent, "
-                "BeforeToolCallEvent or AfterToolCallEvent."
+                "BeforeToolCallEvent, AfterToolCallEvent or BeforeResultEvent."
             )
         if dispatch.by is None:
             raise RuntimeError("Only a subscriber can interrupt. To test one, use actors.testing.")

@@ -7,26 +7,17 @@ from collections.abc import Iterable
 
 import msgspec
 
-from . import _side_events, events
-from ._actor_events import ActorFailedEvent, DeadLetterEvent
+from . import _events
 from ._actors.supervisor import Supervisor
 from ._event import Event
 from ._routes import Subscriber, role_of
 from ._scope import Scope
 
-_LIFECYCLE: list[type[Event]] = [
+# In the order of their definitions, which is that of a run.
+_OUR_EVENTS = [
     kind
-    for name, kind in vars(events).items()
-    if name in events.__all__ and kind is not events.AgentEvent  # In the order of a run.
-]
-_SIDE_EVENTS: list[type[Event]] = [
-    _side_events.BeforeImportEvent,
-    _side_events.ThinkingDeltaEvent,
-    _side_events.ToolInputDeltaEvent,
-    _side_events.ToolProgressEvent,
-    _side_events.ReasonEvent,
-    ActorFailedEvent,
-    DeadLetterEvent,
+    for name, kind in vars(_events).items()
+    if name.endswith("Event") and not name.startswith("_") and kind not in (Event, _events.AgentEvent)
 ]
 
 
@@ -83,7 +74,7 @@ def snapshot(subscribers: Iterable[Subscriber]) -> tuple[Subscriber, ...]:
 def explain(scope: Scope) -> Explanation:
     scope.tally()
     named = [
-        kind for handler in scope.reach() for kind in handler.info.events if kind not in (Event, events.AgentEvent)
+        kind for handler in scope.reach() for kind in handler.info.events if kind not in (Event, _events.AgentEvent)
     ]
-    routes = {kind: scope.route(kind).subscribers for kind in (*_LIFECYCLE, *_SIDE_EVENTS, *named)}
+    routes = {kind: scope.route(kind).subscribers for kind in (*_OUR_EVENTS, *named)}
     return Explanation({kind: snapshot(subscribers) for kind, subscribers in routes.items() if subscribers})

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from ._event import Event
+from ._events import BeforeModelCallEvent, BeforeToolCallEvent
 from ._routes import Kind
 from ._slots import members
-from .events import BeforeModelCallEvent, BeforeToolCallEvent
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -102,6 +102,17 @@ around = _Decorator("around")
 
 It sees the exception, and can neither change nor swallow anything. If it raises first, the call does not run.
 """
+
+
+class Maybe(str):
+    """A tool pattern that may match nothing."""
+
+
+def maybe(pattern: str) -> str:
+    """Mark a tool's name or glob as one that an agent may lack. Any other that matches no tool is an error."""
+    if not isinstance(pattern, str):
+        raise TypeError("maybe takes one name or glob, as in tools=['search', maybe('refund')].")
+    return Maybe(pattern)
 
 
 def mark_of(function: Any) -> tuple[Kind, Mapping[str, Any]]:

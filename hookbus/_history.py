@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .messages import Block, Message, ToolResult, ToolUse
+from ._messages import Block, Message, ToolResult, ToolUse
 
 
 def mend(messages: Iterable[Message]) -> list[Message]:

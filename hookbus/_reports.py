@@ -2,10 +2,39 @@
 
 from __future__ import annotations
 
+import logging
+import os
+import traceback
+
 from ._event import Event
-from ._log import log_failure
+from ._events import AgentEvent, ErrorEvent, _about
 from ._routes import Origin
-from .events import AgentEvent, ErrorEvent, _about
+
+_log = logging.getLogger("hookbus")
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+# What these raise is advice to a subscriber's author, and quotes no value.
+_ADVISERS = {f"{_PACKAGE}{name}.py" for name in ("_event", "_messages", "_events")}
+
+
+def log_dead_letters(actor: str, count: int, code: str) -> None:
+    _log.warning("%s did not handle %d told message(s) [%s]. To see them, observe DeadLetterEvent.", actor, count, code)
+
+
+def log_failure(error: Exception, source: str, event: object) -> None:
+    """An exception's text may hold what a hook was there to remove, so only DEBUG shows it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next((frame for frame in reversed(frames) if not frame.filename.startswith(_PACKAGE)), None)
+    advice = frames and frames[-1].filename in _ADVISERS
+    _log.warning(
+        "%s failed%s: %s%s. %s",
+        source,
+        f" on {type(event).__name__}" if event else "",
+        type(error).__name__,
+        f" at {place.filename}:{place.lineno}" if place else "",
+        error if advice else "For the text, observe ErrorEvent or log 'hookbus' at DEBUG.",
+    )
+    _log.debug("%s failed", source, exc_info=error)
 
 
 def code_of(error: Exception) -> str:

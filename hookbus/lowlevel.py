@@ -1,5 +1,9 @@
 """What `actors` needs from the runtime, and programs do not. It is in no guide, and may change in any release."""
 
+from ._errors import unwrap_group
+from ._events import LIFECYCLE_EVENTS
+from ._handlers import Maybe
+from ._history import mend
 from ._loop.cancellation import GRACE, as_failure, cancel_once, is_cancellation, native_scope, outlast, protected
 from ._loop.core import (
     Flag,
@@ -18,11 +22,17 @@ from ._loop.core import (
     threadsafe_caller,
 )
 from ._loop.threads import run_in_thread
+from ._messages import freeze
+from .questions import Questions, Unanswered
 
 __all__ = [
     "GRACE",
+    "LIFECYCLE_EVENTS",
     "Flag",
     "LoopLocal",
+    "Maybe",
+    "Questions",
+    "Unanswered",
     "Waiters",
     "allow_ctrl_c",
     "as_failure",
@@ -32,8 +42,10 @@ __all__ = [
     "current_task",
     "current_time",
     "defer_ctrl_c",
+    "freeze",
     "in_loop",
     "is_cancellation",
+    "mend",
     "native_scope",
     "on_trio",
     "outlast",
@@ -42,4 +54,5 @@ __all__ = [
     "shielded_checkpoint",
     "spawn",
     "threadsafe_caller",
+    "unwrap_group",
 ]

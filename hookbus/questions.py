@@ -17,8 +17,7 @@ from typing import Any
 import msgspec
 
 from ._loop.core import now
-from ._reason import Reason
-from .messages import Answer, Interrupt
+from ._messages import Answer, Interrupt, Reason
 
 __all__ = ["Questions", "Unanswered"]
 

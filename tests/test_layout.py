@@ -19,11 +19,11 @@ FILES = {
 }
 LAYERS = [
     "hookbus._loop.*",
-    "hookbus._frozen hookbus._reason hookbus.messages hookbus._errors hookbus._history",
+    "hookbus._messages hookbus._errors hookbus._history",
     "hookbus._patience hookbus.adapters hookbus._letters hookbus._mailbox",
     "hookbus._closing hookbus._routes",
-    "hookbus.questions hookbus._slots hookbus._event hookbus.*events hookbus.records",
-    "hookbus._handlers hookbus._log hookbus._reports hookbus._delivery hookbus._dispatch hookbus._scope",
+    "hookbus.*questions hookbus._slots hookbus._event hookbus._events hookbus._records",
+    "hookbus._handlers hookbus._reports hookbus._delivery hookbus._dispatch hookbus._scope",
     "hookbus._actors.*",
     "hookbus.*",
     "actors._errors actors._accounts actors._citations actors._extras actors._follow_ups actors._json_schema",

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
-from hookbus import AgentEvent, BeforeImportEvent, Event, TextDeltaEvent, events
+from hookbus import AgentEvent, BeforeImportEvent, Event, TextDeltaEvent
+from hookbus.lowlevel import LIFECYCLE_EVENTS
 
 from ..model import Model
 
@@ -87,7 +88,7 @@ def model(option: str, value: Model | None) -> Model | None:
 def event_types(on: EventTypes | None) -> Any:
     """What a log hears: by default every lifecycle event but deltas, progress and `ReasonEvent`."""
     if on is None:
-        lifecycle = [BeforeImportEvent, *(getattr(events, name) for name in events.__all__)]
+        lifecycle = [BeforeImportEvent, *LIFECYCLE_EVENTS]
         return tuple(kind for kind in lifecycle if kind not in (AgentEvent, TextDeltaEvent))
     kinds = tuple(on) if isinstance(on, Iterable) else getattr(on, "__args__", (on,))
     if not kinds or not all(isinstance(kind, type) and issubclass(kind, Event) for kind in kinds):

@@ -16,9 +16,9 @@ import trio
 
 from .._closing import close, drain, end_task, finish_in_hand, holding, see_out, wait_or_cut_off, waits_for_caller
 from .._errors import ActorDied, Code, DeadlockError, raise_all
-from .._log import log_failure
 from .._mailbox import Mailbox
 from .._patience import PATIENCE, current_patience, one_closing
+from .._reports import log_failure
 from .._scope import Scope
 from ..adapters import Adapter, current_adapter
 from .actor import Actor, failure_policy

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import force_setattr
 
-from .._actor_events import ActorFailedEvent, DeadLetterEvent
 from .._dispatch import conclude, run
 from .._errors import Code
 from .._event import Dispatch, Event
-from .._log import log_dead_letters
+from .._events import ActorFailedEvent, DeadLetterEvent
 from .._patience import current_patience
-from .._reports import report
+from .._reports import log_dead_letters, report
 from .._routes import timed
 from .._scope import Scope
 

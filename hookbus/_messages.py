@@ -2,37 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeAlias, TypeVar, overload
 
 import msgspec
 from msgspec.structs import force_setattr
-
-from ._frozen import EMPTY, clean, freeze
-from ._reason import Reason
-
-__all__ = [
-    "Answer",
-    "Block",
-    "Decision",
-    "Document",
-    "History",
-    "Image",
-    "Interrupt",
-    "Message",
-    "Opaque",
-    "Result",
-    "Status",
-    "Step",
-    "Text",
-    "Thinking",
-    "ToolCall",
-    "ToolResult",
-    "ToolSpec",
-    "ToolUse",
-    "Usage",
-]
 
 Status: TypeAlias = Literal["ok", "error", "supplied", "cancelled", "invalid", "timeout", "unknown"]
 """How an attempt at a tool call ended."""
@@ -43,6 +20,109 @@ if TYPE_CHECKING:
     Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
 else:
     Output = TypeVar("Output")
+
+
+MAX_DEPTH = 100
+# Python turns at most 4,300 characters into an integer, the sign among them. A longer one could not be read back.
+_LEAST, _MOST = -(10**4299), 10**4300
+
+
+def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
+    raise TypeError("This value is read-only. Assign a changed copy, as in event.input = {**event.input, 'key': 1}.")
+
+
+class FrozenDict(dict[str, Any]):
+    """It subclasses `dict`, so that it compares, prints and encodes as usual."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # People copy a value in order to change it, so `copy` and `deepcopy` give plain containers.
+        return dict, (dict(self),)
+
+
+class FrozenList(list[Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def clean(text: str) -> str:
+    """Replace lone surrogates, which no JSON encoder, database or API accepts, with U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def freeze(value: object) -> Any:
+    """Return `value` as JSON that is read-only all the way down. Raise `ValueError` if it has no JSON form."""
+    return _freeze(value, MAX_DEPTH)
+
+
+def _freeze(value: Any, depth: int) -> Any:
+    kind = type(value)
+    if kind is str:
+        return value if value.isascii() else clean(value)
+    if kind is bool or value is None:
+        return value
+    if kind is int:
+        if not _LEAST < value < _MOST:
+            raise ValueError("An integer may have 4,300 characters at most. Use a text.")
+        return value
+    if kind is float:
+        if not math.isfinite(value):
+            raise ValueError(f"JSON has no {value}. Use a finite number, a text or null.")
+        return value
+    if not depth:
+        raise ValueError(f"The value is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+    if kind is dict or kind is FrozenDict or isinstance(value, Mapping):
+        return FrozenDict({_key(key): _freeze(item, depth - 1) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return FrozenList([_freeze(item, depth - 1) for item in value])
+    try:
+        plain = msgspec.to_builtins(value, str_keys=True, enc_hook=os.fspath)
+    except (TypeError, RecursionError):
+        raise ValueError(f"A {kind.__name__} has no JSON form. Use texts, numbers, lists, dicts or structs.") from None
+    return _freeze(plain, depth - 1)
+
+
+def _key(key: object) -> str:
+    if not isinstance(key, str):
+        raise ValueError(f"JSON keys are texts, not {type(key).__name__}. Use str(key).")
+    return clean(key)
+
+
+EMPTY: Mapping[str, Any] = FrozenDict()
+
+
+class Reason(msgspec.Struct, frozen=True):
+    """Why something was refused. The model reads `message`; audits and tests read `code`."""
+
+    code: str
+    message: str
+
+    def __post_init__(self) -> None:
+        for field in ("code", "message"):
+            value = getattr(self, field)
+            if not isinstance(value, str) or not value.strip():
+                raise TypeError(f"A reason's {field} is some text, as in Reason('over_limit', 'The limit is $100.').")
+            force_setattr(self, field, clean(value))
+
+    def __str__(self) -> str:
+        return self.message
+
+    @classmethod
+    def of(cls, value: bool | str | Reason, code: str = "cancelled") -> Reason:
+        """Read `True`, a text or a `Reason` as a `Reason`."""
+        if isinstance(value, Reason):
+            return value
+        if isinstance(value, str) and value.strip():
+            return cls(code, value)
+        if value is True or isinstance(value, str):
+            return cls(code, "Refused by policy.")
+        raise TypeError(f"A reason is True, a text or Reason(code, message), not {type(value).__name__}.")
 
 
 class _Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -351,7 +431,10 @@ class Decision(_Value, frozen=True):
 
 
 class Interrupt(_Value, frozen=True):
-    """A question that waits for an answer. `expires_at` is Unix time; `answer_schema` is JSON Schema."""
+    """A question that waits for an answer. `expires_at` is Unix time; `answer_schema` is JSON Schema.
+
+    If it is asked again because the last answer did not fit its type, `problem` says why.
+    """
 
     id: str
     name: str
@@ -362,6 +445,7 @@ class Interrupt(_Value, frozen=True):
     input: Mapping[str, Any] | None = None
     answer_schema: Mapping[str, Any] | None = None
     expires_at: float | None = None
+    problem: str | None = None
 
     def __post_init__(self) -> None:
         self._freeze("name", "reason", "input", "answer_schema")
@@ -396,7 +480,10 @@ class Step(_Value, frozen=True):
 
 
 class Result(_Value, Generic[Output], frozen=True, kw_only=True):
-    """What an invocation has done, across its pauses. `usage` and `decisions` include its delegates'."""
+    """What an invocation has done, across its pauses. `usage` and `decisions` include its delegates'.
+
+    `agent` is the name of the agent that answered, which differs from the invoked one after a handoff.
+    """
 
     text: str = ""
     stop_reason: str
@@ -409,3 +496,4 @@ class Result(_Value, Generic[Output], frozen=True, kw_only=True):
     reason: Reason | None = None
     output: Output = None  # type: ignore[assignment]
     steps: tuple[Step, ...] = ()
+    agent: str = ""

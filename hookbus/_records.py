@@ -8,12 +8,9 @@ from typing import Any
 
 import msgspec
 
-from ._actor_events import DeadLetterEvent
 from ._event import Event
-from .events import _UNPRINTED, AgentEvent
-from .messages import Decision, Interrupt, Result
-
-__all__ = ["RECORD_VERSION", "to_record"]
+from ._events import _UNPRINTED, AgentEvent, DeadLetterEvent
+from ._messages import Decision, Interrupt, Result
 
 RECORD_VERSION = 1
 """The `version` in what `to_record` returns."""
@@ -28,7 +25,7 @@ _SAFE = frozenset(
 )
 _RESHAPED = frozenset({"model", "usage"})  # These are safe only in the shape that the lifecycle events give them.
 # In a user's own event these names may mean anything: a `sender` may be an address.
-_SAFE_IN_OURS = _SAFE | {"sender", "served_by", "entered", "actor", "restarting"}
+_SAFE_IN_OURS = _SAFE | {"sender", "served_by", "entered", "idempotent", "actor", "restarting"}
 
 
 def to_record(event: Event, *, payloads: bool = False) -> dict[str, Any]:

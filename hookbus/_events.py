@@ -5,53 +5,38 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Final, TypeVar
+from typing import Any, ClassVar, Final, Literal, TypeVar
 
 from msgspec.structs import force_setattr
 
 from ._event import Dispatch, Event
-from ._frozen import EMPTY, clean, freeze
 from ._history import mend
-from ._reason import Reason
-from ._slots import Slot, slot
-from .messages import (
+from ._messages import (
+    EMPTY,
     Answer,
     Document,
     History,
     Image,
     Interrupt,
     Message,
+    Reason,
     Result,
     Status,
     Thinking,
     ToolResult,
     ToolSpec,
     Usage,
+    clean,
+    freeze,
 )
-
-__all__ = [
-    "AfterInvocationEvent",
-    "AfterModelCallEvent",
-    "AfterToolCallEvent",
-    "AgentEvent",
-    "BeforeInvocationEvent",
-    "BeforeModelCallEvent",
-    "BeforeToolCallEvent",
-    "ErrorEvent",
-    "MessageAddedEvent",
-    "PausedEvent",
-    "ResumedEvent",
-    "SessionEndEvent",
-    "SessionStartEvent",
-    "TextDeltaEvent",
-]
+from ._slots import Slot, slot
 
 E = TypeVar("E", bound="AgentEvent")
 
 # These may hold secrets, or the whole conversation. No repr and no record shows them.
 _UNPRINTED = frozenset(
     {"state", "invocation_state", "context", "history", "messages", "counter", "validate", "origin", "on_stop"}
-    | {"tool_origin"}
+    | {"tool_origin", "_store"}
 )
 
 
@@ -76,6 +61,7 @@ class AgentEvent(Event):
     history: Final[Sequence[Message]] = ()
     counter: Final[Iterator[int]] = itertools.repeat(0)
     on_stop: Final[Callable[[int, Reason], None] | None] = None
+    _store: Final[Any] = None
 
     _pausable: ClassVar[bool] = False
 
@@ -98,6 +84,12 @@ class AgentEvent(Event):
             raise TypeError(f"{type(self).__name__}.{name} takes a text, not {type(value).__name__}.")
         return clean(value)
 
+    def _words(self, name: str, value: object, fix: str) -> str:
+        text = self._text(name, value)
+        if not text.strip():
+            raise ValueError(f"{type(self).__name__}.{name} cannot be empty. {fix}")
+        return text
+
 
 class _Notice(AgentEvent):
     _closing: ClassVar[bool] = True
@@ -105,7 +97,9 @@ class _Notice(AgentEvent):
 
 
 class SessionStartEvent(_Notice):
-    """The agent has started and loaded its session."""
+    """The agent has started and loaded its session. `tools` are those that it starts with."""
+
+    tools: Final[tuple[ToolSpec, ...]] = ()
 
     _inherited: ClassVar[bool] = False
 
@@ -255,10 +249,7 @@ class AfterModelCallEvent(_AfterAttempt):
         return message
 
     def _check_follow_up(self, value: object) -> tuple[str, ...]:
-        text = self._text("follow_up", value)
-        if not text.strip():
-            raise ValueError("follow_up takes the text that tells the model what is left to do.")
-        return (*self.follow_up, text)
+        return (*self.follow_up, self._words("follow_up", value, "Tell the model what is left to do."))
 
     def _withhold(self, reason: Reason, unfinished: bool) -> None:
         force_setattr(self, "message", None)
@@ -305,6 +296,7 @@ class AfterToolCallEvent(_AfterAttempt):
     """An attempt has ended. With the status `cancelled`, `reason` says why.
 
     `entered` says whether its tool began at all. One that did may still end as `cancelled`, as after a pause inside it.
+    `idempotent` says whether its tool may safely run twice.
     """
 
     tool_name: Final[str]
@@ -313,6 +305,7 @@ class AfterToolCallEvent(_AfterAttempt):
     status: Final[Status] = "ok"
     reason: Final[Reason | None] = None
     entered: Final[bool] = False
+    idempotent: Final[bool] = False
     tool_origin: Final[Any] = None
     result: Slot[ToolResult, object]
 
@@ -325,6 +318,27 @@ class AfterToolCallEvent(_AfterAttempt):
 
     def _withhold(self, reason: Reason, unfinished: bool) -> None:
         force_setattr(self, "result", ToolResult.of(reason.message, is_error=True, call_id=self.call_id))
+
+
+class BeforeResultEvent(_Shown):
+    """The invocation is about to hand over its result, whatever its `stop_reason`. `output` is the typed answer.
+
+    What a subscriber cancels or holds here is in no result, exception or stream. `follow_up` sends the model back.
+    """
+
+    output: Final[Any] = None
+    stop_reason: Final[str] = "end_turn"
+    follow_up: Slot[tuple[str, ...], str] = slot(default=())
+
+    _pausable: ClassVar[bool] = True
+    _inherited: ClassVar[bool] = False
+
+    def _check_follow_up(self, value: object) -> tuple[str, ...]:
+        return (*self.follow_up, self._words("follow_up", value, "Tell the model what is left to do."))
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        force_setattr(self, "text", "")
+        force_setattr(self, "output", None)
 
 
 class MessageAddedEvent(_Notice):
@@ -363,6 +377,113 @@ class AfterInvocationEvent(_Notice):
     error: Final[Exception | None] = None
 
     _inherited: ClassVar[bool] = False
+
+
+LIFECYCLE_EVENTS: tuple[type[AgentEvent], ...] = (
+    *(SessionStartEvent, BeforeInvocationEvent, BeforeModelCallEvent, TextDeltaEvent, AfterModelCallEvent),
+    *(BeforeToolCallEvent, AfterToolCallEvent, MessageAddedEvent, BeforeResultEvent, PausedEvent, ResumedEvent),
+    *(ErrorEvent, AfterInvocationEvent, SessionEndEvent),
+)
+
+
+# Words that reach a conversation, or its reader, by another way than a prompt, a reply or a result.
+
+
+class BeforeImportEvent(AgentEvent):
+    """A history from elsewhere is about to become this conversation's, and has been mended.
+
+    It comes from `Agent(messages=)`, or from the file or session named in `source`: a fork's, or with
+    `as_tool(history=True)` its own.
+    """
+
+    messages: Slot[History, Iterable[Message]] = slot(default=History())
+    source: Final[str | None] = None
+
+    def _check_messages(self, value: Iterable[Message]) -> History:
+        return History(mend(value))
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        force_setattr(self, "messages", History())
+
+
+class ThinkingDeltaEvent(_Delta):
+    """A piece of the model's reasoning. Each stretch of it ends with a `final` one. A rewrite changes what is shown."""
+
+
+class ToolInputDeltaEvent(_Delta):
+    """A piece of a call's input, as JSON text. Each call's last is `final`. A rewrite changes what is shown."""
+
+    tool_name: Final[str] = ""
+    call_id: Final[str] = ""
+
+
+class ToolProgressEvent(_Shown):
+    """A running tool says how far it has come. A cancel withholds this text, and the tool goes on."""
+
+    tool_name: Final[str] = ""
+    call_id: Final[str] = ""
+
+    _closing: ClassVar[bool] = True
+
+
+class ReasonEvent(_Shown):
+    """The text of a cancel, a stop or a reviewer's note is about to be shown, stored and sent to the model.
+
+    `code` is the reason's, or `note`. A cancel withholds the text, and what it explains still stands. Only those who
+    name this event hear it; subscribers of `AgentEvent` do not.
+    """
+
+    code: Final[str] = ""
+
+    _closing: ClassVar[bool] = True
+    _by_name_only: ClassVar[bool] = True
+
+    def _check_text(self, value: object) -> str:
+        return self._words("text", value, "To withhold a reason, set event.cancel.")
+
+    def _stop(self, dispatch: Dispatch, reason: Reason) -> None:
+        # No further event could take this reason's own text to the hooks.
+        super()._stop(dispatch, Reason(reason.code, "The run was stopped."))
+
+    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+        force_setattr(self, "text", "The reason was withheld.")
+
+
+# What the bus says about its actors. These come apart from any run.
+
+
+class _ActorEvent(Event):
+    actor: Final[str]
+
+    _pausable: ClassVar[bool] = False
+    _notice: ClassVar[bool] = True
+
+    def __rich_repr__(self) -> Any:
+        return None  # Makes rich use the repr, which shows neither a message nor an exception's text.
+
+
+class DeadLetterEvent(_ActorEvent):
+    """A told `message` will never be handled by the actor of that name, or was cut off in the middle.
+
+    `code` says why: the actor has `stopped`, it is `dead`, or a prompt has gone past `max_hops`.
+    """
+
+    message: Final[Any]
+    code: Final[Literal["stopped", "dead", "max_hops"]]
+
+    def __repr__(self) -> str:
+        return f"DeadLetterEvent(actor={self.actor!r}, message={type(self.message).__name__}, code={self.code!r})"
+
+
+class ActorFailedEvent(_ActorEvent):
+    """The actor of that name has failed. It is `restarting`, or else dead. To watch an actor, subscribe to this."""
+
+    error: Final[Exception]
+    restarting: Final[bool]
+
+    def __repr__(self) -> str:
+        error = type(self.error).__name__
+        return f"ActorFailedEvent(actor={self.actor!r}, error={error}, restarting={self.restarting})"
 
 
 def _about(event: AgentEvent, kind: type[E], **fields: Any) -> E:
