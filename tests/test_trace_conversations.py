@@ -85,7 +85,7 @@ def test_authors_notes_progress_and_a_tools_own_question(store, shown):
     tree, page = shown()
     for line in ("prompt  by ann  'Go.'", "- note 'Only today.'", "- 2 earlier reports", "- progress 'part 4'"):
         assert line in tree
-    assert "question sure  asked by the tool confirm  answered by cat  answer False" in tree
+    assert "question sure  asked by the tool confirm  refused by cat  answer False" in tree
     for part in ("'Author': 'ann'", "'Note': 'Only today.'", r"part 0\npart 1", "asked by the tool confirm"):
         assert part in page
 

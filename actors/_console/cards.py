@@ -28,7 +28,7 @@ def card(session: str, question: Step, tree: Sequence[Step]) -> dict[str, Any]:
         "session": session,
         "name": one_line(question.name),
         "about": _exact(subject.name),
-        "asker": "asked by the tool itself" if question.stage == "tool" else one_line(words.asker(question)),
+        "asker": "asked by the tool itself" if question.stage == "tool" else one_line(words.origin(question) or ""),
         "reason": None if question.reason is None else _exact(_rows.shown(question.reason)),
         "fields": [_field(name, value) for name, value in (question.input or {}).items()],
         "held": held,

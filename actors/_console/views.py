@@ -10,16 +10,13 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal, Protocol, TypeAlias
 
-import trio
-
-from .. import StoreError
 from .._trace import rows as _rows
 from .._trace import words
 from .._trace.steps import Step
-from .._trace.tracer import Tracer, read_steps
+from .._trace.tracer import Tracer
 from .._trace.words import one_line, safe
 from ..journal import SessionInfo
-from ..stores import SessionSummary, list_sessions
+from ..stores import SessionSummary
 from .activity import Activity
 from .cards import card
 from .catalog import Catalog, is_current
@@ -28,7 +25,7 @@ News: TypeAlias = dict[str, Any]
 Only: TypeAlias = Literal["all", "paused", "running", "crashed"]
 
 _PAGE = 50
-_STATUSES = {"end_turn": "done", "stop_sequence": "done"}
+_STATUSES = {"end_turn": "done", "stop_sequence": "done", "unfinished": "running"}
 
 
 class View(Protocol):
@@ -80,13 +77,13 @@ class InboxView:
         return news
 
     async def _read_cards(self, session: str) -> dict[str | None, News]:
-        cards = {}
-        async for tree in read_steps(self._catalog.store, session):
-            for step in tree:
-                if (session, step.interrupt) in self._followed:
-                    judging = step.status == "answered" and tree[0].status == "unfinished"
-                    cards[step.interrupt] = {**card(session, step, tree), "judging": judging}
-        return cards
+        await (tracer := Tracer(self._catalog.store, session)).read()
+        steps, running = tracer.steps(), tracer.session.phase == "running"
+        return {
+            step.interrupt: {**card(session, step, steps), "judging": running}
+            for step in steps
+            if (session, step.interrupt) in self._followed
+        }
 
 
 class SessionsView:
@@ -141,56 +138,32 @@ class SessionView:
 
     def __init__(self, catalog: Catalog, activity: Activity, session: str) -> None:
         self._store, self._activity, self._session = catalog.store, activity, session
-        self._tracer, self._entries = Tracer(), 0
-        self._finished: list[Step] = []  # The steps of all trees but the latest.
+        self._tracer = Tracer(self._store, session)
+        self._steps: dict[int, Step] = {}
         self._latest: list[Step] = []
-        self._rows: dict[int, News] = {}  # Those of the latest tree, as they were sent.
-        self._phase, self._phase_read = "running", -math.inf
+        self._rows: dict[int, News] = {}  # As they were sent.
         self._sent = _Sent()
 
     async def news(self) -> News:
         news: News = {}
-        entries = self._entries
-        finished = await self._read_on()
-        if self._entries != entries or not entries:
-            self._finished += finished
-            self._latest = self._tracer.latest()
-            waiting = [step for step in self._latest if step.status == "waiting"]
+        entries, start = self._tracer.session.entries, self._tracer.latest
+        await self._tracer.read()
+        if self._tracer.session.entries != entries or not entries:
+            self._latest = self._tracer.steps(start)
+            self._steps |= {step.id: step for step in self._latest}
+            waiting = [step for step in self._latest if step.interrupt in self._tracer.waiting]
             news = self._sent.changes(
-                totals=_rows.totals(self._finished + self._latest),
+                totals=_rows.totals(list(self._steps.values())),
                 cards=[card(self._session, step, self._latest) for step in waiting],
             )
-            if rows := self._changed_rows(finished):
-                news["rows"] = rows
-            self._phase, self._phase_read = "running", trio.current_time() if entries else -math.inf
+            news["rows"] = [row for row in map(_rows.row, self._latest) if row != self._rows.get(row["id"])]
+            self._rows |= {row["id"]: row for row in news["rows"]}
         return news | self._sent.changes(draft=self._draft(), status=await self._status())
 
-    async def _read_on(self) -> list[Step]:
-        finished = []
-        while page := await self._store.read(self._session, self._entries):
-            try:
-                for entry in page:
-                    finished += self._tracer.take(entry)
-            except LookupError:
-                raise StoreError(f"The session {self._session!r} is damaged. Restore it from a backup.") from None
-            self._entries += len(page)
-        return finished
-
-    def _changed_rows(self, finished: list[Step]) -> list[News]:
-        sent, self._rows = self._rows, {step.id: _rows.row(step) for step in self._latest}
-        return [row for row in (*map(_rows.row, finished), *self._rows.values()) if row != sent.get(row["id"])]
-
     async def _status(self) -> str:
-        if not self._latest or self._latest[0].kind != "invocation":
-            return "new"
-        status = self._latest[0].status
-        if status != "unfinished":
-            return one_line(_STATUSES.get(status, status))
-        if trio.current_time() - self._phase_read >= 1:  # Only the lease tells a slow run from a dead one.
-            running = list_sessions(self._store, "running", prefix=self._session)
-            phases = {info.id: _phase(info) async for info in running}
-            self._phase, self._phase_read = phases.get(self._session, "running"), trio.current_time()
-        return self._phase
+        roots = [step for step in self._steps.values() if step.kind == "invocation" and step.parent is None]
+        status = "crashed" if await self._tracer.has_crashed() else roots[-1].status if roots else "new"
+        return one_line(_STATUSES.get(status, status))
 
     def _draft(self) -> News | None:
         draft = self._activity.drafts.get(self._session)

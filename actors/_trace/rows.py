@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import words
-from .steps import Bill, Step
+from .steps import Step, total_cost
 from .words import one_line, safe
 
 _LONGEST_TEXT = 20_000
@@ -47,8 +47,8 @@ def shown(value: object, indent: int | None = 2) -> str:
 
 
 def _spent(steps: Sequence[Step]) -> dict[str, Any]:
-    bill = Bill.total(steps)
-    return {"tokens": bill.usage.total_tokens, "cost": words.dollars(bill.cost)}
+    tokens = sum(step.usage.total_tokens for step in steps if step.usage)
+    return {"tokens": tokens, "cost": words.dollars(total_cost(steps))}
 
 
 def _mark(mark: words.Mark, *, counts: bool) -> dict[str, Any]:
@@ -62,13 +62,10 @@ def _gist(step: Step) -> list[str]:
         for key, value in list((step.input or {}).items())[:8]:
             pieces += [", ", _brief(key), ": ", _brief(shown(value, None))]
         return pieces[1:]
-    if step.kind == "question":
-        return [_brief(words.asker(step))]
-    if step.kind == "import":
-        return [_brief(words.origin(step))]
-    if author := step.kind == "prompt" and words.author(step):
-        return [_brief(author), ": ", _brief(step.text or "")]
-    return [_brief(step.text or "")]
+    origin = _brief(words.origin(step) or "")
+    if step.kind in ("question", "import"):
+        return [origin]
+    return [origin, ": ", _brief(step.text or "")] if origin else [_brief(step.text or "")]
 
 
 def _brief(text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -13,11 +14,12 @@ from .. import journal as j
 from .._prices import cost
 
 Kind: TypeAlias = Literal["invocation", "import", "prompt", "model", "tool", "question"]
+Cost: TypeAlias = float | Literal["unknown"]
 Stage: TypeAlias = Literal["prompt", "request", "call", "tool", "result"]
 
 
 class Step(msgspec.Struct, omit_defaults=True):
-    """`start` and `end` are Unix time. `duration` leaves out the time that a call spent with its subscribers.
+    """`start` and `end` are Unix time. A call's `duration` is the sum of its `work`, which leaves out its subscribers.
 
     This is the record that `hookbus trace --json` prints, and docs/trace.md explains each field.
     """
@@ -30,16 +32,19 @@ class Step(msgspec.Struct, omit_defaults=True):
     end: float
     status: str
     duration: float = 0.0
+    work: list[tuple[float, float]] = []
     code: str | None = None
     attempt: int = 1
     call_id: str | None = None
+    reached: Literal["tool", "result"] | None = None
     input: Mapping[str, Any] | None = None
     proposed: Mapping[str, Any] | None = None
     text: str | None = None
     usage: Usage | None = None
-    cost: float | Literal["unknown"] | None = None
+    cost: Cost | None = None
     decisions: list[Decision] = []
     causes: dict[str, str | None] = {}
+    cause_steps: dict[str, int] = {}
     subscriber: str | None = None
     reason: Any = None
     answer: Any = None
@@ -58,29 +63,16 @@ class Step(msgspec.Struct, omit_defaults=True):
     tools_removed: list[str] = []
 
 
-class Bill(msgspec.Struct, frozen=True):
+def price(call: j.Replied | j.Consulted) -> Cost:
+    if getattr(call, "code", None) and not call.usage.total_tokens:  # Refused before it began.
+        return 0.0
+    for model in filter(None, (getattr(call, "served_by", None), call.model)):  # A gateway may have its own name.
+        with suppress(LookupError, ModuleNotFoundError):
+            return cost(model, call.usage, at=call.time)
+    return "unknown"
+
+
+def total_cost(steps: Iterable[Step]) -> Cost:
     """A sum that lacks one price is unknown, and never too low."""
-
-    usage: Usage = Usage()
-    cost: float | Literal["unknown"] = 0.0
-
-    @classmethod
-    def of(cls, entry: j.Replied | j.Consulted) -> Bill:
-        model = entry.model
-        if isinstance(entry, j.Replied):
-            if entry.usage == Usage() and entry.code:  # Refused before it began.
-                return cls()
-            model = entry.served_by or model
-        try:
-            return cls(entry.usage, cost(model, entry.usage, at=entry.time))
-        except (LookupError, ModuleNotFoundError):
-            return cls(entry.usage, "unknown")
-
-    @classmethod
-    def total(cls, steps: Iterable[Step]) -> Bill:
-        return sum((cls(step.usage, step.cost or 0) for step in steps if step.usage), cls())
-
-    def __add__(self, other: Bill) -> Bill:
-        if isinstance(self.cost, str) or isinstance(other.cost, str):
-            return Bill(self.usage + other.usage, "unknown")
-        return Bill(self.usage + other.usage, self.cost + other.cost)
+    costs = [step.cost or 0.0 for step in steps]
+    return "unknown" if "unknown" in costs else sum(map(float, costs), 0.0)

@@ -1,26 +1,27 @@
-"""From a journal's entries to trees of steps: one tree for each root invocation, and one for a history brought in."""
+"""From a journal's entries to trees of steps: one for each root invocation, and one for a history brought in.
+
+The journal's own fold knows what is open at each entry: which calls, at which attempt, and which questions. It forgets
+each of them as it ends. The tracer runs that fold, and keeps what the fold forgets as steps. A step opens at the first
+entry about it, and closes at the entry that ends it. What has not closed is judged only when the steps are read, since
+that depends on the time and on whether the run is still alive.
+"""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from hookbus import Decision, Document, Image, Message, Text, ToolResult, now
+from hookbus import Decision, Document, Image, Message, Text, ToolResult, Usage, now
 
 from .. import journal as j
-from ..stores import read_entries
-from .steps import Bill, Kind, Stage, Step
+from .._errors import StoreError
+from .._journal.session import Session
+from ..stores import list_sessions
+from .steps import Kind, Stage, Step, price, total_cost
 
-_ABOUT_A_PROMPT = "BeforeInvocationEvent"
-_ABOUT_A_MODEL = (
-    "BeforeModelCallEvent",
-    "AfterModelCallEvent",
-    "TextDeltaEvent",
-    "ThinkingDeltaEvent",
-    "ToolInputDeltaEvent",
-)
+_ABOUT_A_MODEL = ("ModelCallEvent", "DeltaEvent")  # How the names of such events end.
 _STAGES: Mapping[type, Stage] = {
     j.HeldPrompt: "prompt",
     j.HeldRequest: "request",
@@ -28,316 +29,306 @@ _STAGES: Mapping[type, Stage] = {
     j.HeldTool: "tool",
     j.HeldResult: "result",
 }
-_NOT_ENDED = ("unfinished", "paused", "waiting")
-
-
-async def read_steps(store: j.Store, session: str) -> AsyncIterator[list[Step]]:
-    """The steps of each tree in turn, a parent before its children."""
-    tracer = Tracer()
-    async for entry in read_entries(store, session):
-        if finished := tracer.take(entry):
-            yield finished
-    if latest := tracer.latest():
-        yield latest
 
 
 class Tracer:
-    """Takes a session's entries in order. It holds only the latest tree, and can show that at any time."""
+    """Follows one session of a store.
 
-    def __init__(self) -> None:
-        self._past = _Past()
-        self._tree = _Tree(0, self._past)
+    Attributes:
+        session: The fold of the entries that have been read.
+        latest: The id of the first step of the latest tree. The steps before it will not change again.
+        waiting: The questions that keep the run from going on, by their ids. One that has expired still does.
+    """
 
-    def take(self, entry: j.Entry) -> list[Step]:
-        """If the entry begins a new tree, return the steps of the one before."""
-        finished = []
-        if self._begins_a_tree(entry):
-            finished = self.latest()
-            self._tree = _Tree(self._tree.count, self._past)
-        self._tree.take(entry)
-        return finished
-
-    def latest(self) -> list[Step]:
-        return self._tree.steps()
-
-    def _begins_a_tree(self, entry: j.Entry) -> bool:
-        if isinstance(entry, j.Started):
-            return entry.parent is None
-        if isinstance(entry, j.Imported):
-            return not entry.invocation and self._tree.copied is None
-        return isinstance(entry, j.Copied)
-
-
-class _Past(msgspec.Struct):
-    """What a tree needs to know of those before it."""
-
-    tools: dict[str, Sequence[str]] = {}  # The names of each agent's tools at its last request.
-    calls: dict[str, str] = {}  # Each call's tool, by the call's id.
-
-    def note_calls(self, message: Message) -> None:
-        self.calls |= {use.id: use.name for use in message.calls}
-
-
-class _Frame:
-    """One invocation, and those of its steps that have not ended."""
-
-    def __init__(self, started: j.Started, step: Step, parent: _Frame | None) -> None:
-        self.started, self.step, self.parent = started, step, parent
-        self.open: dict[str | None, Step] = {}  # By call id. With none, the prompt or the model call.
-        self.uses: dict[str, tuple[str, Mapping[str, Any] | None, int]] = {}  # A call's tool, input and attempt.
-        self.tools: Sequence[str] = started.tools
-        self.attempt = 1
-
-
-class _Tree:
-    def __init__(self, first_id: int, past: _Past) -> None:
-        self.count = first_id
-        self.copied: Step | None = None  # A history that the session's subscribers have yet to see.
-        self._past = past
-        self._frames: dict[str, _Frame] = {}
-        self._children: dict[int | None, list[Step]] = {}
+    def __init__(self, store: j.Store, session_id: str) -> None:
+        self._store, self._session_id = store, session_id
+        self.session = Session()
+        self.latest = 0
+        self.waiting: dict[str, Step] = {}
+        self._steps: list[Step] = []  # A step's id is its index.
+        self._below: dict[int | None, list[Step]] = {}
+        self._invocations: dict[str, Step] = {}
+        # By invocation and call id. With no call id, it is the prompt or the model call.
+        self._open: dict[tuple[str, str | None], Step] = {}
+        self._entered: dict[int, float] = {}  # When each tool that is at work began, by its step's id.
         self._questions: dict[str, Step] = {}
-        self._latest = 0.0
+        self._calls: dict[str, list[Step]] = {}  # Those that have ended, by call id, which a delegate may reuse.
+        self._tools: dict[str, Sequence[str]] = {}  # The names of each agent's tools at its last request.
+        self._time = 0.0  # Of the latest entry.
 
-    def take(self, entry: j.Entry) -> None:
-        if isinstance(entry, j.Copied):
-            self._copied(entry)
-        elif isinstance(entry, j.Imported):
-            self._imported(entry)
-        elif entry.invocation:
-            self._latest = max(self._latest, entry.time)
-            if isinstance(entry, j.Started):
-                self._start(entry)
-            else:
-                self._advance(self._frames[entry.invocation], entry)
+    async def read(self) -> None:
+        """Take the entries that are new since the last call."""
+        while page := await self._store.read(self._session_id, self.session.entries):
+            try:
+                for entry in page:
+                    self._take(entry)
+            except (LookupError, ValueError, AssertionError) as error:
+                advice = "Restore the store from a backup, or delete the session."
+                raise StoreError(f"The session {self._session_id!r} is damaged. {advice}") from error
 
-    def steps(self) -> list[Step]:
-        """Copies, in which what has not ended lasts until the latest entry, or while it waits, until now."""
-        steps = [msgspec.structs.replace(step) for step in self._below(None)]
-        paused = bool(steps) and steps[0].status == "paused"
-        present = self._latest
-        if paused:
-            present = max(present, now())
-        for step in steps:
-            if step.status in _NOT_ENDED:
-                step.end = present
-            if step.status == "unfinished" and paused:
-                step.status = "paused"
-            if step.kind in ("invocation", "question"):
-                step.duration = step.end - step.start
-        return steps
+    async def has_crashed(self) -> bool:
+        """Only the lease tells a slow run from a dead one."""
+        if self.session.phase != "running":
+            return False
+        running = list_sessions(self._store, "running", prefix=self._session_id)
+        return any([info.id == self._session_id and not info.leased async for info in running])
 
-    def _below(self, parent: int | None) -> Iterator[Step]:
-        for step in self._children.get(parent, ()):
+    def steps(self, start: int = 0, *, crashed: bool = False) -> list[Step]:
+        """The trees that begin at the id `start` or later, as they stand now. A parent comes before its children."""
+        roots = [root for root in self._below.get(None, ()) if root.id >= start]
+        return [self._present(step, crashed) for root in roots for step in self._tree(root)]
+
+    def _tree(self, step: Step) -> Iterator[Step]:
+        yield step
+        for child in self._below.get(step.id, ()):
+            yield from self._tree(child)
+
+    def _present(self, step: Step, crashed: bool) -> Step:
+        step = msgspec.structs.replace(step)
+        paused = self.session.phase == "paused"
+        present = max(self._time, now()) if paused else self._time
+        if step.status == "waiting":
+            _leave_unanswered(step, max(present, now()), "waiting")
+        elif step.status == "unfinished":
+            step.end = present
+            step.work = step.work + ([(self._entered[step.id], present)] if step.id in self._entered else [])
+            step.status = "crashed" if crashed else "paused" if paused else "unfinished"
+        if step.kind in ("invocation", "question"):
+            step.duration = step.end - step.start
+        else:
+            step.duration = sum(end - start for start, end in step.work)
+        cited = {id: self._cited(step, id) for decision in step.decisions for id in decision.causes}
+        step.causes = {id: call.name if call else None for id, call in cited.items()}
+        step.cause_steps = {id: call.id for id, call in cited.items() if call}
+        return step
+
+    def _cited(self, step: Step, call_id: str) -> Step | None:
+        """Of several calls with this id, the one whose tool the refusal or the question names, or else the nearest."""
+        said = str([step.text, *(question.reason for question in self._below.get(step.id, ()))])
+        nearness = {above.id: -index for index, above in enumerate(self._lineage(step))}
+
+        def likelihood(call: Step) -> tuple[bool, float, int]:
+            return f"{call.name} ({call_id})" in said, nearness.get(call.parent or 0, -len(nearness)), call.id
+
+        earlier = [call for call in self._calls.get(call_id, ()) if call.id != step.id and call.end <= step.end]
+        return max(earlier, key=likelihood, default=None)
+
+    def _lineage(self, step: Step) -> Iterator[Step]:
+        while step.parent is not None:
+            step = self._steps[step.parent]
             yield step
-            yield from self._below(step.id)
 
-    def _advance(self, frame: _Frame, entry: j.Entry) -> None:
+    def _take(self, entry: j.Entry) -> None:
+        self._time = max(self._time, entry.time)
+        if isinstance(entry, j.Copied | j.Imported):
+            self._history(entry)
+        elif isinstance(entry, j.Started):
+            self._start(entry)
+        elif entry.invocation:
+            self._advance(self._invocations[entry.invocation], entry)
+        self.session.apply(entry)  # After the step has read from the fold what this entry is about.
+        if self.waiting:
+            self._close_void_questions()
+
+    def _advance(self, invocation: Step, entry: j.Entry) -> None:
         match entry:
             case j.Prompted():
-                self._prompted(frame, entry)
+                step = self._close(entry, "ok")
+                step.text = _text(entry.message)
+                if entry.follow_up:  # A hook wrote it.
+                    step.name, step.by, step.sender = "follow-up", None, None
             case j.Requested():
-                self._requested(frame, entry)
+                self._requested(entry)
             case j.Replied():
-                self._replied(frame, entry)
+                step = self._close(entry, entry.stop_reason)
+                step.name, step.served_by, step.code = entry.model, entry.served_by, entry.code
+                step.text = (entry.message and _text(entry.message)) or None
+                self._charge(step, entry)
             case j.Consulted():
-                step = self._add(frame.step, "model", entry.model, entry.time - entry.duration, "consulted")
-                step.end, step.duration, step.subscriber = entry.time, entry.duration, entry.agent
-                _charge(frame, step, entry)
+                step = self._add(invocation, "model", entry.model, entry.time - entry.duration, "consulted")
+                step.end, step.subscriber = entry.time, entry.agent
+                self._charge(step, entry)
             case j.CallJudged():
-                step = self._open(frame, entry.call_id, entry.time)
+                step = self._step(entry)
                 _note_input(step, entry.input)
-                self._settle(step, went_on=entry.verdict != "cancelled")
+                if entry.verdict == "run":
+                    step.reached, self._entered[step.id] = "tool", entry.time
             case j.Progressed():
-                self._open(frame, entry.call_id, entry.time).progress.append(entry.text)
+                self._step(entry).progress.append(entry.text)
+            case j.CallSuspended():
+                step = self._step(entry)
+                self._leave_tool(step, entry.time, entry.time - self._entered.get(step.id, entry.time))
             case j.CallEnded():
-                self._call_ended(frame, entry)
+                self._call_ended(entry)
             case j.Held():
-                self._held(frame, entry)
+                self._held(entry)
             case j.Answered():
                 self._answered(entry)
             case j.Decided():
                 for decision in entry.decisions:
-                    step = self._subject(frame, decision, entry)
-                    step.decisions.append(decision)
-                    step.causes |= {id: self._past.calls.get(id) for id in decision.causes}
-            case j.Paused():
-                frame.step.status = "paused"
-            case j.Resumed():
-                frame.step.status = "unfinished"
-            case j.Stopping():
-                frame.step.status = "unfinished"
-                _note_ending(frame.step, entry)
-            case j.Ended():
-                for call_id in list(frame.open):
-                    self._close(frame, call_id, entry.time, "cancelled")
-                frame.step.status, frame.step.end = entry.stop_reason, self._latest
-                _note_ending(frame.step, entry)
+                    self._subject(decision, entry).decisions.append(decision)
+            case j.Stopping() | j.Ended():
+                self._ending(invocation, entry)
 
     def _add(self, parent: Step | None, kind: Kind, name: str, time: float, status: str = "unfinished") -> Step:
-        step = Step(self.count, parent.id if parent else None, kind, name, time, time, status)
-        self._children.setdefault(step.parent, []).append(step)
-        self.count += 1
+        step = Step(len(self._steps), parent.id if parent else None, kind, name, time, time, status)
+        self._steps.append(step)
+        self._below.setdefault(step.parent, []).append(step)
+        if parent is None:
+            self.latest = step.id
         return step
 
-    def _open(self, frame: _Frame, call_id: str | None, time: float, kind: Kind = "model") -> Step:
-        if call_id in frame.open:
-            return frame.open[call_id]
-        step = frame.open[call_id] = self._add(frame.step, "tool" if call_id else kind, kind, time)
+    def _step(self, entry: j.Entry) -> Step:
+        """The step that an entry is about."""
+        is_prompt = isinstance(entry, j.Prompted) or isinstance(getattr(entry, "event", None), j.HeldPrompt)
+        began = entry.time - getattr(entry, "duration", 0)
+        return self._opened(entry.invocation, getattr(entry, "call_id", None), began, is_prompt)
+
+    def _opened(self, invocation: str, call_id: str | None, time: float, is_prompt: bool = False) -> Step:
+        if (invocation, call_id) in self._open:
+            return self._open[invocation, call_id]
+        frame = self.session._frames[invocation]
+        kind: Kind = "tool" if call_id else "prompt" if is_prompt else "model"
+        step = self._open[invocation, call_id] = self._add(self._invocations[invocation], kind, kind, time)
         if call_id:
-            step.call_id = call_id
-            step.name, step.input, step.attempt = frame.uses[call_id]
-        elif kind == "prompt":
+            call = frame.calls[call_id]
+            step.call_id, step.name, step.input, step.attempt = call_id, call.use.name, call.use.input, call.attempt
+        elif is_prompt:
             step.by, step.sender = frame.started.by, frame.started.sender
-        return step
-
-    def _close(self, frame: _Frame, call_id: str | None, time: float, status: str) -> Step:
-        step = frame.open.pop(call_id)
-        step.end, step.status = max(time, step.start), status
-        self._settle(step, went_on=status != "cancelled")
-        for question in self._questions_about(step):
-            self._give_up(question)  # A tool's own outlasts the judging of its call.
-        return step
-
-    def _give_up(self, question: Step, status: str = "unanswered") -> None:
-        if question.status == "waiting":
-            question.end, question.status = self._latest, status
-
-    def _questions_about(self, step: Step) -> list[Step]:
-        return [child for child in self._children.get(step.id, ()) if child.kind == "question"]
-
-    def _settle(self, step: Step, *, went_on: bool) -> None:
-        """An answer is only a value. What its guard then did says whether it was a yes."""
-        for question in self._questions_about(step):
-            codes = [d.code for d in step.decisions if d.subscriber == question.subscriber and d.slot == "cancel"]
-            if "interrupt_expired" in codes:
-                self._give_up(question, "expired")
-            if question.stage == "tool":  # A tool goes on whatever it is told.
-                continue
-            self._give_up(question)
-            if question.status == "answered" and codes:
-                question.status = "refused"
-            elif question.status == "answered" and went_on:
-                question.status = "approved"
-
-    def _copied(self, entry: j.Copied) -> None:
-        self.copied = self._add(None, "import", "history", entry.time, "unseen")
-        self.copied.source = entry.source
-        self._note_history(self.copied, entry.messages)
-
-    def _imported(self, entry: j.Imported) -> None:
-        if entry.invocation:
-            step = self._add(self._frames[entry.invocation].step, "import", "history", entry.time)
         else:
-            step = self.copied or self._add(None, "import", "history", entry.time)
-            self.copied = None
-        step.status = "ok"
-        step.decisions += entry.decisions
-        self._note_history(step, entry.messages)
+            step.attempt = frame.attempt
+        return step
 
-    def _note_history(self, step: Step, messages: Sequence[Message] | None) -> None:
-        if messages is not None:
-            step.messages, step.text = len(messages), _transcript(messages)
-            for message in messages:
-                self._past.note_calls(message)
+    def _close(self, entry: j.Entry, status: str) -> Step:
+        step = self._step(entry)
+        del self._open[entry.invocation, step.call_id]
+        step.end, step.status = max(entry.time, step.start), status
+        return step
+
+    def _history(self, entry: j.Copied | j.Imported) -> None:
+        """A copied history is one step, which its import completes."""
+        if (
+            not entry.invocation
+            and isinstance(entry, j.Imported)
+            and self._steps
+            and self._steps[-1].status == "unseen"
+        ):
+            step = self._steps[-1]
+        else:
+            step = self._add(self._invocations.get(entry.invocation), "import", "history", entry.time)
+        if isinstance(entry, j.Copied):
+            step.status, step.source = "unseen", entry.source
+        else:
+            step.status, step.decisions = "ok", list(entry.decisions)
+        if entry.messages is not None:
+            step.messages, step.text = len(entry.messages), _transcript(entry.messages)
 
     def _start(self, entry: j.Started) -> None:
-        parent = self._frames.get(entry.parent or "")
-        call = self._open(parent, entry.call_id, entry.time) if parent else None
-        step = self._add(call, "invocation", entry.agent, entry.time)
-        frame = self._frames[entry.invocation] = _Frame(entry, step, parent)
-        if entry.direct:
-            frame.uses[entry.direct[0]] = entry.direct[1], None, 1
+        call = self._opened(entry.parent, entry.call_id, entry.time) if entry.parent else None
+        self._invocations[entry.invocation] = self._add(call, "invocation", entry.agent, entry.time)
 
-    def _prompted(self, frame: _Frame, entry: j.Prompted) -> None:
-        self._open(frame, None, entry.time, "prompt")
-        step = self._close(frame, None, entry.time, "ok")
-        step.name, step.text = "prompt", _text(entry.message)
-        if entry.follow_up:  # A hook wrote it.
-            step.name, step.by, step.sender = "follow-up", None, None
-
-    def _requested(self, frame: _Frame, entry: j.Requested) -> None:
-        step = self._open(frame, None, entry.time)
+    def _requested(self, entry: j.Requested) -> None:
+        step, frame = self._step(entry), self.session._frames[entry.invocation]
         step.name = entry.model
-        self._settle(step, went_on=True)
-        if entry.equipment:
-            frame.tools = [tool.name for tool in entry.equipment.tools]
-        before = self._past.tools.get(frame.started.agent, frame.started.tools)
-        self._past.tools[frame.started.agent] = frame.tools
-        if before is not frame.tools:
-            step.tools_added += [name for name in frame.tools if name not in before]
-            step.tools_removed += [name for name in before if name not in frame.tools]
+        equipment = entry.equipment or frame.equipment
+        tools = [tool.name for tool in equipment.tools] if equipment else frame.started.tools
+        before = self._tools.get(frame.started.agent, frame.started.tools)
+        self._tools[frame.started.agent] = tools
+        step.tools_added += sorted({*tools} - {*before})
+        step.tools_removed += sorted({*before} - {*tools})
 
-    def _replied(self, frame: _Frame, entry: j.Replied) -> None:
-        self._open(frame, None, entry.time - entry.duration)
-        step = self._close(frame, None, entry.time, entry.stop_reason)
-        step.name, step.served_by = entry.model, entry.served_by
-        step.duration, step.code, step.attempt = entry.duration, entry.code, frame.attempt
-        frame.attempt = frame.attempt + 1 if entry.retry else 1
-        _charge(frame, step, entry)
-        if entry.message:
-            step.text = _text(entry.message) or None
-            frame.uses = {use.id: (use.name, use.input, 1) for use in entry.message.calls}
-            self._past.note_calls(entry.message)
+    def _charge(self, step: Step, entry: j.Replied | j.Consulted) -> None:
+        step.usage, step.cost = entry.usage, price(entry)
+        step.work = [(entry.time - entry.duration, entry.time)]
+        for above in self._lineage(step):
+            if above.kind == "invocation":
+                above.usage, above.cost = (above.usage or Usage()) + entry.usage, total_cost([above, step])
 
-    def _call_ended(self, frame: _Frame, entry: j.CallEnded) -> None:
-        self._open(frame, entry.call_id, entry.time - entry.duration)
-        step = self._close(frame, entry.call_id, entry.time, entry.status)
-        step.text, step.note = _text(entry.result), entry.note
-        step.duration, step.code = entry.duration, entry.code
-        name, input, attempt = frame.uses[entry.call_id]
-        frame.uses[entry.call_id] = name, input, attempt + 1
+    def _leave_tool(self, step: Step, time: float, duration: float) -> None:
+        """A result that is reviewed ends long after its tool did, so only the first word of its duration counts."""
+        if self._entered.pop(step.id, None) is not None:
+            step.work.append((time - duration, time))
 
-    def _held(self, frame: _Frame, entry: j.Held) -> None:
-        held = entry.event
-        step = self._open(frame, entry.call_id, entry.time, "prompt" if isinstance(held, j.HeldPrompt) else "model")
+    def _call_ended(self, entry: j.CallEnded) -> None:
+        step = self._close(entry, entry.status)
+        step.text, step.note, step.code = _text(entry.result), entry.note, entry.code
+        self._leave_tool(step, entry.time, entry.duration)
+        self._calls.setdefault(entry.call_id, []).append(step)
+        withheld = any(made.event == "AfterToolCallEvent" and made.slot == "cancel" for made in step.decisions)
+        if step.reached and (withheld or entry.status in ("ok", "error")):
+            step.reached = "result"
+
+    def _held(self, entry: j.Held) -> None:
+        held, step = entry.event, self._step(entry)
         if isinstance(held, j.HeldCall):
             _note_input(step, held.input)
         elif isinstance(held, j.HeldPrompt):
             step.text = _text(held.message)
         elif isinstance(held, j.HeldResult):
-            step.text = _text(held.result)
-        still_asked = {asked.id for asked in entry.interrupts}
-        for question in self._questions_about(step):
-            if question.interrupt not in still_asked:  # An edit has voided it.
-                self._give_up(question)
+            step.text, step.reached = _text(held.result), step.reached and "result"
+            self._leave_tool(step, entry.time, held.duration)
         for asked in entry.interrupts:
-            if asked.id in self._questions and self._questions[asked.id].status == "waiting":
-                continue
-            question = self._questions[asked.id] = self._add(step, "question", asked.name, entry.time, "waiting")
-            question.interrupt, question.stage = asked.id, _STAGES[type(held)]
+            question = self._questions.get(asked.id) or self._add(step, "question", asked.name, entry.time)
+            self.waiting[asked.id] = self._questions[asked.id] = question
+            question.status, question.interrupt, question.stage = "waiting", asked.id, _STAGES[type(held)]
             question.subscriber, question.reason, question.input = asked.subscriber, asked.reason, asked.input
             question.answer_schema, question.expires_at = asked.answer_schema, asked.expires_at
 
     def _answered(self, entry: j.Answered) -> None:
         step = self._questions[entry.interrupt]
-        step.end, step.status = entry.time, "answered"
-        step.answer, step.by, step.note = entry.value, entry.by, entry.note
+        self.waiting.pop(entry.interrupt, None)
+        step.end, step.answer, step.by, step.note = entry.time, entry.value, entry.by, entry.note
+        if entry.value is False:
+            step.status = "refused"
+        else:
+            step.status = "approved" if entry.value is True or entry.value == "always" else "answered"
         if entry.input is not None:
             step.proposed, step.input = step.input, entry.input
 
-    def _subject(self, frame: _Frame, decision: Decision, entry: j.Decided) -> Step:
+    def _close_void_questions(self) -> None:
+        """Those that the fold has dropped with no answer: an edit voided them, or their event has ended."""
+        assert self.session._root
+        pending = {asked.id for _, hold in self.session._root.holds() for asked in hold.pending}
+        for id in self.waiting.keys() - pending:
+            _leave_unanswered(self.waiting.pop(id), self._time, "unanswered")
+
+    def _subject(self, decision: Decision, entry: j.Decided) -> Step:
+        invocation, event = entry.invocation, decision.event
         if entry.consulted:
-            return frame.step
-        if decision.event != "ToolInputDeltaEvent" and decision.call_id in frame.uses:
-            return self._open(frame, decision.call_id, entry.time)
-        if decision.event == _ABOUT_A_PROMPT:
-            return self._open(frame, None, entry.time, "prompt")
-        if decision.event in _ABOUT_A_MODEL or (decision.slot == "answer" and None in frame.open):
-            return self._open(frame, None, entry.time)
-        return frame.step
+            return self._invocations[invocation]
+        if event != "ToolInputDeltaEvent" and decision.call_id in self.session._frames[invocation].calls:
+            return self._opened(invocation, decision.call_id, entry.time)
+        if event == "BeforeInvocationEvent":
+            return self._opened(invocation, None, entry.time, is_prompt=True)
+        if event.endswith(_ABOUT_A_MODEL) or (decision.slot == "answer" and (invocation, None) in self._open):
+            return self._opened(invocation, None, entry.time)
+        return self._invocations[invocation]
+
+    def _ending(self, invocation: Step, entry: j.Stopping | j.Ended) -> None:
+        invocation.by = entry.by or invocation.by
+        if entry.reason:
+            invocation.code, invocation.text = entry.reason.code, entry.reason.message
+        if isinstance(entry, j.Stopping):
+            return
+        invocation.status, invocation.end = entry.stop_reason, self._time
+        for key in [key for key in self._open if key[0] == entry.invocation]:
+            step = self._open.pop(key)
+            step.end, step.status = self._time, "cancelled"
+        last = self._below.get(invocation.id, [invocation])[-1]
+        if invocation.code == "error" and last.kind == "model":  # Its code says more than the exception's name.
+            invocation.code = last.code or "error"
+
+
+def _leave_unanswered(question: Step, time: float, status: str) -> None:
+    question.end, question.status = time, status
+    if question.expires_at is not None and question.expires_at <= time:
+        question.end, question.status = max(question.expires_at, question.start), "expired"
 
 
 def _note_input(step: Step, input: Mapping[str, Any]) -> None:
     if step.proposed is None and any(decision.slot == "input" for decision in step.decisions):
         step.proposed = step.input
     step.input = input
-
-
-def _note_ending(step: Step, entry: j.Stopping | j.Ended) -> None:
-    step.by = entry.by or step.by
-    if entry.reason:
-        step.code, step.text = entry.reason.code, entry.reason.message
 
 
 def _transcript(messages: Sequence[Message]) -> str:
@@ -350,15 +341,6 @@ def _transcript(messages: Sequence[Message]) -> str:
     return "\n".join(lines)
 
 
-def _charge(frame: _Frame | None, step: Step, entry: j.Replied | j.Consulted) -> None:
-    bill = Bill.of(entry)
-    step.usage, step.cost = bill.usage, bill.cost
-    while frame:
-        total = bill + Bill.total([frame.step])
-        frame.step.usage, frame.step.cost = total.usage, total.cost
-        frame = frame.parent
-
-
 def _text(value: Message | ToolResult) -> str:
     parts = []
     for block in value.content:
@@ -366,6 +348,5 @@ def _text(value: Message | ToolResult) -> str:
             parts.append(block.text)
         elif isinstance(block, Image | Document):
             parts.append(f"[{block.media_type}, {len(block.data):,} bytes]")
-    if isinstance(value, Message) and value.role == "assistant":  # Citations split a reply in mid-sentence.
-        return "".join(parts)
-    return "\n".join(parts)
+    is_reply = isinstance(value, Message) and value.role == "assistant"
+    return ("" if is_reply else "\n").join(parts)  # Citations split a reply in mid-sentence.

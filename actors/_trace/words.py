@@ -74,28 +74,16 @@ def echoes(step: Step) -> set[Mark]:
     return {mark(decision) for decision in edits + refusals}
 
 
-def author(prompt: Step) -> str | None:
-    if prompt.sender:
-        return f"told by {prompt.sender.agent} from session {prompt.sender.session}"
-    if prompt.by:
-        return f"by {prompt.by}"
-    return None
-
-
-def asker(question: Step) -> str:
-    if question.stage == "tool":
-        return f"asked by the tool {question.subscriber}"
-    return f"asked by {question.subscriber}"
-
-
-def origin(history: Step) -> str:
-    """Such as `4 messages from ticket-7`."""
-    if history.messages is None:  # The journal does not repeat what it holds already.
-        return f"from {history.source}" if history.source else "a copy of its caller's"
-    told = counted(history.messages, "message")
-    if history.source:
-        told += f" from {history.source}"
-    return told
+def origin(step: Step) -> str | None:
+    """Where a question, a history or a prompt came from, such as `4 messages from ticket-7`."""
+    if step.kind == "question":
+        return f"asked by {'the tool ' if step.stage == 'tool' else ''}{step.subscriber}"
+    if step.kind == "import":  # With no count, the journal has not repeated what it holds already.
+        parts = [step.messages is not None and counted(step.messages, "message"), step.source and f"from {step.source}"]
+        return " ".join(part for part in parts if part) or "a copy of its caller's"
+    if step.sender:
+        return f"told by {step.sender.agent} from session {step.sender.session}"
+    return f"by {step.by}" if step.kind == "prompt" and step.by else None
 
 
 def causes(step: Step) -> str | None:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .._trace import words
 from .._trace.page import trace_page
 from .._trace.steps import Step
-from .._trace.tracer import read_steps
+from .._trace.tracer import Tracer
 from .._trace.words import one_line
-from ..stores import open_store, read_session
+from ..stores import open_store
 from ._dialogue import describe
 from ._terminal import STORE_HELP, CommandError, Commands, note, print_json
 
 _LATEST_PROGRESS = 3
-
-Parts = list[str | None]  # Of a step's line. Those that do not apply are None.
 
 
 def register(commands: Commands) -> None:
@@ -32,30 +31,30 @@ def register(commands: Commands) -> None:
 
 
 async def _trace(args: argparse.Namespace) -> int:
-    store = open_store(args.store, read_only=True)
-    await read_session(store, args.session)  # Refuses a session that is missing or damaged.
+    tracer = Tracer(open_store(args.store, read_only=True), args.session)
+    await tracer.read()
+    if not tracer.session.entries:
+        raise CommandError(f"The store has no session {args.session!r}.")
+    steps = tracer.steps(crashed=await tracer.has_crashed())
     if args.html:
-        steps = [step async for invocation in read_steps(store, args.session) for step in invocation]
         _save(args.html, trace_page(args.session, steps))
-        return 0
-    async for steps in read_steps(store, args.session):
-        if args.json:
-            for step in steps:
-                print_json(step)
-        else:
-            print(*map(one_line, _tree(steps)), sep="\n")
+    elif args.json:
+        for step in steps:
+            print_json(step)
+    else:
+        print(*map(one_line, _tree(steps)), sep="\n")
     return 0
 
 
 def _save(path: Path, page: str) -> None:
+    """The page holds what the store does, so a new file is as private as a store."""
     try:
         if path.is_file():
             with path.open("rb") as old:
                 if old.read(16) == b"SQLite format 3\0":
-                    raise CommandError(
-                        f"{path} is a database, and was left as it is. Give --html a name like run.html."
-                    )
-        path.write_text(page, encoding="utf-8")
+                    raise CommandError(f"{path} is a database. Give --html a name like run.html.")
+        with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(page)
     except OSError as error:
         raise CommandError(f"{path} cannot be written: {error.strerror}.") from None
     note(f"Wrote {path}.")
@@ -73,7 +72,7 @@ def _tree(steps: Sequence[Step]) -> Iterator[str]:
             branch, below = "├─ ", "│  "
         indent = indents.get(step.parent, "")
         indents[step.id] = indent + below
-        yield indent + branch + "  ".join(filter(None, _LINES[step.kind](step)))
+        yield indent + branch + "  ".join(filter(None, [*_title(step), *_outcome(step)]))
         for remark in _remarks(step):
             yield f"{indents[step.id]}{'│' if step.id in last else ' '} {remark}"
 
@@ -96,73 +95,37 @@ def _remarks(step: Step) -> Iterator[str]:
         yield f"- note {_quoted(step.note)}"
 
 
-def _invocation(step: Step) -> Parts:
-    rest = [_status(step), _time(step), *_spent(step), _quoted(step.text)]
-    if step.parent is None:
-        return [f"agent {step.name}", words.moment(step.start), *rest]
-    return [f"delegate {step.name}", *rest]
+def _title(step: Step) -> list[str | None]:
+    """The parts of a line that say what its step is. Those that do not apply are None."""
+    if step.kind == "invocation":
+        return [f"agent {step.name}", words.moment(step.start)] if step.parent is None else [f"delegate {step.name}"]
+    if step.kind == "model":
+        return [f"model {step.name}", step.served_by and f"served by {step.served_by}"]
+    if step.kind == "tool":
+        return [f"tool {describe(step.name, step.input or {})}"]
+    return [f"question {step.name}" if step.kind == "question" else step.name, words.origin(step)]
 
 
-def _import(step: Step) -> Parts:
-    parts: Parts = [step.name, words.origin(step)]
-    if step.status == "unseen":
-        parts.append("not yet seen by the subscribers")
-    return parts
-
-
-def _prompt(step: Step) -> Parts:
-    status = None if step.status == "ok" else step.status
-    return [step.name, words.author(step), status, _quoted(step.text)]
-
-
-def _model(step: Step) -> Parts:
-    served_by = step.served_by and f"served by {step.served_by}"
-    consulted = step.subscriber and f"as {step.subscriber}"
-    outcome = [_attempt(step), _status(step), consulted, _time(step), *_spent(step)]
-    return [f"model {step.name}", served_by, *outcome, _quoted(step.text)]
-
-
-def _tool(step: Step) -> Parts:
-    call = describe(step.name, step.input or {})
-    return [f"tool {call}", _attempt(step), _status(step), _time(step), _quoted(step.text)]
-
-
-def _question(step: Step) -> Parts:
-    parts: Parts = [f"question {step.name}", words.asker(step)]
+def _outcome(step: Step) -> list[str | None]:
+    took = words.seconds(step.duration) if step.duration else None
+    if step.kind == "import":
+        return ["not yet seen by the subscribers" if step.status == "unseen" else None]
+    if step.kind == "prompt":
+        return [None if step.status == "ok" else step.status, _quoted(step.text)]
     if step.status == "waiting":
         expiry = None if step.expires_at is None else f"expires {words.moment(step.expires_at)}"
-        return [*parts, f"waiting since {words.moment(step.start)}", _time(step), expiry, _quoted(step.reason)]
-    outcome = str(words.marks(step)[0]) if step.by else step.status
-    answer = None if step.answer is None else f"answer {one_line(repr(step.answer), 60)}"
-    return [*parts, outcome, answer, _time(step)]
-
-
-_LINES = {
-    "invocation": _invocation,
-    "import": _import,
-    "prompt": _prompt,
-    "model": _model,
-    "tool": _tool,
-    "question": _question,
-}
-
-
-def _status(step: Step) -> str:
-    return f"{step.status} [{step.code}]" if step.code else step.status
-
-
-def _attempt(step: Step) -> str | None:
-    return f"attempt {step.attempt}" if step.attempt > 1 else None
-
-
-def _time(step: Step) -> str | None:
-    return words.seconds(step.duration) if step.duration else None
-
-
-def _spent(step: Step) -> Parts:
-    if step.usage is None or step.cost is None:
-        return []
-    return [f"{step.usage.total_tokens:,} tokens", f"cost {words.dollars(step.cost)}"]
+        return [f"waiting since {words.moment(step.start)}", took, expiry, _quoted(step.reason)]
+    if step.kind == "question":
+        answer = None if step.answer is None else f"answer {one_line(repr(step.answer), 60)}"
+        return [f"{step.status} by {step.by}" if step.by else step.status, answer, took]
+    return [
+        f"attempt {step.attempt}" if step.attempt > 1 else None,
+        f"{step.status} [{step.code}]" if step.code else step.status,
+        step.subscriber and f"as {step.subscriber}",
+        took,
+        step.usage and f"{step.usage.total_tokens:,} tokens  cost {words.dollars(step.cost or 0)}",
+        _quoted(step.text),
+    ]
 
 
 def _quoted(value: object) -> str | None:
