@@ -27,9 +27,9 @@ from hookbus import (
     freeze,
 )
 from hookbus.lanes import Lane
+from hookbus.lowlevel import protected
 
 from ._engine.as_tool import AgentTool
-from ._engine.caller import Opener
 from ._engine.ending import Order
 from ._engine.runner import Runner
 from ._engine.setup import Setup, Task, as_message, new_id
@@ -124,19 +124,19 @@ class Agent(Actor):
             raise RuntimeError(f"{self.name!r} is already inside an `async with`. Share the running agent instead.")
         await (home := Bus(self.name)).open()
         await home.spawn(self)
-        self._home, self._runner.opener = home, Opener.here()
+        self._home = home
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        home, self._home, self._runner.opener = self._home, None, None
+        home, self._home = self._home, None
         if home:
             await home.aclose()
 
     async def on_spawn(self, bus: Bus) -> None:
-        await self._runner.open()
+        await protected(self._runner.open)
 
     async def on_stop(self) -> None:
-        await self._runner.close()
+        await protected(self._runner.close)
 
     @Lane.receive
     async def _receive_prompt(self, prompt: Prompt) -> Result:
@@ -274,7 +274,7 @@ class Agent(Actor):
         Return False if there was none. A delegate's run is a part of its root's invocation, so cancel the root.
         With `keep_text`, what has been streamed stays in the history and in the result. `by` records who asked.
         """
-        return await self._runner.cancel(Order(Reason.of(reason), _author(by), bool(keep_text)))
+        return await protected(self._runner.cancel, Order(Reason.of(reason), _author(by), bool(keep_text)))
 
     def as_tool(
         self,

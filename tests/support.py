@@ -1,9 +1,12 @@
 """Parts that the agent's tests share: tools that keep a ledger, a log of events, and chains of delegates."""
 
+import asyncio
+import functools
 import threading
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
+import anyio
 import pytest
 import trio
 
@@ -11,10 +14,40 @@ from actors import Agent, InvocationCancelled, tool
 from actors.stores import MemoryStore, SQLiteStore, read_entries
 from actors.testing import ScriptedModel, call
 from hookbus import AfterToolCallEvent, AgentEvent, BeforeToolCallEvent, guard, hook, observer
+from hookbus.lowlevel import Flag, on_trio, threadsafe_caller
 
 from .api_rules import check_history
 
 any_depth = pytest.mark.parametrize("depth", [0, 1, 2], ids=["root", "delegate", "grandchild"])
+
+
+class Signal:
+    """An event that any thread may set, on either loop."""
+
+    def __init__(self):
+        self._is_set, self._wakers = False, []
+
+    def is_set(self):
+        return self._is_set
+
+    def set(self):
+        self._is_set = True
+        for wake in self._wakers:
+            wake()
+
+    async def wait(self):
+        flag, call_soon = Flag(), threadsafe_caller()
+        self._wakers.append(lambda: call_soon(flag.set))
+        if not self._is_set:
+            await flag.wait()
+
+
+def way_back():
+    """Return a function by which a thread awaits something on this loop, under the thread's context variables."""
+    if on_trio():
+        return functools.partial(trio.from_thread.run, trio_token=trio.lowlevel.current_trio_token())
+    loop = asyncio.get_running_loop()
+    return lambda function, *arguments: asyncio.run_coroutine_threadsafe(function(*arguments), loop).result()
 
 
 class Shop:
@@ -22,7 +55,7 @@ class Shop:
 
     def __init__(self):
         self.ran = []
-        self.busy = trio.Event()
+        self.busy = Signal()
         self.release = threading.Event()
 
     @tool
@@ -32,7 +65,7 @@ class Shop:
 
     @tool(parallel=True)
     async def look(self, item: str, seconds: float = 0) -> str:
-        await trio.sleep(seconds)
+        await anyio.sleep(seconds)
         self.ran.append(item)
         return f"found {item}"
 
@@ -45,12 +78,12 @@ class Shop:
     async def hang(self) -> str:
         self.ran.append("hang")
         self.busy.set()
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     @tool
     def block(self) -> str:
         self.ran.append("block")
-        trio.from_thread.run_sync(self.busy.set)
+        self.busy.set()
         self.release.wait()
         return "released"
 
@@ -179,8 +212,8 @@ async def interrupted(agent, ready, stop=None):
         await ready.wait()
         await (stop or agent.cancel)()
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(press)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(press)
         return await cancelled(agent.invoke("Go."))
 
 

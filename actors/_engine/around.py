@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from hookbus import AgentEvent
+from hookbus.lowlevel import cancel_once
 
 from .run import Run
 
@@ -16,7 +17,7 @@ async def around(run: Run, event: AgentEvent, action: Callable[[], Awaitable[T]]
     """Do the action of a settled event. Return None if a subscriber failed before it, which cancels the event."""
     known = len(event.decisions)
     try:
-        return await run.bus.around(event, action)
+        return await cancel_once(run.bus.around, event, action)
     finally:
         if decisions := event.decisions[known:]:
             run.decided(*decisions)

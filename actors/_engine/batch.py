@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import itertools
 
-import trio
+import anyio
 
 from hookbus import ToolUse, unwrap_group
+from hookbus.lowlevel import (
+    Flag,
+    defer_ctrl_c,
+)
 
 from .calls import run_call
 from .run import Run, Suspend
@@ -36,8 +40,8 @@ async def _run_together(run: Run, ids: list[str]) -> None:
     failures: list[Exception] = []
     paused: list[str] = []
 
-    @trio.lowlevel.enable_ki_protection
-    async def one(call_id: str, judged: trio.Event) -> None:
+    @defer_ctrl_c
+    async def one(call_id: str, judged: Flag) -> None:
         try:  # Neither a pause nor a failure may cut a neighbour short.
             await run_call(run, call_id, judged)
         except Suspend:
@@ -48,9 +52,9 @@ async def _run_together(run: Run, ids: list[str]) -> None:
             judged.set()
 
     try:
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as nursery:
             for call_id in ids:
-                nursery.start_soon(one, call_id, judged := trio.Event())
+                nursery.start_soon(one, call_id, judged := Flag())
                 await judged.wait()
     except BaseExceptionGroup as group:
         raise unwrap_group(group) from None

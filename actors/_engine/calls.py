@@ -5,13 +5,11 @@ This is the only way to a tool. Each step moves the call along the table in `_st
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-import trio
 
 from hookbus import (
     AfterInvocationEvent,
@@ -26,12 +24,16 @@ from hookbus import (
     now,
     unwrap_group,
 )
+from hookbus.lowlevel import (
+    Flag,
+    current_time,
+    native_scope,
+)
 
 from .. import journal as j
 from .._journal.call import Call, Hold
 from .._states.calls import WORDS, Effect
 from .._states.table import Upset
-from .._tools import intake
 from .._tools.offered import Offered
 from .._tools.work import Work
 from ..tool import Tool, _Run
@@ -47,7 +49,7 @@ from .run import Run, Suspend
 _ABANDONED = Reason("abandoned", "The call that it served has ended.")
 
 
-async def run_call(run: Run, call_id: str, judged: trio.Event | None = None) -> None:
+async def run_call(run: Run, call_id: str, judged: Flag | None = None) -> None:
     """Take a call to its end, through its retries. Raises `Suspend` at a pause, and `Halt` if the run must end."""
     while (call := run.frame.calls.get(call_id)) and call.state != "ended":
         await run.check()
@@ -56,7 +58,7 @@ async def run_call(run: Run, call_id: str, judged: trio.Event | None = None) -> 
             await run.ending.sleep(closing.retry_after)
 
 
-async def _attempt(run: Run, call: Call, judged: trio.Event | None) -> AfterToolCallEvent:
+async def _attempt(run: Run, call: Call, judged: Flag | None) -> AfterToolCallEvent:
     tool = _tool_for(run, call)
     if call.state == "lost" and tool and tool.idempotent:
         call.step("recheck")
@@ -64,7 +66,7 @@ async def _attempt(run: Run, call: Call, judged: trio.Event | None) -> AfterTool
         return await _close_as_it_stands(run, call)
     if expired := _wait_for_the_tools_questions(run, call):
         return await _close(run, call, outcomes.refused(expired, call.effect))
-    work = Work()
+    work = Work(tool)
     try:
         input = _validate(run, call, tool, work)
     except Exception as error:
@@ -130,21 +132,21 @@ def _input_to_judge(run: Run, call: Call, tool: Tool, work: Work) -> Mapping[str
     if call.use.problem and call.input is call.use.input:
         raise ValueError(call.use.problem)
     if call.state == "queued" and not call.validated:
-        return intake.accept(tool, work, call.input)
+        return work.accept(call.input)
     if _has_changed(run, call, tool):
-        return intake.revise(tool, work, call.input)
+        return work.revise(call.input)
     # A validator may change a value each time that it runs, so it sees only what an answer has edited.
     if call.validated:
-        intake.resume(tool, work, call.use.input, call.input)
+        work.resume(call.use.input, call.input)
         return call.input
-    intake.resume(tool, work, call.use.input, call.unedited or {})
-    return intake.revise(tool, work, call.input)
+    work.resume(call.use.input, call.unedited or {})
+    return work.revise(call.input)
 
 
 def _has_changed(run: Run, call: Call, tool: Tool) -> bool:
     """Whether the tool takes another input than when this call was last judged, as after a deployment."""
     if call.hold and isinstance(call.hold.event, j.HeldCall):
-        return call.hold.event.schema != intake.schema_of(tool)
+        return call.hold.event.schema != tool._real_schema
     equipment = run.frame.equipment
     return equipment is None or tool.spec not in equipment.tools
 
@@ -166,12 +168,12 @@ async def _judge(run: Run, call: Call, tool: Tool, work: Work, input: Mapping[st
         unedited=call.unedited,
         result=supplied,
         attempt=call.attempt,
-        validate=functools.partial(intake.revise, tool, work),
+        validate=work.revise,
         tool_origin=tool._tool_origin,
     )
     await run.publish(event, hold, observe=not call.observed)
     if event.interrupts:
-        raise run.hold(event, j.HeldCall(event.input, intake.schema_of(tool), event.result), call.use.id)
+        raise run.hold(event, j.HeldCall(event.input, tool._real_schema, event.result), call.use.id)
 
     verdict: Any = "run"
     if event.cancel or run.ending.cause:
@@ -192,15 +194,16 @@ async def _execute(run: Run, call: Call, tool: Tool, work: Work, event: BeforeTo
     visit = Visit(run, call)
     work.gate = run.gate
     timeout: TimeoutError | None = None
-    began = trio.current_time()
+    began = current_time()
 
     async def enter() -> ToolResult:
         nonlocal began, timeout
-        began = trio.current_time()
+        began = current_time()
         call.step("running")
         if tool.timeout is None:
             return await _ask(run, call, tool, visit, work)
-        with trio.move_on_after(tool.timeout):
+        with native_scope() as timer:
+            timer.deadline = began + tool.timeout
             return await _ask(run, call, tool, visit, work)
         raise (timeout := outcomes.timeout_of(tool))  # In here, so that an `@around` sees it.
 
@@ -222,7 +225,7 @@ async def _execute(run: Run, call: Call, tool: Tool, work: Work, event: BeforeTo
     call.step("returned")
     if run.durable and run.tree.writer.is_open:
         run.tree.writer.record_states(by_tool=True)
-    return msgspec.structs.replace(outcome, duration=trio.current_time() - began)
+    return msgspec.structs.replace(outcome, duration=current_time() - began)
 
 
 async def _ask(run: Run, call: Call, tool: Tool, visit: Visit, work: Work) -> ToolResult:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import threading
 from collections import deque
 from typing import Any, NamedTuple
 
-import trio
+import anyio
 
 from hookbus import Bus, Decision, ToolProgressEvent, freeze, now
-from hookbus.adapters import Adapter, current_adapter
+from hookbus.lowlevel import (
+    Flag,
+    defer_ctrl_c,
+    spawn,
+    threadsafe_caller,
+)
 from hookbus.questions import Questions, Unanswered
 
 from .. import journal as j
@@ -43,7 +49,7 @@ class Visit:
 
     _questions: Questions | None = None
     _texts: deque[str] | None = None
-    _publisher: tuple[trio.CancelScope, trio.Event] | None = None
+    _publisher: tuple[anyio.CancelScope, Flag] | None = None
     _failure: BaseException | None = None
     _publishing = False
     _over = False
@@ -53,11 +59,7 @@ class Visit:
         self.run = run
         self._call = call
         self._variables = contextvars.copy_context()  # Those of the run, and not of the tool.
-        self._trio = trio.lowlevel.current_trio_token()
-
-    @property
-    def adapter(self) -> Adapter | None:
-        return self._variables.get(current_adapter)
+        self._call_soon = threadsafe_caller()
 
     def context(self) -> ToolContext:
         run = self.run
@@ -89,7 +91,7 @@ class Visit:
             self.run.decided(*[Decision(use.name, "interrupt", use.id, q.name, "ToolContext") for q in new])
         self.run.record(j.Held(self.run.frame.id, now(), j.HeldTool(), pending, use.id))
 
-    @trio.lowlevel.enable_ki_protection  # A Ctrl-C must not leave the lock held.
+    @defer_ctrl_c  # A Ctrl-C must not leave the lock held.
     def progress(self, text: str) -> None:
         with _handover:
             if self._over:  # A thread that was left behind.
@@ -99,9 +101,9 @@ class Visit:
             self._texts.append(text)
             if not self._publishing:
                 self._publishing = True
-                self._trio.run_sync_soon(self._start_publisher)
+                self._call_soon(self._start_publisher)
 
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     async def end(self) -> None:
         """Wait until the texts are out, so that they come before the call's closing."""
         with _handover:
@@ -113,20 +115,20 @@ class Visit:
             scope, done = self._publisher
             try:
                 await done.wait()
-            except trio.Cancelled:  # It recurs at the next checkpoint, and the tool's outcome must not be lost.
+            except anyio.get_cancelled_exc_class():  # It comes again, and the outcome must not be lost.
                 self._texts.clear()
                 scope.cancel()
-                with trio.CancelScope(shield=True):
+                with anyio.CancelScope(shield=True):
                     await done.wait()
         if self._failure is not None:
             raise self._failure
 
     def _start_publisher(self) -> None:
         if self._publisher is None and self._texts:
-            self._publisher = trio.CancelScope(), trio.Event()
-            trio.lowlevel.spawn_system_task(self._publish_all, *self._publisher, context=self._variables.copy())
+            self._publisher = anyio.CancelScope(), Flag()
+            spawn(functools.partial(self._publish_all, *self._publisher), context=self._variables.copy())
 
-    async def _publish_all(self, scope: trio.CancelScope, done: trio.Event) -> None:
+    async def _publish_all(self, scope: anyio.CancelScope, done: Flag) -> None:
         try:
             with scope:
                 while (text := self._next_text()) is not None:
@@ -157,10 +159,7 @@ class _Context(ToolContext, frozen=True, kw_only=True):
 
     @property
     def bus(self) -> Bus:
-        bus = self._visit.run.bus
-        if view := getattr(self._visit.adapter, "bus_view", None):
-            bus = view(bus)
-        return bus
+        return self._visit.run.bus
 
     def progress(self, text: str) -> None:
         if not isinstance(text, str):

@@ -5,10 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Awaitable, Callable
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import Reason
+from hookbus.lowlevel import (
+    Flag,
+    defer_ctrl_c,
+)
 
 from .. import journal as j
 
@@ -98,7 +102,7 @@ class Ending:
 
     _cause: Cause | None = None
     _written = False
-    _woken: trio.Event | None = None
+    _woken: Flag | None = None
 
     def __init__(self, write: Callable[[Cause], None], shared: Ending | None = None) -> None:
         self._write = write
@@ -117,7 +121,7 @@ class Ending:
         self.claim(cause)
         self._take_effect()
 
-    @trio.lowlevel.enable_ki_protection  # A Ctrl-C must not leave the lock held.
+    @defer_ctrl_c  # A Ctrl-C must not leave the lock held.
     def claim(self, cause: Cause, screen: Screen | None = None, seq: int | None = None) -> None:
         """`end` for any thread, and for a reason that has yet to pass `screen`. `settle` does the rest."""
         with _claims:
@@ -125,7 +129,7 @@ class Ending:
                 self._screen, self._stopped_at = screen, seq
                 self._cause = cause
 
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     def fail(self, error: Exception) -> None:
         """A failure outranks a decision, since the caller must learn of it."""
         with _claims:
@@ -156,8 +160,8 @@ class Ending:
             await self._shared.sleep(seconds)
             return
         if self._woken is None:
-            self._woken = trio.Event()
-        with trio.move_on_after(seconds if self._cause is None else 0):
+            self._woken = Flag()
+        with anyio.move_on_after(seconds if self._cause is None else 0):
             await self._woken.wait()
 
     def wake(self) -> None:

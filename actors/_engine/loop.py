@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import (
     AfterInvocationEvent,
@@ -44,7 +44,7 @@ _CUT_OFF = Reason(
 )
 
 
-async def drive(run: Run, task: Task, scope: trio.CancelScope, resumed: Mapping[str, Any] | None = None) -> Result:
+async def drive(run: Run, task: Task, scope: anyio.CancelScope, resumed: Mapping[str, Any] | None = None) -> Result:
     """Run until the end or a pause, and close what was opened, whatever happens.
 
     `scope` is the run's own stop button. A delegate's pause is raised as `Suspend`; the root's is returned.
@@ -63,7 +63,7 @@ async def drive(run: Run, task: Task, scope: trio.CancelScope, resumed: Mapping[
             raised = unwrap_group(error)
         run.tree.uncounted.discard(run)
         # Nothing in here gives way to a cancellation. It only limits the time that the closings' subscribers get.
-        with trio.CancelScope() as closing:
+        with anyio.CancelScope() as closing:
             if scope.cancel_called:
                 closing.cancel()
             if run.parent is None:

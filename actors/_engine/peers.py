@@ -48,10 +48,6 @@ def _teller_of(run: Run) -> Teller:
     return Teller(origin, 1)
 
 
-def has_teller() -> bool:
-    return _teller.get() is not None
-
-
 @contextmanager
 def taking_teller() -> Iterator[Teller | None]:
     """Yield who told the message that the current code handles. Code that the block starts is not told by them."""

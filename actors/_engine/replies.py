@@ -5,9 +5,10 @@ from __future__ import annotations
 import random
 from typing import Any
 
-import trio
-
 from hookbus import AfterModelCallEvent, BeforeModelCallEvent, History, Message, ToolSpec, freeze, unwrap_group
+from hookbus.lowlevel import (
+    current_time,
+)
 
 from .. import journal as j
 from .._tools.output import OutputType
@@ -24,7 +25,7 @@ _LONGEST_WAIT = 60.0
 async def call_model(run: Run, output: OutputType | None) -> None:
     request = await _judge(run, output)
     await run.check()
-    deltas, began = Deltas(run), trio.current_time()
+    deltas, began = Deltas(run), current_time()
     failure = None
     try:
         outcome = await _ask(run, request, deltas)
@@ -211,7 +212,7 @@ def _failed(run: Run, model: Model, error: Exception, failure: Failure, deltas: 
 async def _close(
     run: Run, request: BeforeModelCallEvent, deltas: Deltas, began: float, outcome: dict[str, Any]
 ) -> AfterModelCallEvent:
-    attempt, duration = run.frame.attempt, trio.current_time() - began
+    attempt, duration = run.frame.attempt, current_time() - began
     event = run.event(AfterModelCallEvent, model=request.model.id, duration=duration, attempt=attempt, **outcome)
     proposed = event.message
     await run.publish(event)

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
+import anyio
 import msgspec
-import trio
 from msgspec.structs import replace
 
 from hookbus import (
@@ -23,6 +23,12 @@ from hookbus import (
     now,
 )
 from hookbus.lanes import Lane
+from hookbus.lowlevel import (
+    Flag,
+    allow_ctrl_c,
+    checkpoint_if_cancelled,
+    defer_ctrl_c,
+)
 
 from .. import journal as j
 from .._errors import LeaseLost
@@ -59,8 +65,8 @@ class Tree:
         self.invocation_state: dict[str, Any] = {}
         self.ending = Ending(self._write_ending)
         self.uncounted: set[Run] = set()  # Each has taken a turn that the journal does not count yet.
-        self.scope = trio.CancelScope()
-        self.done = trio.Event()
+        self.scope = anyio.CancelScope()
+        self.done = Flag()
 
     def obey(self, order: Order) -> None:
         if order.steer:
@@ -148,7 +154,7 @@ class Run:
         fields["seq"], fields["time"], fields["history"] = seq, now(), History(self.frame.conversation.messages)
         return replace(blank, **fields)
 
-    @trio.lowlevel.disable_ki_protection
+    @allow_ctrl_c
     async def publish(self, event: E, hold: Hold | None = None, *, observe: bool = True) -> E:
         """Publish an event, or have it judged again if it was held, and record what was decided."""
         try:
@@ -185,7 +191,7 @@ class Run:
 
     # Recording.
 
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     def decided(self, *decisions: Decision, time: float | None = None) -> None:
         self.record(j.Decided(self.frame.id, time or now(), decisions))
 
@@ -232,7 +238,7 @@ class Run:
 
     def check(self) -> Awaitable[None]:
         self.gate()
-        return trio.lowlevel.checkpoint_if_cancelled()
+        return checkpoint_if_cancelled()
 
     def halt(self, cause: Cause) -> Halt:
         """End this run, and not its parent's."""
@@ -255,7 +261,7 @@ class Run:
         if settled.stopped:
             self.tree.ending.screened(settled.seq, settled.stopped)
 
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     def write_ending(self, cause: Cause) -> None:
         if self.frame.state in ("stopping", "ended"):
             return

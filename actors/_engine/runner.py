@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import (
     Actor,
@@ -22,12 +22,17 @@ from hookbus import (
     Subscribable,
 )
 from hookbus.lanes import GuestBus, Lane, Postponed, Undeliverable
+from hookbus.lowlevel import (
+    current_task,
+    defer_ctrl_c,
+    protected,
+)
 
 from .._errors import SessionBusy
 from .._journal import state as states
 from .._journal.writer import Journal, Unsaved
 from . import imports, peers, start
-from .caller import Caller, Opener, caller
+from .caller import Caller, caller
 from .ending import Order
 from .output import OutputHooks
 from .run import Tree
@@ -41,15 +46,13 @@ _POLL = 0.5  # Seconds between looks at a stored session that a told prompt wait
 
 
 class Runner:
-    opener: Opener | None = None
-
     def __init__(self, agent: Actor, setup: Setup, journal: Journal) -> None:
         self.setup = setup
         self.journal = journal
         self.running = False
         self._agent = agent
         self._lane = Lane(agent)
-        self._trees: dict[trio.lowlevel.Task | None, Tree] = {}  # Of the tasks whose turn it is, or will be.
+        self._trees: dict[object, Tree] = {}  # Of the tasks whose turn it is, or will be.
 
     # The agent's life.
 
@@ -89,11 +92,11 @@ class Runner:
     async def close(self) -> None:
         self.running = False
         try:
-            with trio.CancelScope(shield=True):
+            with anyio.CancelScope(shield=True):
                 await self._cancel_here(Order(_STOPPED), starting_too=False)
             await self.setup.bus.publish(session_event(SessionEndEvent, self.setup, self.journal))
             if self.journal.changed:
-                with trio.CancelScope(shield=True):
+                with anyio.CancelScope(shield=True):
                     async with self.journal.writer() as writer:
                         await writer.commit()
         finally:
@@ -108,31 +111,23 @@ class Runner:
 
     # Ctrl-C between two lines could leave an entry half applied. So the runtime takes it only where it awaits, while
     # subscribers, tools and models, which may be stuck in a loop, take it at once.
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     async def invoke(
         self, task: Task, hooks: Subscribable, state: Mapping[str, Any] | None, context: Any, *, steer: bool = False
     ) -> Result:
-        if self.opener and self._is_called_for(self.opener):
-            with self.opener.as_caller():
-                return await self.invoke(task, hooks, state, context, steer=steer)
         values = states.copied({} if state is None else state, "invocation_state")
         if inside := self._caller():
             if values or (context is not None and context is not inside.run.tree.context):
                 raise TypeError("A delegate shares its root's invocation_state and context. Give them to the root.")
             if steer:
                 raise TypeError("Inside a tool or a hook an agent runs as a delegate, which has nothing to steer.")
-            return await self._as_delegate(inside, task, hooks)
+            return await protected(self._as_delegate, inside, task, hooks)
         tree = Tree(self._lane, self.setup, context)
         tree.invocation_state, tree.steers = values, steer
         with peers.taking_teller() as teller:
             if teller:
                 task = self._as_told_by(teller, task)
-            return await self._as_root(tree, task, hooks, functools.partial(self._begin, tree, task))
-
-    def _is_called_for(self, opener: Opener) -> bool:
-        """While the tool that opened this agent runs, a call from nowhere is taken for that tool's."""
-        was_told = peers.has_teller() or self._lane.is_handling_told()
-        return opener.is_running and caller.get() is None and not was_told
+            return await protected(self._as_root, tree, task, hooks, functools.partial(self._begin, tree, task))
 
     def _as_told_by(self, teller: peers.Teller, task: Task) -> Task:
         name, limit = self.setup.name, self.setup.max_hops
@@ -173,7 +168,7 @@ class Runner:
             raise RuntimeError(_WAITS_FOR_ITSELF)
         tree = Tree(self._lane, self.setup, context)
         tree.retired = retired
-        return await self._as_root(tree, task, hooks, lambda bus: start.resume(tree, bus, task, answers))
+        return await protected(self._as_root, tree, task, hooks, lambda bus: start.resume(tree, bus, task, answers))
 
     def _caller(self) -> Caller | None:
         inside = caller.get()
@@ -189,7 +184,7 @@ class Runner:
             async with self._scope(task, hooks, inside) as bus:
                 return await start.delegate(inside, stop, self.setup, bus, task)
 
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     async def _as_root(self, tree: Tree, task: Task, hooks: Subscribable, work: Callable[[Bus], Awaitable[T]]) -> T:
         self._enlist(tree)  # Before anything waits, so that `cancel` finds a run that is still starting.
         try:
@@ -209,13 +204,13 @@ class Runner:
             self._strike_off(tree)
 
     def _enlist(self, tree: Tree) -> None:
-        if (task := trio.lowlevel.current_task()) in self._trees:
+        if (task := current_task()) in self._trees:
             raise RuntimeError(_WAITS_FOR_ITSELF)
         self._trees[task] = tree
 
     def _strike_off(self, tree: Tree) -> None:
         if not tree.done.is_set():
-            del self._trees[trio.lowlevel.current_task()]
+            del self._trees[current_task()]
             tree.finish()
 
     async def _with_lease(self, tree: Tree, work: Callable[[], Awaitable[T]]) -> T:
@@ -242,7 +237,7 @@ class Runner:
 
     # Ending an invocation from outside.
 
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     async def cancel(self, order: Order) -> bool:
         if await self._cancel_here(order, starting_too=True):
             return True
@@ -305,7 +300,7 @@ class Runner:
                     signal = (await self._screened(order)).as_signal()
                 target = current
                 await self.journal.store.signal(self.journal.session_id, signal)
-            await trio.sleep(0.1)
+            await anyio.sleep(0.1)
 
     async def _screened(self, order: Order) -> Order:
         """A signal is stored too."""

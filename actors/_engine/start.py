@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import Answer, Bus, Decision, InvocationCancelled, Reason, Result, ToolUse, now
 
@@ -52,7 +52,7 @@ def _started(tree: Tree, setup: Setup, bus: Bus, task: Task, **fields: Any) -> j
     return j.Started(new_id(), now(), setup.name, setup.toolbox.names, deciders(bus), by=task.by, **fields)
 
 
-async def _drive(run: Run, task: Task, scope: trio.CancelScope) -> Result:
+async def _drive(run: Run, task: Task, scope: anyio.CancelScope) -> Result:
     if isinstance(use := task.content, ToolUse):
         for call in run.frame.calls.values():
             if call.state == "queued":  # A direct call's input reaches the journal only after its hooks.
@@ -148,7 +148,7 @@ async def end_stored(tree: Tree, bus: Bus, order: Order, only: str | None) -> bo
     return True
 
 
-async def delegate(inside: Caller, scope: trio.CancelScope, setup: Setup, bus: Bus, task: Task) -> Result:
+async def delegate(inside: Caller, scope: anyio.CancelScope, setup: Setup, bus: Bus, task: Task) -> Result:
     parent, tree = inside.run, inside.run.tree
     if parent.depth >= tree.setup.max_depth:
         parent.halt_all(cause := Cause.limit("max_depth", tree.setup.max_depth))

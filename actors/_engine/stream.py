@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import math
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Generic
 
-import trio
+import anyio
 
 from hookbus import (
     AgentEvent,
@@ -20,7 +23,14 @@ from hookbus import (
     ToolInputDeltaEvent,
     ToolProgressEvent,
     observer,
-    unwrap_group,
+)
+from hookbus.lowlevel import (
+    Flag,
+    Waiters,
+    checkpoint_if_cancelled,
+    outlast,
+    protected,
+    spawn,
 )
 
 from .._typing import Output
@@ -35,14 +45,16 @@ class EventStream(Generic[Output]):
     """The settled events of a run and its delegates, in order. If the run fails, the iteration ends by raising."""
 
     def __init__(self) -> None:
-        self._send, self._events = trio.open_memory_channel[AgentEvent](math.inf)
-        self._deliver: Callable[[AgentEvent], object] = self._queue
-        self._unread = 0
-        self._room = trio.lowlevel.ParkingLot()
+        self._events: deque[AgentEvent] = deque()
+        self._is_open = True  # Until the run has ended, or its reader has left.
+        self._reader = Waiters()
+        self._writers = Waiters()
         self._depth = math.inf  # Of the run that is streamed, which may be a delegate itself.
         self._consulted: set[str] = set()
         self._result: Result | None = None
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
+        self._scope = anyio.CancelScope()
+        self._done = Flag()
 
     @property
     def result(self) -> Result[Output]:
@@ -55,49 +67,30 @@ class EventStream(Generic[Output]):
         return self
 
     async def __anext__(self) -> AgentEvent:
-        try:
-            event = await self._events.receive()
-        except trio.EndOfChannel:
-            pass
-        else:
-            self._note_read(1)
-            return event
-        self._raise()
-        raise StopAsyncIteration
-
-    async def _relay(self, deliver: Callable[[AgentEvent], object]) -> None:
-        """Read on behalf of another thread, which reports with `_note_read`. It saves a task switch for each event."""
-        with suppress(trio.WouldBlock, trio.EndOfChannel):
-            while True:
-                deliver(self._events.receive_nowait())
-        self._deliver = deliver
-        await anext(self, None)  # Nothing more is queued, so this waits for the run's end.
-
-    def _note_read(self, count: int) -> None:
-        self._unread -= count
-        if self._room and self._unread <= _BACKLOG:
-            self._room.unpark_all()
+        await checkpoint_if_cancelled()
+        while self._is_open and not self._events:
+            await self._reader.wait()
+        if not self._events:
+            self._raise()
+            raise StopAsyncIteration
+        if len(self._events) <= _BACKLOG:
+            self._writers.wake_all()
+        return self._events.popleft()
 
     def _forward(self, event: AgentEvent) -> Awaitable[None] | None:
         """Deliver in place, so that no event is ever dropped, and hold the run up while its reader is far behind."""
-        if self._is_consulted(event) and isinstance(event, _DELTAS):
+        if not self._is_open or (self._is_consulted(event) and isinstance(event, _DELTAS)):
             return None
-        self._deliver(event)
-        self._unread += 1
-        if self._unread > _BACKLOG and isinstance(event, _CAN_WAIT):
-            return self._room.park()
+        self._events.append(event)
+        self._reader.wake_all()
+        if len(self._events) > _BACKLOG and isinstance(event, _CAN_WAIT):
+            return self._writers.wait()
         return None
 
-    def _queue(self, event: AgentEvent) -> None:
-        try:
-            self._send.send_nowait(event)
-        except (trio.BrokenResourceError, trio.ClosedResourceError):  # Nobody will read it.
-            self._unread = 0
-
-    def _leave(self) -> None:
-        self._deliver = self._queue
-        self._events.close()
-        self._room.unpark_all()
+    def _close(self) -> None:
+        self._is_open = False
+        self._reader.wake_all()
+        self._writers.wake_all()
 
     def _is_consulted(self, event: AgentEvent) -> bool:
         """Whether a subscriber of this run invoked its agent. Its summary or verdict is no part of the reply."""
@@ -106,15 +99,15 @@ class EventStream(Generic[Output]):
             self._consulted.add(event.invocation_id)
         return event.invocation_id in self._consulted
 
-    async def _produce(
-        self, run: Callable[[Subscribable], Awaitable[Result]], task_status: trio.TaskStatus[None]
-    ) -> None:
-        task_status.started()  # The run takes its turn before the reader's next step, which may be `cancel`.
-        with self._send:
-            try:
+    async def _produce(self, run: Callable[[Subscribable], Awaitable[Result]], started: Flag) -> None:
+        started.set()  # The run takes its turn before the reader's next step, which may be `cancel`.
+        try:
+            with self._scope:
                 self._result = await run(observer(self._forward, name="stream", timeout=None))
-            except Exception as error:
-                self._error = error
+        except BaseException as error:
+            self._error = error
+        self._close()
+        self._done.set()
 
     def _raise(self) -> None:
         error, self._error = self._error, None
@@ -124,15 +117,15 @@ class EventStream(Generic[Output]):
 
 @asynccontextmanager
 async def open_stream(run: Callable[[Subscribable], Awaitable[Result]]) -> AsyncIterator[EventStream]:
-    stream = EventStream()
+    """The run has a task of its own and no task group, so that the block may stand in a generator."""
+    stream, started = EventStream(), Flag()
+    spawn(functools.partial(stream._produce, run, started), context=contextvars.copy_context())
     try:
-        async with trio.open_nursery() as nursery:
-            await nursery.start(stream._produce, run)
-            try:
-                yield stream
-            finally:
-                stream._leave()
-            nursery.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise unwrap_group(group) from None
+        await started.wait()
+        yield stream
+    finally:
+        stream._close()
+        stream._scope.cancel()
+        if not stream._done.is_set():
+            await protected(outlast, stream._done)
     stream._raise()

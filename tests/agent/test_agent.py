@@ -1,8 +1,7 @@
 """The facade: invoking, streaming, stopping, direct calls, subscriptions, and many agents on one bus."""
 
+import anyio
 import pytest
-import trio
-import trio.testing
 
 from actors import Agent, InvocationCancelled, InvocationPaused, Model, SessionError, tool
 from actors.model import ModelReply
@@ -32,6 +31,7 @@ from hookbus import (
     open_bus,
 )
 
+from ..loops import settle
 from ..support import answering, any_depth, approval, cancelled, chain, interrupted, playing, run, setting
 
 REFUND = call("refund", amount=5)
@@ -62,17 +62,17 @@ async def test_a_prompt_keeps_its_attachments_when_its_text_is_rewritten():
 
 
 async def test_overlapping_invocations_queue(autojump_clock):
-    async with Agent(echo(delay=1)) as agent, trio.open_nursery() as nursery:
+    async with Agent(echo(delay=1)) as agent, anyio.create_task_group() as tasks:
         for prompt in "abc":
-            nursery.start_soon(agent.invoke, prompt)
-            await trio.testing.wait_all_tasks_blocked()
+            tasks.start_soon(agent.invoke, prompt)
+            await settle()
     assert "".join(message.text for message in agent.messages) == "aabbcc"
 
 
 async def test_a_batch_runs_in_order_and_parallel_neighbours_together(shop, autojump_clock):
     looks = [call("look", item=item, seconds=seconds) for item, seconds in [("a", 3), ("b", 1), ("c", 2), ("d", 1)]]
     await run(agent := chain(0, [*looks[:2], REFUND, *looks[2:]], tools=[shop]))
-    assert (shop.ran, trio.current_time()) == (["b", "a", 5, "d", "c"], 5)
+    assert (shop.ran, anyio.current_time()) == (["b", "a", 5, "d", "c"], 5)
     assert [result.call_id for result in agent.messages[2].results] == [use.id for use in agent.messages[1].calls]
 
 
@@ -80,7 +80,7 @@ async def test_parallel_calls_are_judged_one_at_a_time(shop, autojump_clock):
     @guard
     async def first_two(event: BeforeToolCallEvent):
         count = event.state.get("count", 0)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         event.state["count"], event.cancel = count + 1, count >= 2
 
     await run(chain(0, [call("look", item=item) for item in "abcd"], tools=[shop], hooks=[first_two]))
@@ -184,7 +184,7 @@ async def test_a_stream_ends_by_raising_what_the_run_raised():
 
 async def test_cancel_works_from_the_first_line_of_a_streams_block(shop):
     async with chain(0, call("hang"), tools=[shop]) as agent:
-        with pytest.raises(InvocationCancelled), trio.fail_after(60):
+        with pytest.raises(InvocationCancelled), anyio.fail_after(60):
             async with agent.stream("Go.") as events:
                 await agent.cancel()
                 async for _ in events:
@@ -193,11 +193,11 @@ async def test_cancel_works_from_the_first_line_of_a_streams_block(shop):
 
 async def test_cancel_cuts_a_model_call_short_and_gives_its_reason(log):
     async def press():
-        await trio.testing.wait_all_tasks_blocked()
+        await settle()
         assert await agent.cancel(Reason("user", "Enough."))
         assert log.of(AfterInvocationEvent)
 
-    (ready := trio.Event()).set()
+    (ready := anyio.Event()).set()
     async with chain(0, turn("Slow.", delay=1000), hooks=[log]) as agent:
         assert (await interrupted(agent, ready, press)).reason == Reason("user", "Enough.")
     assert (log.of(AfterModelCallEvent)[0].stop_reason, len(agent.messages)) == ("cancelled", 1)
@@ -211,9 +211,9 @@ async def test_cancel_with_nothing_running_does_not_touch_the_next_invocation():
 
 async def test_cancel_ends_the_running_invocation_and_not_those_queued(shop):
     async def queue_then_cancel():
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(agent.invoke, "Next.")
-            await trio.testing.wait_all_tasks_blocked()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(agent.invoke, "Next.")
+            await settle()
             await agent.cancel()
 
     async with chain(0, call("hang"), tools=[shop]) as agent:
@@ -231,7 +231,7 @@ async def test_a_subscriber_can_press_the_stop_button(kind, mark, shop, log):
     async with chain(0, call("hang"), tools=[shop], hooks=hooks) as agent:
         try:
             paused = await agent.invoke("Go.")
-            await trio.testing.wait_all_tasks_blocked()
+            await settle()
             if agent.interrupts:
                 await cancelled(agent.resume(answering(paused)))
         except InvocationCancelled:
@@ -261,7 +261,7 @@ async def test_stopping_the_agent_ends_its_run(shop):
 
 @pytest.mark.parametrize("kind", [PausedEvent, AfterInvocationEvent])
 async def test_an_async_observer_can_start_what_comes_next(kind, shop, store):
-    finished = trio.Event()
+    finished = anyio.Event()
 
     async def go_on(event):
         if not shop.ran:
@@ -272,7 +272,7 @@ async def test_an_async_observer_can_start_what_comes_next(kind, shop, store):
     hooks = [observer(go_on, on=kind), hook(note, on=kind), [approval()] if kind is PausedEvent else []]
     async with chain(0, *steps, tools=[shop], hooks=hooks, store=store) as agent:
         await agent.invoke("Go.")
-        with trio.fail_after(60):
+        with anyio.fail_after(60):
             await finished.wait()
     assert shop.ran == [5]
 
@@ -391,13 +391,13 @@ async def test_many_agents_share_a_bus_a_model_and_nothing_else(log, autojump_cl
         bus.subscribe([note, log])
         agents = [await bus.spawn(Agent(model, name=f"agent{n}")) for n in range(50)]
         agents[0].add_hook(AfterInvocationEvent, lambda event: heard.append(event.agent))
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as tasks:
             for agent in agents:
-                nursery.start_soon(agent.invoke, agent.name)
+                tasks.start_soon(agent.invoke, agent.name)
         await bus.stop(agents[0])
         assert (await agents[1].invoke("agent1")).text == "agent1"
     assert all(agent.state["prompt"] == agent.messages[-1].text == agent.name for agent in agents)
-    assert (heard, len(log.of(AfterInvocationEvent)), trio.current_time()) == (["agent0"], 51, 2)
+    assert (heard, len(log.of(AfterInvocationEvent)), anyio.current_time()) == (["agent0"], 51, 2)
 
 
 @pytest.mark.parametrize(
@@ -464,8 +464,8 @@ async def test_a_results_calls_are_in_the_models_order_however_they_ended(shop, 
 
 async def test_a_reader_that_is_far_behind_can_cancel_at_once(autojump_clock):
     async with chain(0, turn(chunks=["x"] * 3000)) as agent, agent.stream("Go.") as events:
-        await trio.sleep(1)
-        with trio.fail_after(1):
+        await anyio.sleep(1)
+        with anyio.fail_after(1):
             assert await agent.cancel()
         with pytest.raises(InvocationCancelled):
             async for _ in events:

@@ -4,8 +4,8 @@ import gc
 import weakref
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Answer, ToolContext, query, tool
 from actors.stores import pending_interrupts
@@ -28,7 +28,7 @@ from hookbus import (
     observer,
 )
 
-from ..support import answering, any_depth, approval, cancelled, chain, playing, resumed, run, setting
+from ..support import answering, any_depth, approval, cancelled, chain, playing, resumed, run, setting, way_back
 
 REFUND = call("refund", amount=5)
 
@@ -141,10 +141,10 @@ async def test_a_timeout_ends_the_delegate(shop, log, autojump_clock):
     assert (log.statuses(), result.text) == (["cancelled", "timeout"], "done")
 
 
-async def test_a_delegate_that_its_tool_left_behind_ends_with_the_call(shop, log, nursery):
+async def test_a_delegate_that_its_tool_left_behind_ends_with_the_call(shop, log, tasks):
     @tool
     async def detach() -> None:
-        nursery.start_soon(cancelled, chain(0, call("hang"), tools=[shop]).invoke("Go."))
+        tasks.start_soon(cancelled, chain(0, call("hang"), tools=[shop]).invoke("Go."))
         await shop.busy.wait()
 
     await run(chain(0, call("detach"), tools=[detach], hooks=[log]))
@@ -164,7 +164,7 @@ async def by_stream(child):
 
 
 async def by_thread(child):
-    return await trio.to_thread.run_sync(lambda: trio.from_thread.run(by_invoke, child))
+    return await anyio.to_thread.run_sync(way_back(), by_invoke, child)
 
 
 async def by_direct_call(child):
@@ -213,9 +213,9 @@ async def test_an_approved_delegation_is_not_asked_about_again_when_its_delegate
 def fanning_out(*works):
     @tool
     async def fan_out() -> None:
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as tasks:
             for work in works:
-                nursery.start_soon(work)
+                tasks.start_soon(work)
 
     return fan_out
 
@@ -234,7 +234,7 @@ async def test_a_pause_waits_for_the_delegates_siblings_and_gathers_their_questi
 async def test_a_tool_that_fails_beside_a_paused_delegate_fails_and_voids_the_question(shop, log, autojump_clock):
     async def fails():
         try:
-            await trio.sleep_forever()
+            await anyio.sleep_forever()
         finally:
             raise KeyError("sibling")
 
@@ -326,7 +326,7 @@ async def test_an_async_observer_can_consult_a_judge_after_the_run(shop, log, au
 
     @observer
     async def grade(event: AfterInvocationEvent):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         verdicts.append((await judge(shop).invoke("Well?")).text)
 
     await run(chain(0, hooks=[grade, log]))
@@ -367,7 +367,7 @@ async def test_parallel_calls_can_start_one_delegate_at_the_same_time(autojump_c
     class Connected(ScriptedModel):
         @asynccontextmanager
         async def lifespan(self):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             yield
 
     @tool(parallel=True)

@@ -9,10 +9,10 @@ import threading
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal, Optional, TypedDict
 
+import anyio
 import jsonschema
 import msgspec
 import pytest
-import trio
 
 from actors import Agent, ToolContext, tool
 from actors.testing import call
@@ -219,11 +219,11 @@ async def test_an_actors_tool_has_its_lifespan_and_does_not_starve_its_guard(aut
 
         @tool(parallel=True)
         async def fetch(self) -> None:
-            await trio.sleep(100)
+            await anyio.sleep(100)
 
         @guard
         async def check(self, event: BeforeToolCallEvent):
-            self.judged.append(trio.current_time())
+            self.judged.append(anyio.current_time())
 
     await run(chain(0, [call("fetch")] * 2, tools=[archive := Archive()], hooks=[archive]))
     assert archive.judged == [0, 0, "closed"]
@@ -232,7 +232,7 @@ async def test_an_actors_tool_has_its_lifespan_and_does_not_starve_its_guard(aut
 async def test_a_timeout_cancels_an_async_tool(autojump_clock):
     @tool(timeout=2)
     async def slow() -> None:
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     (made,) = (await run(chain(0, call("slow"), tools=[slow]))).tool_calls
     assert (made.status, made.duration) == ("timeout", 2)

@@ -3,8 +3,8 @@
 import contextvars
 from contextlib import suppress
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, tool
 from actors.testing import call
@@ -19,7 +19,7 @@ def noting(notes, name="wrap", on=BeforeToolCallEvent, **options):
         try:
             yield
         except BaseException as error:
-            await trio.sleep(0)  # A rollback has to be able to wait, under a cancellation too.
+            await anyio.sleep(0)  # A rollback has to be able to wait, under a cancellation too.
             notes.append(f"{name} saw {type(error).__name__}")
             raise
         notes.append(f"{name} out")
@@ -64,7 +64,7 @@ async def test_the_tool_runs_in_its_context_sync_or_async():
 
 
 async def test_a_lock_that_it_holds_keeps_parallel_calls_apart(shop, autojump_clock):
-    lock = trio.Lock()
+    lock = anyio.Lock()
 
     @around
     async def one_at_a_time(event: BeforeToolCallEvent):
@@ -72,7 +72,7 @@ async def test_a_lock_that_it_holds_keeps_parallel_calls_apart(shop, autojump_cl
             yield
 
     await run(chain(0, [call("look", item="hat", seconds=10)] * 3, tools=[shop], hooks=[one_at_a_time]))
-    assert trio.current_time() == 30
+    assert anyio.current_time() == 30
 
 
 async def test_it_sees_the_tools_exception_and_cannot_swallow_it(shop, log):
@@ -88,7 +88,7 @@ async def test_it_sees_the_tools_exception_and_cannot_swallow_it(shop, log):
 
 async def test_it_sees_a_timeout(autojump_clock):
     async def slow():
-        await trio.sleep(5)
+        await anyio.sleep(5)
 
     result = await run(Agent(playing(call("slow")), tools=[tool(slow, timeout=1)], hooks=[noting(notes := [])]))
     assert (notes, result.tool_calls[0].status) == (["wrap in", "wrap saw TimeoutError"], "timeout")
@@ -107,7 +107,7 @@ async def test_trouble_before_the_yield_keeps_the_call_from_running(shop, autoju
         if trouble == "raises":
             raise ConnectionError
         if trouble == "hangs":
-            await trio.sleep_forever()
+            await anyio.sleep_forever()
         if trouble == "writes":
             event.input = {"amount": 5000}
         if trouble != "does not yield":

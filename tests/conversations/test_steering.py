@@ -1,7 +1,7 @@
 """A user corrects a running agent, or stops it and keeps what they have read."""
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Model, tool
 from actors.policies import Redact
@@ -28,9 +28,9 @@ async def steered(agent, after, other=None, **options):
     async def first():
         results.append(await agent.invoke("Go."))
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(first)
-        await trio.sleep(after)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(first)
+        await anyio.sleep(after)
         second = await (other or agent).invoke("No, wait.", steer=True, **options)
     return results[0], second
 
@@ -79,7 +79,7 @@ async def test_steering_does_not_wait_out_a_retrys_delay(shop, autojump_clock):
     hooks = [setting(AfterToolCallEvent, "retry", True), setting(AfterToolCallEvent, "retry_after", 600)]
     async with chain(0, call("fail"), tools=[shop], hooks=hooks) as agent:
         await steered(agent, 1)
-    assert (trio.current_time(), shop.ran) == (1, ["fail"])
+    assert (anyio.current_time(), shop.ran) == (1, ["fail"])
 
 
 async def test_with_nothing_to_steer_it_is_an_ordinary_prompt(log):
@@ -88,10 +88,13 @@ async def test_with_nothing_to_steer_it_is_an_ordinary_prompt(log):
 
 
 async def test_no_prompt_is_lost_when_several_steer_at_once(autojump_clock):
-    async with Agent(ScriptedModel(lambda request: turn("Well.", delay=5))) as agent, trio.open_nursery() as nursery:
+    async with (
+        Agent(ScriptedModel(lambda request: turn("Well.", delay=5))) as agent,
+        anyio.create_task_group() as tasks,
+    ):
         for prompt in ("One.", "Two.", "Three."):
-            nursery.start_soon(lambda prompt=prompt: agent.invoke(prompt, steer=True))
-            await trio.sleep(1)
+            tasks.start_soon(lambda prompt=prompt: agent.invoke(prompt, steer=True))
+            await anyio.sleep(1)
     assert [message.text for message in agent.messages] == ["One.", "Well.", "Two.", "Three.", "Well."]
 
 
@@ -108,14 +111,14 @@ class Trailing(Model):
     """It streams its pieces and then never ends."""
 
     def __init__(self, *pieces):
-        self.pieces, self.stuck = pieces, trio.Event()
+        self.pieces, self.stuck = pieces, anyio.Event()
 
     async def respond(self, request):
         request.on_usage(Usage(input_tokens=7))
         for piece in self.pieces:
             await request.on_text(piece)
         self.stuck.set()
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
 
 @pytest.mark.parametrize("keep_text", [False, True])

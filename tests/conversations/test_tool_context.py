@@ -1,8 +1,7 @@
 """A tool asks a question, and says how far it has come."""
 
+import anyio
 import pytest
-import trio
-import trio.testing
 
 from actors import Agent, Answer, AnswerError, ToolContext, tool
 from actors.journal import Progressed
@@ -11,6 +10,7 @@ from actors.stores import MemoryStore, read_entries
 from actors.testing import call
 from hookbus import AfterToolCallEvent, BeforeToolCallEvent, ToolProgressEvent, guard, hook
 
+from ..loops import settle
 from ..support import answering, any_depth, chain, playing, resumed, run, setting
 
 
@@ -56,7 +56,7 @@ async def test_a_wrong_answer_leaves_the_question_waiting(answer):
 async def test_a_tool_whose_question_expired_is_not_entered_again(autojump_clock):
     async with chain(0, call("book"), tools=[booking(entries := [], expires_in=10)]) as agent:
         paused = await agent.invoke("Go.")
-        await trio.sleep(11)
+        await anyio.sleep(11)
         result = await agent.resume(answering(paused, 12))
     assert (entries, result.tool_calls[0].status) == (["top"], "cancelled")
     assert "in time" in result.tool_calls[0].result.text
@@ -94,7 +94,7 @@ async def test_progress_passes_the_hooks_in_order_and_before_the_closing(log, sy
 
 
 async def test_progress_is_streamed_while_the_tool_still_runs():
-    read = trio.Event()
+    read = anyio.Event()
 
     @tool
     async def work(context: ToolContext):
@@ -112,7 +112,7 @@ async def test_a_cancel_withholds_the_text_and_the_tool_goes_on(log):
     @tool
     async def work(context: ToolContext):
         context.progress("SECRET")
-        await trio.sleep(0)
+        await anyio.sleep(0)
         return "Finished."
 
     hooks = [setting(ToolProgressEvent, "cancel", True, mark=guard), log]
@@ -143,5 +143,5 @@ async def test_a_context_that_outlives_its_call_can_neither_ask_nor_report(log):
         kept[0].progress("Late.")
         with pytest.raises(RuntimeError, match="has ended"):
             kept[0].interrupt("late")
-        await trio.testing.wait_all_tasks_blocked()
+        await settle()
     assert log.of(ToolProgressEvent) == []

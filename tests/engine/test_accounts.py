@@ -1,7 +1,7 @@
 """The model is never told less about a call than may have happened."""
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, OutcomeUnknown, ToolContext, tool
 from actors.journal import CallEnded, Replied
@@ -19,11 +19,11 @@ def told(agent):
 
 @pytest.mark.parametrize("then", ["a guard refuses", "a reviewer refuses", "cancel", "its input is invalid"])
 async def test_a_lost_call_that_is_not_made_again_stays_unknown(then):
-    store, busy, entered = MemoryStore(), trio.Event(), []
+    store, busy, entered = MemoryStore(), anyio.Event(), []
 
     async def first(amount: int):
         busy.set()
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     async def second(amount: int):
         entered.append(amount)
@@ -56,7 +56,7 @@ async def test_a_lost_call_that_is_not_made_again_stays_unknown(then):
 
 @pytest.mark.parametrize("ending", ["cancel", "refusal"])
 async def test_a_call_whose_retry_never_comes_is_said_to_have_run(shop, autojump_clock, ending):
-    waiting = trio.Event()
+    waiting = anyio.Event()
 
     @hook
     def again(event: AfterToolCallEvent):
@@ -118,7 +118,7 @@ async def test_a_result_is_saved_while_its_neighbour_still_runs(shop, autojump_c
 
     @tool(parallel=True)
     async def slow():
-        await trio.sleep(5)
+        await anyio.sleep(5)
         saved.extend([entry async for entry in read_entries(store, "s")])
 
     @guard(tools="look")

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Annotated
 
+import anyio
 import pytest
-import trio
 from pydantic import AfterValidator
 
 from actors import Agent, InvocationPaused, ToolContext, tool
@@ -115,7 +115,7 @@ async def test_the_expiry_of_a_tools_question_has_an_author(autojump_clock):
 
     async with Agent(playing(call("book")), tools=[book]) as agent:
         await agent.invoke("Go.")
-        await trio.sleep(61)
+        await anyio.sleep(61)
         result = await agent.resume()
     decided = [(made.subscriber, made.slot, made.code) for made in result.decisions]
     assert decided == [("book", "interrupt", "seat"), ("book", "cancel", "interrupt_expired")]

@@ -2,8 +2,8 @@
 
 import itertools
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, SessionError, tool
 from actors.stores import MemoryStore, pending_interrupts, read_session
@@ -36,9 +36,9 @@ from ..support import (
 
 
 async def alarm(event):
-    await trio.sleep(2.5)
+    await anyio.sleep(2.5)
     event.stop("Fraud.")
-    await trio.sleep(10)
+    await anyio.sleep(10)
 
 
 class Watchman(Actor):
@@ -62,26 +62,26 @@ async def test_the_first_cause_wins(shop, autojump_clock):
     async with chain(0, call("refund", amount=5), tools=[shop], hooks=[guard(alarm, on=BeforeToolCallEvent)]) as agent:
 
         async def press():
-            await trio.sleep(5)
+            await anyio.sleep(5)
             await agent.cancel("Too late.")
 
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(press)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(press)
             assert (await cancelled(agent.invoke("Go."))).reason.message == "Fraud."
 
 
 async def test_cancel_finds_a_run_that_is_still_starting(shop, autojump_clock):
     class Slow(Actor):
         async def on_spawn(self, bus):
-            await trio.sleep(5)
+            await anyio.sleep(5)
 
         @observer
         def note(self, event: BeforeToolCallEvent):
             pass
 
-    async with chain(0, call("refund", amount=5), tools=[shop]) as agent, trio.open_nursery() as nursery:
-        nursery.start_soon(lambda: cancelled(agent.invoke("Go.", hooks=[Slow()])))
-        await trio.sleep(1)
+    async with chain(0, call("refund", amount=5), tools=[shop]) as agent, anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: cancelled(agent.invoke("Go.", hooks=[Slow()])))
+        await anyio.sleep(1)
         assert await agent.cancel()
     assert shop.ran == []
 
@@ -92,7 +92,7 @@ async def test_a_crash_does_not_lift_a_saved_refusal(shop, autojump_clock):
     @hook(tools="look")
     async def linger(event: AfterToolCallEvent):
         if event.status == "cancelled":
-            await trio.sleep(3)
+            await anyio.sleep(3)
             await crash_copy(store)
 
     def agent(session, *hooks):
@@ -167,7 +167,7 @@ async def test_a_question_about_the_result_of_a_call_that_was_cut_off_withholds_
 
 async def test_the_callers_own_deadline_passes_through_parallel_calls(shop, autojump_clock):
     async with chain(0, [call("look", item="hat", seconds=9)] * 2, tools=[shop]) as agent:
-        with trio.move_on_after(1) as deadline:
+        with anyio.move_on_after(1) as deadline:
             await agent.invoke("Go.")
     assert deadline.cancelled_caught
     assert ["cut off" in result.text for result in agent.messages[-1].results] == [True, True]

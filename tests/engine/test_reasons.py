@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Answer, InvocationCancelled
 from actors.policies import Redact
@@ -87,7 +87,7 @@ async def test_a_note_is_scrubbed(shop, log):
 async def test_a_reason_whose_hook_fails_is_withheld_and_the_refusal_stands(shop, autojump_clock, trouble):
     @hook
     async def broken(event: ReasonEvent):
-        await trio.sleep(0 if trouble == "raises" else 1000)
+        await anyio.sleep(0 if trouble == "raises" else 1000)
         raise LookupError
 
     hooks = [broken, setting(BeforeToolCallEvent, "cancel", "SECRET", mark=guard)]

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import get_args
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, SessionError, ToolContext, tool
 from actors._states.calls import CALLS, CallState
@@ -60,35 +60,35 @@ class Walk:
     def agent(self, session):
         @tool
         async def wait():
-            await trio.sleep(1)
+            await anyio.sleep(1)
 
         @tool
         async def pay(context: ToolContext):
             self.entered.append(session)
             if self.twist == "the tool asks":
                 context.interrupt("sure")
-            await trio.sleep(1)
+            await anyio.sleep(1)
             return "Paid."
 
         @guard(tools="pay")
         async def judge(event: BeforeToolCallEvent):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             if self.twist == "a guard asks":
                 event.interrupt("sure")
             event.cancel = self.twist == "a guard refuses" and "No."
 
         @around(tools="pay")
         async def wrap(event: BeforeToolCallEvent):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             yield
 
         @hook(tools="pay")
         async def linger(event: AfterToolCallEvent):
-            await trio.sleep(1)
+            await anyio.sleep(1)
 
         @guard(tools="pay")
         async def review(event: AfterToolCallEvent):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             if self.twist == "the result is reviewed":
                 event.interrupt("sure")
 
@@ -97,9 +97,9 @@ class Walk:
         return Agent(model, tools=[wait, pay], hooks=hooks, store=self.store, session=session)
 
     async def until(self, agent, state):
-        with trio.fail_after(60):
+        with anyio.fail_after(60):
             while state_of(agent) != state:
-                await trio.sleep(0.3)
+                await anyio.sleep(0.3)
 
     async def crash(self, agent):
         """Return the agent of the next process."""
@@ -171,19 +171,19 @@ async def test_a_call_in_each_state_meets_each_upset(state, upset, autojump_cloc
 
     async def live(agent, begin, steps):
         successor = None
-        async with agent, trio.open_nursery() as nursery:
-            nursery.start_soon(quietly, begin, agent)
+        async with agent, anyio.create_task_group() as tasks:
+            tasks.start_soon(quietly, begin, agent)
             while steps and not successor:
                 (there, how), *steps = steps
                 await walk.until(agent, there)
                 if how == "crash":
                     successor = await walk.crash(agent)
                 elif how == "answer":
-                    nursery.start_soon(answer, agent)
+                    tasks.start_soon(answer, agent)
                 elif how == "cancel":
-                    nursery.start_soon(agent.cancel)
+                    tasks.start_soon(agent.cancel)
                 else:
-                    nursery.start_soon(lambda: quietly(agent.invoke, "Never mind.", steer=True))
+                    tasks.start_soon(lambda: quietly(agent.invoke, "Never mind.", steer=True))
         if successor:
             return await live(successor, go_on, steps)
         return agent

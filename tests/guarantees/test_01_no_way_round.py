@@ -1,13 +1,13 @@
 """Every tool call passes the same subscribers."""
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Tool, tool
 from actors.testing import call
 from hookbus import AfterToolCallEvent, BeforeModelCallEvent, BeforeToolCallEvent, ToolSpec, guard, open_bus
 
-from ..support import answering, any_depth, approval, chain, playing, resumed, run, setting
+from ..support import answering, any_depth, approval, chain, playing, resumed, run, setting, way_back
 
 REFUND = call("refund", amount=5)
 deny = setting(BeforeToolCallEvent, "cancel", "No.", mark=guard, tools="refund")
@@ -80,16 +80,18 @@ async def test_a_tool_that_is_no_python_function_passes_them():
 
 
 async def test_a_delegate_that_a_sync_tool_invokes_from_its_thread_passes_them(shop, log):
+    on_the_loop = way_back()
+
     @tool
     def outsource() -> str:
-        return trio.from_thread.run(chain(0, REFUND, tools=[shop]).invoke, "Go.").text
+        return on_the_loop(chain(0, REFUND, tools=[shop]).invoke, "Go.").text
 
     await run(chain(0, call("outsource"), tools=[outsource, shop], hooks=[deny, log]))
     assert (shop.ran, log.statuses("refund")) == ([], ["cancelled"])
 
 
 async def test_a_delegate_that_outlives_its_tool_still_passes_them(shop):
-    go, results = trio.Event(), []
+    go, results = anyio.Event(), []
 
     async def later():
         await go.wait()
@@ -97,9 +99,9 @@ async def test_a_delegate_that_outlives_its_tool_still_passes_them(shop):
 
     @tool
     async def detach() -> None:
-        nursery.start_soon(later)
+        tasks.start_soon(later)
 
-    async with chain(0, call("detach"), tools=[detach, shop]) as agent, trio.open_nursery() as nursery:
+    async with chain(0, call("detach"), tools=[detach, shop]) as agent, anyio.create_task_group() as tasks:
         await agent.invoke("Go.", hooks=[deny])
         go.set()
     assert (shop.ran, results[0].tool_calls[0].status) == ([], "cancelled")

@@ -2,8 +2,8 @@
 
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
-import trio
 
 from actors.testing import call, turn
 from hookbus import (
@@ -33,12 +33,12 @@ def raises(event):
 
 
 async def raises_later(event):
-    await trio.sleep(1)
+    await anyio.sleep(1)
     raise BUG
 
 
 async def hangs(event):
-    await trio.sleep_forever()
+    await anyio.sleep_forever()
 
 
 def returns(event):
@@ -95,8 +95,8 @@ async def test_a_dead_guard_denies(shop, autojump_clock):
 
         @asynccontextmanager
         async def lifespan(self):
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(raises_later, None)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(raises_later, None)
                 yield
 
         @guard

@@ -1,7 +1,7 @@
 """An answer belongs to one guard's name, one call and one input."""
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Answer, AnswerError, SessionBusy, SessionError, tool
 from actors.testing import call
@@ -191,7 +191,7 @@ async def test_of_two_racing_resumes_one_wins(agents, shop, store):
             outcomes.append("lost")
 
     answers, outcomes = answering(await run(build())), []
-    async with build() as one, build() as two, trio.open_nursery() as nursery:
-        nursery.start_soon(race, one)
-        nursery.start_soon(race, one if agents == 1 else two)
+    async with build() as one, build() as two, anyio.create_task_group() as tasks:
+        tasks.start_soon(race, one)
+        tasks.start_soon(race, one if agents == 1 else two)
     assert (sorted(outcomes), shop.ran) == (["end_turn", "lost"], [5])

@@ -1,7 +1,7 @@
 """History is always one that the API accepts. `playing` models also check each request that they get."""
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Claude
 from actors.testing import ScriptedModel, call, turn
@@ -35,9 +35,9 @@ async def test_after_the_stop_button_each_call_has_one_result(shop):
         assert (await agent.invoke("Again.")).text == "done"
 
 
-async def test_after_a_trio_cancellation_each_call_has_one_result(shop, autojump_clock):
+async def test_after_a_scopes_cancellation_each_call_has_one_result(shop, autojump_clock):
     async with chain(0, BATCH, tools=[shop]) as agent:
-        with trio.move_on_after(1):
+        with anyio.move_on_after(1):
             await agent.invoke("Go.")
         check(agent)
         assert (await agent.invoke("Again.")).text == "done"

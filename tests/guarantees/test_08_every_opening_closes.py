@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+import anyio
 import pytest
-import trio
 
 from actors import InvocationCancelled, tool
 from actors.testing import call, turn
@@ -20,7 +20,7 @@ def endings(log):
 
 @tool(timeout=1)
 async def slow() -> None:
-    await trio.sleep_forever()
+    await anyio.sleep_forever()
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ async def test_a_retry_is_an_attempt_of_its_own(shop, log, autojump_clock):
 
     result = await run(chain(0, call("fail"), tools=[shop], hooks=[twice_more, log]))
     assert [event.attempt for event in log.of(BeforeToolCallEvent | AfterToolCallEvent)] == [1, 1, 2, 2, 3, 3]
-    assert (len(result.tool_calls), trio.current_time()) == (1, 20)
+    assert (len(result.tool_calls), anyio.current_time()) == (1, 20)
 
 
 @pytest.mark.parametrize("made", [call("refund"), call("no_such_tool")])
@@ -103,9 +103,9 @@ async def test_a_result_that_a_guard_asks_about_is_closed_once(answered, shop, s
 
 async def test_a_call_cancelled_while_it_is_judged_is_closed(shop, log, autojump_clock):
     async def ponder(event: BeforeToolCallEvent):
-        await trio.sleep(30)
+        await anyio.sleep(30)
 
-    with trio.move_on_after(1):
+    with anyio.move_on_after(1):
         await run(chain(0, REFUND, tools=[shop], hooks=[ponder, log]))
     assert (shop.ran, log.statuses(), endings(log)) == ([], ["cancelled"], [(0, "cancelled")])
 
@@ -115,10 +115,10 @@ async def test_under_cancellation_closings_are_shielded(depth, shop, autojump_cl
     closed = []
 
     async def tidy(event: AfterToolCallEvent | AfterInvocationEvent):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         closed.append(type(event))
 
-    with trio.move_on_after(1) as scope:
+    with anyio.move_on_after(1) as scope:
         await run(chain(depth, call("hang"), tools=[shop], hooks=[tidy]))
     assert scope.cancelled_caught
     assert closed == [AfterToolCallEvent] * (depth + 1) + [AfterInvocationEvent]
@@ -127,11 +127,11 @@ async def test_under_cancellation_closings_are_shielded(depth, shop, autojump_cl
 async def test_the_grace_is_bounded(shop, log, autojump_clock):
     @hook(timeout=None)
     async def stuck(event: AfterToolCallEvent | AfterInvocationEvent):
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
-    with trio.move_on_after(1):
+    with anyio.move_on_after(1):
         await run(chain(0, call("hang"), tools=[shop], hooks=[stuck, log]))
-    assert (trio.current_time(), log.statuses(), endings(log)) == (11, ["cancelled"], [(0, "cancelled")])
+    assert (anyio.current_time(), log.statuses(), endings(log)) == (11, ["cancelled"], [(0, "cancelled")])
 
 
 async def test_an_exit_from_inside_a_tool_closes_before_it_passes(log):
@@ -149,15 +149,15 @@ async def test_the_stop_button_bounds_the_grace_too(made, ends_at, shop, log, au
     @hook(timeout=None)
     async def stuck(event: AfterToolCallEvent | AfterInvocationEvent):
         if made.name == "hang" or isinstance(event, AfterInvocationEvent):
-            await trio.sleep_forever()
+            await anyio.sleep_forever()
 
     async def invoke():
         with suppress(InvocationCancelled):
             await agent.invoke("Go.")
 
-    async with chain(0, made, tools=[shop], hooks=[stuck, log]) as agent, trio.open_nursery() as nursery:
-        nursery.cancel_scope.deadline = 100
-        nursery.start_soon(invoke)
-        await trio.sleep(1)
+    async with chain(0, made, tools=[shop], hooks=[stuck, log]) as agent, anyio.create_task_group() as tasks:
+        tasks.cancel_scope.deadline = 100
+        tasks.start_soon(invoke)
+        await anyio.sleep(1)
         await agent.cancel()
-    assert (trio.current_time(), len(log.statuses()), len(endings(log))) == (ends_at, 1, 1)
+    assert (anyio.current_time(), len(log.statuses()), len(endings(log))) == (ends_at, 1, 1)

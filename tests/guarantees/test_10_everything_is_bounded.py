@@ -1,7 +1,7 @@
 """Turns, retries, follow-ups, depth and mailboxes each have a limit, and a cycle of waits is an error."""
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, ModelError, tool
 from actors.testing import ScriptedModel, call, turn
@@ -111,7 +111,7 @@ async def test_a_slow_observers_mailbox_is_bounded(overflow, seen, shop, autojum
 
     @observer(capacity=2, overflow=overflow)
     async def slow(event: AfterToolCallEvent):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         behind.append(len(shop.ran) - len(behind))
 
     await run(agent := chain(0, [REFUND] * 20, tools=[shop], hooks=[slow]))
@@ -121,7 +121,7 @@ async def test_a_slow_observers_mailbox_is_bounded(overflow, seen, shop, autojum
 
 async def test_a_slow_reader_holds_the_stream_up_and_loses_nothing(log, autojump_clock):
     async with chain(0, turn(chunks=["x"] * 3000), hooks=[log]) as agent, agent.stream("Go.") as events:
-        await trio.sleep(1000)
+        await anyio.sleep(1000)
         assert len(log.events) < 1100
         assert sum([len(event.text) async for event in events if isinstance(event, TextDeltaEvent)]) == 3000
 
