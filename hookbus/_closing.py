@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-import trio
+import anyio
 
 from ._letters import Letter, serving
+from ._loop.core import Flag, Waiters
 from ._mailbox import Mailbox
-from ._patience import GRACE, current_patience
+from ._patience import GRACE, current_patience, wait_patiently
 
 
 async def drain(mailboxes: Iterable[Mailbox]) -> None:
@@ -37,11 +38,10 @@ async def close(mailbox: Mailbox) -> None:
 async def end_task(mailbox: Mailbox) -> None:
     """Let the task end by its own means if it can, and else cancel it."""
     mailbox.dismiss()
-    patience = current_patience()
-    hangs = mailbox in patience.given_up and mailbox.in_hand is not None
+    hangs = mailbox in current_patience().given_up and mailbox.in_hand is not None
     if hangs or not await _wait([mailbox], _has_no_task):
         mailbox.cut_off()
-        await patience.wait(functools.partial(mailbox.until, lambda: _has_no_task(mailbox)))
+        await wait_patiently(functools.partial(mailbox.until, lambda: _has_no_task(mailbox)))
 
 
 async def see_out(mailbox: Mailbox) -> None:
@@ -53,18 +53,17 @@ async def see_out(mailbox: Mailbox) -> None:
 
 async def finish_in_hand(mailbox: Mailbox) -> None:
     """The letter in a paused mailbox's hand gets little time, since it may wait for another that is paused too."""
-    with trio.move_on_after(GRACE):
+    with anyio.move_on_after(GRACE):
         await mailbox.until(lambda: mailbox.in_hand is None)
     if mailbox.in_hand is not None:
         mailbox.cut_off()
 
 
-async def wait_or_cut_off(done: trio.Event, mailboxes: Sequence[Mailbox]) -> None:
-    patience = current_patience()
-    if not await patience.wait(done.wait, lambda: [mailbox.progress() for mailbox in mailboxes]):
+async def wait_or_cut_off(done: Flag, mailboxes: Sequence[Mailbox]) -> None:
+    if not await wait_patiently(done.wait, lambda: [mailbox.progress() for mailbox in mailboxes]):
         for mailbox in mailboxes:
             mailbox.cut_off()
-        await patience.wait(done.wait)
+        await wait_patiently(done.wait)
 
 
 @contextmanager
@@ -102,7 +101,7 @@ async def _wait(mailboxes: Sequence[Mailbox], is_done: Callable[[Mailbox], bool]
         return [mailbox.progress() for mailbox in left]
 
     with _as_waiting_for(mailboxes):
-        return await current_patience().wait(until_all_are_done, progress)
+        return await wait_patiently(until_all_are_done, progress)
 
 
 @contextmanager
@@ -114,6 +113,6 @@ def _as_waiting_for(mailboxes: Sequence[Mailbox]) -> Iterator[None]:
             if caller and caller.mailbox and not waits_for_caller(mailbox):
                 marker = Letter()
                 marker.mailbox = mailbox
-                marker.waiter = trio.lowlevel.current_task()
+                marker.waiter = Waiters()
                 stack.enter_context(mailbox.awaited_by(caller, marker))
         yield

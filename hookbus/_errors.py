@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, TypeAlias
 
-import trio
-
+from ._loop.cancellation import is_cancellation as is_cancellation
 from ._messages import Reason, Result
 
 Code: TypeAlias = Literal["stopped", "dead", "max_hops"]  # Of a dead letter.
@@ -66,12 +65,6 @@ def unwrap_group(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
-
-
-def is_cancellation(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(trio.Cancelled) is not None
-    return isinstance(error, trio.Cancelled)
 
 
 def raise_all(failures: list[BaseException], message: str) -> None:

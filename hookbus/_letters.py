@@ -7,10 +7,8 @@ from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-import trio
-from trio.lowlevel import Task
-
 from ._errors import DeadlockError
+from ._loop.core import Waiters
 
 # The letter that the current code works for. Whatever this code waits for, that letter's mailbox waits for too.
 serving: ContextVar[Letter | None] = ContextVar("hookbus.serving", default=None)
@@ -31,7 +29,7 @@ class Letter:
     mailbox: Worker | None = None  # Until it is done.
     room: Room
     context: Context
-    waiter: Task | None = None
+    waiter: Waiters | None = None
     wants_reply = False  # Otherwise its waiter waits only for room.
     error: BaseException | None = None
     awaited: set[Letter] | None = None  # The letters that its work has sent, and waits for.
@@ -50,8 +48,8 @@ class Letter:
         return self.waiter is not None
 
     def wake(self) -> None:
-        if self.waiter:
-            trio.lowlevel.reschedule(self.waiter)
+        if self.waiter is not None:
+            self.waiter.wake_all()
             self.waiter = None
 
 

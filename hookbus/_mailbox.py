@@ -1,23 +1,21 @@
 """A bounded queue of work, done one piece at a time by a task that exists only while there is some.
 
-That task is one of trio's system tasks, because an actor may be shared by buses whose lifetimes overlap without
-nesting. Its last owner waits for it when it closes the mailbox, so none outlives its bus.
+That task belongs to no task group, because an actor may be shared by buses whose lifetimes overlap without nesting.
+Its last owner waits for it when it closes the mailbox, so none outlives its bus. It runs users' code, so it is
+cancelled by the loop's own rules: on asyncio, once.
 """
 
 from __future__ import annotations
 
-import itertools
 import types
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Generator
-from contextvars import Context
 from typing import Any
 
-import trio
-from trio.lowlevel import Abort, ParkingLot, Task
-
-from ._errors import ActorDied, is_cancellation
+from ._errors import ActorDied
 from ._letters import Call, Letter, Room, Worker, serving
+from ._loop.cancellation import Scope, as_failure, is_cancellation, native_scope
+from ._loop.core import Waiters, checkpoint, checkpoint_if_cancelled, spawn
 
 CAPACITY = 1024
 YIELD_EVERY = 64
@@ -29,11 +27,9 @@ _NO_LETTERS: deque[Letter] = deque(maxlen=0)  # A deque takes 600 bytes, and the
 class Mailbox(Worker):
     """It takes letters unless it has a `refusal`, and begins them unless it is `paused`."""
 
-    _ends_when_empty = True  # Its task, that is.
-
     __slots__ = (
-        *("_dismissed", "_heir", "_may_hand_on", "_sleeper", "_waiting", "_watchers", "idle", "letters", "lost"),
-        *("paused", "refusal", "resident", "room", "scope", "setbacks", "settled"),
+        *("_dismissed", "_waiting", "_watchers", "idle", "letters", "lost", "paused", "refusal", "resident"),
+        *("room", "scope", "setbacks", "settled"),
     )
 
     def __init__(self, name: str, capacity: int = CAPACITY, *, resident: bool = False) -> None:
@@ -47,13 +43,10 @@ class Mailbox(Worker):
         self.settled = 0  # How many letters have left it, done or lost.
         self.setbacks = 0  # How many of those ran out of time.
         self.lost: list[Any] = []  # Told letters that were lost, until that has been announced.
-        self.scope: trio.CancelScope | None = None  # Of the task, while there is one.
+        self.scope: Scope | None = None  # Of the task, while there is one.
         self._waiting: OrderedDict[Letter, None] | None = None  # For room.
-        self._watchers: ParkingLot | None = None
-        self._sleeper: Task | None = None
+        self._watchers: Waiters | None = None
         self._dismissed = False
-        self._heir: Mailbox | None = None  # The mailbox that its task goes on with.
-        self._may_hand_on = False  # Only while a letter takes its first step, and has woken no other mailbox.
 
     @property
     def queued(self) -> int:
@@ -78,7 +71,7 @@ class Mailbox(Worker):
             self.letters = deque()
         self.letters.append(letter)
         self.idle = False
-        if self.scope is None or self._sleeper:
+        if self.scope is None or self.resident:
             self._wake()
 
     async def send(self, letter: Letter, room: Room) -> None:
@@ -102,13 +95,8 @@ class Mailbox(Worker):
         await self.send(letter, self.room)
         return letter.value
 
-    def _wait_with(self, letter: Letter, room: Room) -> Awaitable[object]:
-        def abandon(raise_cancel: object) -> Abort:
-            letter.waiter = None
-            self._withdraw(letter)
-            return Abort.SUCCEEDED
-
-        letter.waiter = trio.lowlevel.current_task()
+    async def _wait_with(self, letter: Letter, room: Room) -> None:
+        letter.waiter = waiter = Waiters()
         if room.free > 0:
             self.accept(letter, room)
         else:
@@ -116,16 +104,17 @@ class Mailbox(Worker):
             letter.room = room
             self._waiting = self._waiting or OrderedDict()
             self._waiting[letter] = None
-        return trio.lowlevel.wait_task_rescheduled(abandon)
-
-    def _withdraw(self, letter: Letter) -> None:
-        if self._waiting:
-            self._waiting.pop(letter, None)
+        try:
+            await waiter.wait()
+        finally:
+            letter.waiter = None
+            if self._waiting:
+                self._waiting.pop(letter, None)
 
     def _admit_next(self, room: Room) -> None:
         assert self._waiting
         for letter in self._waiting:
-            if letter.room is room:
+            if letter.room is room and letter.waiter:  # A sender that has just been cancelled sends nothing.
                 del self._waiting[letter]
                 self.accept(letter, room)
                 if not letter.wants_reply:
@@ -135,48 +124,21 @@ class Mailbox(Worker):
     # Working
 
     def _wake(self) -> None:
-        if self._sleeper:
-            trio.lowlevel.reschedule(self._sleeper)
-            self._sleeper = None
-        elif self.scope is None and self.letters and not self.paused and not self.resident:
-            self.scope = trio.CancelScope()
-            sender = serving.get()
-            if sender and isinstance(sender.mailbox, Mailbox) and sender.mailbox._may_hand_on:
-                sender.mailbox._may_hand_on, sender.mailbox._heir = False, self
-            else:
-                self._spawn()
-
-    def _spawn(self) -> None:
-        trio.lowlevel.spawn_system_task(self._work_and_hand_on, name=self.name, context=Context())
-
-    async def _work_and_hand_on(self) -> None:
-        """A new task costs more than most letters. So one whose last act woke another mailbox goes on with that."""
-        mailbox = self
-        for hops in itertools.count(1):
-            await mailbox._work()
-            heir, mailbox._heir = mailbox._heir, None
-            if heir is None:
-                return
-            mailbox = heir
-            trio.lowlevel.current_task().name = heir.name
-            if not hops % YIELD_EVERY:
-                await trio.lowlevel.cancel_shielded_checkpoint()
-
-    def _disinherit(self) -> None:
-        """This task has more to do, so the mailbox that it was to go on with gets its own."""
-        if self._heir:
-            self._heir._spawn()
-            self._heir = None
+        if self.resident:
+            self._notify()
+        elif self.scope is None and self.letters and not self.paused:
+            self.scope = native_scope()
+            spawn(self._work, name=self.name)
 
     async def _work(self) -> None:
         try:
             while self.scope:
                 with self.scope:
-                    while await self._empty() and not self._heir:
+                    while await self._empty():
                         await self._linger()
                 if not self.scope.cancel_called or self.paused:
                     return
-                self.scope = trio.CancelScope()  # A letter's timeout has spent the last one.
+                self.scope = native_scope()  # A letter's timeout has spent the last one.
         finally:
             self.retire()
 
@@ -184,21 +146,17 @@ class Mailbox(Worker):
         """Give a busy sender its turn to send more, since a new task costs more than waiting for that."""
         for _ in range(2):  # trio runs the tasks of one round in any order.
             if not self.letters:
-                await trio.lowlevel.checkpoint()
+                await checkpoint()
 
     async def serve(self) -> None:
-        """Do the work in the calling task, until `dismiss`."""
+        """Do the work in the calling task, until `dismiss` or `cut_off`."""
+        assert self.scope
         self._dismissed = False
         await self._empty()
-        while not self._dismissed:
-            self._sleeper = trio.lowlevel.current_task()
-            await trio.lowlevel.wait_task_rescheduled(self._stop_sleeping)
-            await trio.lowlevel.checkpoint_if_cancelled()
+        while not self._dismissed and not self.scope.cancel_called:
+            await self._changed()
+            await checkpoint_if_cancelled()
             await self._empty()
-
-    def _stop_sleeping(self, raise_cancel: object) -> Abort:
-        self._sleeper = None
-        return Abort.SUCCEEDED
 
     def _next(self) -> Letter | None:
         if self.letters and not self.paused:
@@ -207,53 +165,53 @@ class Mailbox(Worker):
 
     async def _empty(self) -> bool:
         """Do what is queued, and return whether more is likely to come soon."""
-        count, replied, hands_on = 0, False, self._ends_when_empty and not self.resident
+        assert self.scope
+        count, replied = 0, False
         while (letter := self._next()) is not None:
             self.in_hand = letter
-            if self._heir:
-                self._disinherit()
-            # A task's context changes only between its steps, and a step costs more than most letters do.
-            steps = letter.run().__await__()
+            # Each letter has its sender's context variables. Most end in their first step, which is taken by hand.
+            steps, trap = letter.run().__await__(), None
             try:
-                self._may_hand_on = hands_on
                 trap = letter.context.run(next, steps, _FINISHED)
                 if trap is not _FINISHED:
-                    self._may_hand_on = False
-                    self._disinherit()
                     await _go_on(letter, steps, trap)
             except BaseException as error:
-                trap = None
                 self._note_failure(letter, error)
-            self.in_hand, self._may_hand_on = None, False
+            finally:
+                self.in_hand = None
+                self._finish(letter)
             replied = letter.wants_reply
-            self._finish(letter)
             count += 1
             if not count % YIELD_EVERY:
-                await trio.lowlevel.checkpoint()
+                await checkpoint()
             elif trap is not _FINISHED:
-                await trio.lowlevel.checkpoint_if_cancelled()
+                await checkpoint_if_cancelled()
+            if trap is not _FINISHED and self.scope.cancel_called:  # The work has swallowed asyncio's cancellation.
+                return False
         self.idle = not (self.paused or self.refusal or self.in_hand)
         return replied or count > 1
 
     def _note_failure(self, letter: Letter, error: BaseException) -> None:
-        letter.error = error
-        if is_cancellation(error):
+        cut_off = is_cancellation(error)
+        if letter.wants_reply and cut_off:
             letter.error = ActorDied(f"{self.name!r} was stopped in the middle of this message.")
+        elif letter.wants_reply:
+            letter.error = as_failure(error)
+        if cut_off:
             letter.on_loss()
-        if not letter.wants_reply:  # Its sender may have been woken with room, and not have run yet.
-            letter.error = None
+            raise error
 
     def _finish(self, letter: Letter) -> None:
         del letter.context  # It holds the letter.
         letter.mailbox = None
         letter.room.free += 1
         self.settled += 1
-        if letter.waiter:
+        if letter.waiter is not None:
             letter.wake()
         if self._waiting:
             self._admit_next(letter.room)
-        if self._watchers:
-            self._watchers.unpark_all()
+        if self._watchers is not None:
+            self._watchers.wake_all()
 
     def retire(self) -> None:
         """Note that the task has ended."""
@@ -310,25 +268,29 @@ class Mailbox(Worker):
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for something that a letter's end, or the task's, makes true."""
         while not condition():
-            if self._watchers is None:
-                self._watchers = ParkingLot()
-            await self._watchers.park()
+            await self._changed()
+
+    def _changed(self) -> Awaitable[None]:
+        if self._watchers is None:
+            self._watchers = Waiters()
+        return self._watchers.wait()
 
     def _notify(self) -> None:
-        if self._watchers:
-            self._watchers.unpark_all()
+        if self._watchers is not None:
+            self._watchers.wake_all()
 
 
 @types.coroutine
 def _go_on(letter: Letter, steps: Generator[Any, Any, None], trap: object) -> Generator[Any, Any, None]:
-    """Await work that has taken its first step."""
-    task = trio.lowlevel.current_task()
-    home, task.context = task.context, letter.context
+    """Await work that has taken its first step, as `await` would, but with each step under the letter's context."""
     letter.on_suspend()
-    try:
-        while True:
-            trap = steps.send((yield trap))
-    except StopIteration:
-        pass
-    finally:
-        task.context = home
+    while True:
+        resume: Callable[[Any], object]
+        try:
+            resume, value = steps.send, (yield trap)
+        except BaseException as error:  # That is how asyncio cancels.
+            resume, value = steps.throw, error
+        try:
+            trap = letter.context.run(resume, value)
+        except StopIteration:
+            return

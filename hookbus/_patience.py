@@ -8,13 +8,17 @@ from __future__ import annotations
 
 import contextvars
 import math
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-import trio
+import anyio
+
+from ._loop.cancellation import GRACE as GRACE
+from ._loop.cancellation import is_cancellation, scope_is_cancelled, wait_regardless
+from ._loop.core import current_task, current_time
 
 PATIENCE = 60.0  # For work that makes no progress.
-GRACE = 5.0  # For any work, once the caller is cancelled.
 
 _LEAST = 0.01  # Enough for a task that has been cancelled to end.
 
@@ -24,29 +28,32 @@ _current: contextvars.ContextVar[Patience | None] = contextvars.ContextVar("hook
 class Patience:
     """The allowance of one closing."""
 
+    cancellation: BaseException | None = None  # asyncio's, which comes only once, and so is raised at the end.
+
     def __init__(self) -> None:
-        self.task = trio.lowlevel.current_task()
+        self.task = current_task()
         self.given_up: set[object] = set()  # What has used up one share, and gets no other.
         self._patience = 2 * PATIENCE
         self._grace = 2 * GRACE
+        unwinding = sys.exception()
+        self._cancelled = unwinding is not None and is_cancellation(unwinding)
 
-    async def wait(self, until: Callable[[], Awaitable[object]], progress: Callable[[], object] = tuple) -> bool:
-        """Wait for as long as `progress` keeps changing, and return whether `until` returned.
-
-        A cancellation is put off: it recurs at the caller's next checkpoint.
-        """
-        try:
-            return await self._wait_for_progress(until, progress)
-        except trio.Cancelled:
-            with self.graceful() as scope:
-                await until()
-            return not scope.cancelled_caught
+    async def wait(self, until: Callable[[], Awaitable[object]], progress: Callable[[], object]) -> bool:
+        if not self._cancelled:
+            try:
+                return await self._wait_for_progress(until, progress)
+            except anyio.get_cancelled_exc_class() as cancellation:
+                if not scope_is_cancelled():
+                    self.cancellation = cancellation
+                    self._cancelled = True
+        with self._share_of_grace() as seconds:
+            return await wait_regardless(until, seconds)
 
     async def _wait_for_progress(self, until: Callable[[], Awaitable[object]], progress: Callable[[], object]) -> bool:
         share = left = max(self._patience / 2, _LEAST)
         while left > 0:
             before, interval = progress(), min(left, GRACE)
-            with trio.move_on_after(interval):
+            with anyio.move_on_after(interval):
                 await until()
                 return True
             if progress() == before:
@@ -57,36 +64,55 @@ class Patience:
         return False
 
     @contextmanager
-    def graceful(self) -> Iterator[trio.CancelScope]:
+    def graceful(self) -> Iterator[anyio.CancelScope]:
         """A scope that runs under cancellation too, for a share of the grace."""
-        began = trio.current_time()
-        with trio.move_on_after(max(self._grace / 2, _LEAST), shield=True) as scope:
+        with self._share_of_grace() as seconds, anyio.move_on_after(seconds, shield=True) as scope:
             yield scope
-        self._grace -= trio.current_time() - began
+
+    @contextmanager
+    def _share_of_grace(self) -> Iterator[float]:
+        began = current_time()
+        yield max(self._grace / 2, _LEAST)
+        self._grace -= current_time() - began
+
+
+async def wait_patiently(until: Callable[[], Awaitable[object]], progress: Callable[[], object] = tuple) -> bool:
+    """Wait for as long as `progress` keeps changing, and return whether `until` returned.
+
+    A cancellation shortens the wait, and is put off until the closing has ended.
+    """
+    with one_closing() as patience:
+        return await patience.wait(until, progress)
 
 
 def current_patience() -> Patience:
     """The allowance of the closing that this task is in, or else a new one."""
     patience = _current.get()
-    if patience is None or patience.task is not trio.lowlevel.current_task():
+    if patience is None or patience.task is not current_task():
         return Patience()
     return patience
 
 
 @contextmanager
-def one_closing() -> Iterator[None]:
-    token = _current.set(current_patience())
+def one_closing() -> Iterator[Patience]:
+    patience = current_patience()
+    if patience is _current.get():
+        yield patience
+        return
+    token = _current.set(patience)
     try:
-        yield
+        yield patience
     finally:
         _current.reset(token)
+    if patience.cancellation:
+        raise patience.cancellation
 
 
 class Limit:
     """A shielded scope, and the time after which no deadline of it may lie."""
 
     def __init__(self) -> None:
-        self.scope = trio.CancelScope()
+        self.scope = anyio.CancelScope()
         self.latest = math.inf
 
 
@@ -97,13 +123,13 @@ async def grace_period() -> AsyncIterator[Limit]:
 
     async def watch() -> None:
         try:
-            await trio.sleep_forever()
-        except trio.Cancelled:
-            limit.latest = trio.current_time() + GRACE
+            await anyio.sleep_forever()
+        except anyio.get_cancelled_exc_class():
+            limit.latest = current_time() + GRACE
             limit.scope.deadline = min(limit.scope.deadline, limit.latest)
 
     try:
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as nursery:
             nursery.start_soon(watch)
             yield limit
             nursery.cancel_scope.cancel()

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
 
-import trio
-
 from ._actors.actor import Actor, mark_receiver
 from ._actors.lane import LaneMailbox
 from ._actors.sending import on_detach
@@ -18,6 +16,7 @@ from ._bus import Bus
 from ._closing import waits_for_caller
 from ._errors import ActorDied, Postponed, Undeliverable
 from ._handlers import F
+from ._loop.core import shielded_checkpoint
 
 __all__ = ["GuestBus", "Lane", "Postponed", "Undeliverable", "on_detach"]
 
@@ -56,11 +55,15 @@ class Lane:
             raise ActorDied(supervisor.mailbox.refusal) from supervisor.death
         return self._mailbox.turn()
 
-    async def holder(self) -> trio.lowlevel.Task | None:
+    async def holder(self) -> object:
         """The task whose turn it is. If a told message is about to be begun, this waits for that."""
         while self._mailbox.is_about_to_begin:
-            await trio.lowlevel.cancel_shielded_checkpoint()
+            await shielded_checkpoint()
         return self._mailbox.holder
+
+    def note_progress(self) -> None:
+        """Say that the work in hand has got somewhere, so that a bus which is closing goes on waiting for it."""
+        self._mailbox.note_progress()
 
     def is_handling_told(self) -> bool:
         """Whether the caller is the handler of a told message, which alone may raise `Postponed`."""

@@ -21,7 +21,7 @@ from ._loop.core import (
     spawn,
     threadsafe_caller,
 )
-from ._loop.threads import run_in_thread
+from ._loop.threads import Job, Loop, current_loop, run_in_thread
 from ._messages import freeze
 from .questions import Questions, Unanswered
 
@@ -29,6 +29,8 @@ __all__ = [
     "GRACE",
     "LIFECYCLE_EVENTS",
     "Flag",
+    "Job",
+    "Loop",
     "LoopLocal",
     "Maybe",
     "Questions",
@@ -39,6 +41,7 @@ __all__ = [
     "cancel_once",
     "checkpoint",
     "checkpoint_if_cancelled",
+    "current_loop",
     "current_task",
     "current_time",
     "defer_ctrl_c",

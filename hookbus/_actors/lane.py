@@ -6,12 +6,15 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
-import trio
-from trio.lowlevel import Abort, Task
+import anyio
 
 from .._errors import Postponed
 from .._letters import Letter, Room, serving
+from .._loop.core import Waiters, checkpoint_if_cancelled, current_task, current_time
 from .._mailbox import Mailbox
+
+# One step of a run, such as a model's reasoning or a build, can be silent for many minutes and still be at work.
+_LONGEST_STEP = 900.0
 
 
 class Turn(Letter):
@@ -20,7 +23,8 @@ class Turn(Letter):
     wants_reply = True
 
     def __init__(self, mailbox: Mailbox) -> None:
-        self.task = trio.lowlevel.current_task()
+        self.task = current_task()
+        self.outer = serving.get()  # The work that waits for this turn.
         self.mailbox = mailbox
 
     def is_awaited(self) -> bool:
@@ -30,16 +34,18 @@ class Turn(Letter):
 class LaneMailbox(Mailbox):
     """While it is `_held`, since a told message was postponed, turns go ahead and told messages keep their order."""
 
-    _ends_when_empty = False  # It may stay, to try a postponed message again.
-
-    __slots__ = ("_held", "_postponed", "_retry_at", "holder")
+    __slots__ = ("_held", "_postponed", "_retry_at", "active_at", "holder")
 
     def __init__(self, name: str, capacity: int) -> None:
         super().__init__(name, capacity)
-        self.holder: Task | None = None  # Whose turn it is.
+        self.holder: object = None  # Whose turn it is.
         self._held = False
         self._postponed: Letter | None = None  # Until it is back in the queue.
         self._retry_at = math.inf
+        self.active_at = -math.inf  # When the work in hand last got somewhere.
+
+    def progress(self) -> object:
+        return super().progress(), min(current_time(), self.active_at + _LONGEST_STEP)
 
     @property
     def _is_stalled(self) -> bool:
@@ -55,6 +61,13 @@ class LaneMailbox(Mailbox):
         has_told = any(letter and not isinstance(letter, Turn) for letter in (self.in_hand, *self.letters))
         return self._held or not has_told or super().done_with(count)
 
+    def note_progress(self) -> None:
+        """The work in hand has got somewhere, and with it the work of any other lane that waits for it."""
+        self.active_at = current_time()
+        if isinstance(self.in_hand, Turn) and (outer := self.in_hand.outer):
+            if isinstance(outer.mailbox, LaneMailbox) and outer.mailbox is not self:
+                outer.mailbox.note_progress()
+
     # Turns
 
     def is_handling_told(self) -> bool:
@@ -62,12 +75,12 @@ class LaneMailbox(Mailbox):
         letter = serving.get()
         if letter is None or letter is not self.in_hand or isinstance(letter, Turn):
             return False
-        return self.holder in (None, trio.lowlevel.current_task())
+        return self.holder in (None, current_task())
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         if self.is_handling_told():
-            self.holder = trio.lowlevel.current_task()
+            self.holder = current_task()
             yield
             return
         turn, outer = Turn(self), serving.get()
@@ -84,19 +97,22 @@ class LaneMailbox(Mailbox):
                 serving.reset(token)
 
     async def _wait_for(self, turn: Turn) -> None:
-        def abandon(raise_cancel: object) -> Abort:
-            self.letters.remove(turn)
-            self._count_out(turn)
-            return Abort.SUCCEEDED
-
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await checkpoint_if_cancelled()
         if self.in_hand is None and (not self.letters or self._is_stalled):
             self._begin(turn)
-            await trio.lowlevel.cancel_shielded_checkpoint()
             return
-        turn.waiter = turn.task
+        turn.waiter = waiter = Waiters()
         self.accept(turn, Room(0))  # Its caller is held up anyway, and must get past a full mailbox to end a pause.
-        await trio.lowlevel.wait_task_rescheduled(abandon)
+        try:
+            if self.in_hand is not turn:
+                await waiter.wait()
+        except BaseException:
+            if self.in_hand is turn:  # It was given the lane in the moment of its cancellation.
+                self._end(turn)
+            else:
+                self.letters.remove(turn)
+                self._count_out(turn)
+            raise
 
     def _begin(self, turn: Turn) -> None:
         self.in_hand, self.holder = turn, turn.task
@@ -140,7 +156,7 @@ class LaneMailbox(Mailbox):
     async def _empty(self) -> bool:
         await super()._empty()
         while self._held and not self.refusal and not self.paused:
-            with trio.move_on_at(self._retry_at):
+            with anyio.CancelScope(deadline=self._retry_at):
                 await self.until(lambda: not self._held or bool(self.refusal) or self.paused)
             self._held = False
             await super()._empty()
@@ -148,7 +164,7 @@ class LaneMailbox(Mailbox):
 
     def _note_failure(self, letter: Letter, error: BaseException) -> None:
         if isinstance(error, Postponed):
-            self._held, self._retry_at = True, trio.current_time() + error.seconds
+            self._held, self._retry_at = True, current_time() + error.seconds
             self._postponed = letter
         else:
             super()._note_failure(letter, error)

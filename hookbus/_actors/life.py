@@ -10,17 +10,19 @@ from __future__ import annotations
 import contextvars
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import trio
+import anyio
 
 from .._closing import close, drain, end_task, finish_in_hand, holding, see_out, wait_or_cut_off, waits_for_caller
 from .._errors import ActorDied, Code, DeadlockError, raise_all
+from .._loop.cancellation import Scope as CancelScope
+from .._loop.cancellation import native_scope
+from .._loop.core import Flag, checkpoint, current_time
 from .._mailbox import Mailbox
-from .._patience import PATIENCE, current_patience, one_closing
+from .._patience import PATIENCE, one_closing, wait_patiently
 from .._reports import log_failure
 from .._scope import Scope
-from ..adapters import Adapter, current_adapter
 from .actor import Actor, failure_policy
 from .lane import LaneMailbox
 from .notices import announce_failure, announce_losses
@@ -46,7 +48,7 @@ class Life:
     death_is_news = False  # Whether its owners are to raise it: nobody has chosen it or dealt with it.
     lane: LaneMailbox | None = None
     parent: Life | None = None
-    changing: trio.Event | None = None  # Set when the start or stop that is under way has ended.
+    changing: Flag | None = None  # Set when the start or stop that is under way has ended.
     epilogue: Chore | None = None
     failures = 0
     restarts = 0
@@ -55,9 +57,8 @@ class Life:
     _failure: Exception | None = None  # Until it has been announced.
     _failed_at: tuple[float, ...] = ()
     _recovery: Chore | None = None
-    _attempt: trio.CancelScope | None = None  # Of the recovery, to come up again.
+    _attempt: CancelScope | None = None  # Of the recovery, to come up again.
     _step: str | None = None
-    _adapter: Adapter | None = None
 
     def __init__(self, actor: Actor, *, has_lane: bool) -> None:
         self.actor = actor
@@ -77,7 +78,7 @@ class Life:
         """One start or stop at a time."""
         while self.changing is not None:
             await self.changing.wait()
-        self.changing = done = trio.Event()
+        self.changing = done = Flag()
         try:
             yield
         finally:
@@ -99,7 +100,7 @@ class Life:
     async def until_up(self) -> None:
         """Outlast a restart, or raise `ActorDied`."""
         while not self.up:
-            await self.mailbox.call(trio.lowlevel.checkpoint)
+            await self.mailbox.call(checkpoint)
 
     async def adopt(self, child: Life) -> None:
         child.parent = self
@@ -118,7 +119,6 @@ class Life:
         self.death = self._failure = None
         self.death_is_news = self._leaving = False
         self._failed_at = ()
-        self._adapter = current_adapter.get()
         for mailbox in self.mailboxes:
             mailbox.refusal = None
 
@@ -136,7 +136,7 @@ class Life:
         while not await self._try_to_enter():
             await self._back_off()
         with self._in_step("on_spawn"):
-            await self._adapted(self.actor.on_spawn)(owner.bus)
+            await self.actor.on_spawn(owner.bus)
         self._spawned = True
         if self.lane:
             self.lane.try_again()
@@ -156,21 +156,10 @@ class Life:
         if not self.mailbox.resident:
             self.open()
             return
-        context = self._own_context()
+        context = contextvars.Context()  # It outlives its spawner, so it takes none of its variables along.
         context.run(_starting.set, self)
         with self._in_step("lifespan"):
             await enter_lifespan(self.actor, self.mailbox, context, self.open, self.fail)
-
-    def _adapted(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        """An actor's own methods run where it was started, whoever sends the message."""
-        if stand_in := getattr(self._adapter, "actor_method", None):
-            method = stand_in(method)
-        return method
-
-    def _own_context(self) -> contextvars.Context:
-        context = contextvars.Context()  # It outlives its spawner, so it takes only the adapter along.
-        context.run(current_adapter.set, self._adapter)
-        return context
 
     @contextmanager
     def _in_step(self, step: str) -> Iterator[None]:
@@ -216,17 +205,17 @@ class Life:
         if self._attempt:
             self._attempt.cancel()
         if self._recovery is None:
-            self._recovery = Chore(self._recover, self.actor.name, self._own_context())
+            self._recovery = Chore(self._recover, self.actor.name)
 
     def _may_restart(self) -> bool:
-        moment = trio.current_time()
+        moment = current_time()
         recent = [then for then in self._failed_at if moment - then < self.actor.restart_window]
         self._failed_at = (*recent, moment)
         return len(self._failed_at) <= self.actor.max_restarts
 
     async def _back_off(self) -> None:
         self.restarts += 1
-        await trio.sleep(_FIRST_BACKOFF * 2 ** (len(self._failed_at) - 1))
+        await anyio.sleep(_FIRST_BACKOFF * 2 ** (len(self._failed_at) - 1))
 
     def _die(self, error: Exception, *, is_news: bool) -> None:
         self.death = error
@@ -254,7 +243,7 @@ class Life:
         return _ANY_STEP
 
     async def _come_back(self) -> None:
-        with trio.CancelScope() as self._attempt:
+        with native_scope() as self._attempt:
             await self._back_off()
             try:
                 await self._enter()
@@ -329,7 +318,7 @@ class Life:
             self.leave_parent()
             is_unfinished = self._recovery or self.children or any(mailbox.scope for mailbox in self.mailboxes)
             if is_unfinished and not self.epilogue:
-                self.epilogue = Chore(self._see_out, self.actor.name, self._own_context())
+                self.epilogue = Chore(self._see_out, self.actor.name)
             await self._announce_end()
 
     async def _see_out(self) -> None:
@@ -350,7 +339,7 @@ class Life:
             self.death_is_news = self.policy == "resume"
         await self._announce(restarting=False)
 
-    async def outwait(self, done: trio.Event) -> None:
+    async def outwait(self, done: Flag) -> None:
         """Wait for what another task does to this actor. If that takes too long, cut off the handlers in its way."""
         await wait_or_cut_off(done, [mailbox for life in self.family() for mailbox in life.mailboxes])
 
@@ -370,7 +359,7 @@ class Life:
         for chore in chosen:
             self.timers[chore].cancel()
         for chore in chosen:
-            await current_patience().wait(chore.done.wait)
+            await wait_patiently(chore.done.wait)
 
     async def _stop_children(self) -> None:
         failures = []
@@ -389,7 +378,7 @@ class Life:
     async def _call_on_stop(self) -> None:
         if self._spawned:
             self._spawned = False
-            await self._adapted(self.actor.on_stop)()
+            await self.actor.on_stop()
 
     async def _take_children_down(self) -> None:
         """Nobody waits for a recovery, so what a child raises on its way down can only be logged."""
@@ -413,7 +402,7 @@ class Life:
             await self._stop_timers(("lifespan", "on_spawn"))
             await self._take_children_down()
             await finish_in_hand(self.mailbox)
-            with holding(self.mailbox), trio.move_on_after(PATIENCE):
+            with holding(self.mailbox), native_scope(current_time() + PATIENCE):
                 await self._call_on_stop()
         finally:
             await self._leave_lifespan()

@@ -8,8 +8,9 @@ from contextvars import Context, copy_context
 from typing import Any
 
 from .._delivery import running
-from .._errors import ActorDied, Postponed, Undeliverable, is_cancellation
+from .._errors import ActorDied, Postponed, Undeliverable
 from .._letters import Letter, serving
+from .._loop.cancellation import is_cancellation
 from .._mailbox import Mailbox
 from .._reports import report
 from .._scope import Scope

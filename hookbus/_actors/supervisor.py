@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-import trio
-
 from .._closing import end_task, waits_for_caller
 from .._errors import ActorDied, Postponed, Undeliverable
+from .._loop.cancellation import as_failure
+from .._loop.core import defer_ctrl_c
 from .._mailbox import Mailbox
 from .._scope import Scope
 from .actor import Actor, Receiver, receivers_of
@@ -62,19 +62,22 @@ class Supervisor(Life):
         try:
             if not receiver.is_async:
                 return receiver.method(message)
-            if self._adapter is None:
-                return await receiver.method(message)
-            return await self._adapted(receiver.method)(message)
+            return await receiver.method(message)
         except Postponed:
             self.messages -= 1  # It will come again.
             raise
         except Undeliverable:
             raise
-        except Exception as error:
+        except BaseException as raised:
+            error = as_failure(raised)
+            if not isinstance(error, Exception):
+                raise
             if self.policy == "resume":  # Otherwise it is counted as the actor's own failure.
                 self.failures += 1
             self.on_handler_failure(error)
-            raise
+            if error is raised:
+                raise
+            raise error from raised
 
     def awaited_by(self, owner: Scope) -> tuple[Mailbox, ...]:
         """What an owner that lets go waits for."""
@@ -104,7 +107,7 @@ class Supervisor(Life):
             lane.discard()
             await self.announce_losses()
 
-    @trio.lowlevel.enable_ki_protection  # A Ctrl-C must not leave the lock held.
+    @defer_ctrl_c  # A Ctrl-C must not leave the lock held.
     def join(self, owner: Scope) -> bool:
         """Add an owner, if that takes no waiting."""
         with _ownership:
@@ -146,7 +149,7 @@ class Supervisor(Life):
                     del self.owners[owner]
                 raise
 
-    @trio.lowlevel.enable_ki_protection
+    @defer_ctrl_c
     def _leave(self, owner: Scope) -> bool:
         """Remove an owner, if that takes no waiting."""
         with _ownership:

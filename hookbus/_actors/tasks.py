@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Awaitable, Callable
 
-import trio
-
-from .._errors import ActorDied, is_cancellation, unwrap_group
+from .._errors import ActorDied, unwrap_group
+from .._loop.cancellation import Scope, as_failure, is_cancellation, native_scope
+from .._loop.core import Flag, checkpoint_if_cancelled, spawn
 from .._mailbox import Mailbox
-from ..adapters import entered
 from .actor import Actor
 
 
 class Chore:
-    """A system task that can be waited for."""
+    """A background task that can be waited for."""
 
-    def __init__(self, work: Callable[[], Awaitable[None]], name: str, context: contextvars.Context) -> None:
-        self.done = trio.Event()
-        trio.lowlevel.spawn_system_task(self._run, work, name=name, context=context)
+    def __init__(self, work: Callable[[], Awaitable[None]], name: str, context: contextvars.Context | None = None) -> None:
+        self.done = Flag()
+        spawn(functools.partial(self._run, work), name=name, context=context)
 
     async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -35,27 +35,29 @@ async def enter_lifespan(
     on_failure: Callable[[Exception], None],
 ) -> None:
     """Start the task that holds the lifespan and serves the mailbox inside it. Raise what keeps it from starting."""
-    decided = trio.Event()
+    decided = Flag()
     refusal: Exception | None = None
 
-    async def reside(scope: trio.CancelScope) -> None:
+    async def reside(scope: Scope) -> None:
         nonlocal refusal
         failure = None
-        with scope:
-            failure = await _live(actor, mailbox, enter)
-        if not decided.is_set():
-            refusal = failure or ActorDied(f"{actor.name!r} was stopped while it started.")
-            decided.set()
-        elif failure is not None and not scope.cancel_called:
-            on_failure(failure)
-        mailbox.retire()
+        try:
+            with scope:
+                failure = await _live(actor, mailbox, scope, enter)
+        finally:
+            if not decided.is_set():
+                refusal = failure or ActorDied(f"{actor.name!r} was stopped while it started.")
+                decided.set()
+            elif failure is not None and not scope.cancel_called:
+                on_failure(failure)
+            mailbox.retire()
 
     def enter() -> None:
         on_entry()
         decided.set()
 
-    mailbox.scope = trio.CancelScope()
-    trio.lowlevel.spawn_system_task(reside, mailbox.scope, name=actor.name, context=context)
+    mailbox.scope = native_scope()
+    spawn(functools.partial(reside, mailbox.scope), name=actor.name, context=context)
     try:
         await decided.wait()
     except BaseException:
@@ -66,23 +68,24 @@ async def enter_lifespan(
         raise refusal
 
 
-async def _live(actor: Actor, mailbox: Mailbox, on_entry: Callable[[], None]) -> Exception | None:
+async def _live(actor: Actor, mailbox: Mailbox, scope: Scope, on_entry: Callable[[], None]) -> Exception | None:
     """Return why the lifespan has ended, unless it was asked to."""
     dismissed = False
     try:
-        async with entered(actor.lifespan):
-            await trio.lowlevel.checkpoint_if_cancelled()  # Whoever started it may have given up.
+        async with actor.lifespan():
+            await checkpoint_if_cancelled()
+            if scope.cancel_called:  # Whoever started it has given up.
+                return None
             on_entry()
             try:
                 await mailbox.serve()
                 dismissed = True
             finally:
                 mailbox.pause()
-                await trio.lowlevel.cancel_shielded_checkpoint()  # Leaves the last letter's context variables.
     except BaseException as raised:
         if is_cancellation(raised):
-            await trio.lowlevel.checkpoint_if_cancelled()
-        error = unwrap_group(raised)
+            raise
+        error = unwrap_group(as_failure(raised))
         if isinstance(error, Exception):
             return error
         return ActorDied(f"Its lifespan raised {type(error).__name__}.")

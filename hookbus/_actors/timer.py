@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import trio
+import anyio
 
 from .._errors import ActorDied
 from .._letters import serving
+from .._loop.cancellation import native_scope
+from .._loop.core import current_time
 from .._reports import report
 from .life import Ticking
 from .sending import Told, detached_context
@@ -28,9 +30,9 @@ class Timer:
             raise ActorDied(supervisor.mailbox.refusal)
         self._supervisor = supervisor
         self._tick = tick
-        self._due = trio.current_time() + after
+        self._due = current_time() + after
         self._every = every
-        self._scope = trio.CancelScope()
+        self._scope = native_scope()
         self._chore = Chore(self._run, f"timer of {supervisor.actor.name}", detached_context())
         supervisor.timers[self._chore] = Ticking(self.cancel, supervisor.current_step())
 
@@ -44,14 +46,16 @@ class Timer:
             with self._scope:
                 await self._tell_when_due()
                 while self._every is not None:
-                    missed = (trio.current_time() - self._due) // self._every
+                    missed = (current_time() - self._due) // self._every
                     self._due += (missed + 1) * self._every
                     await self._tell_when_due()
         finally:
             del self._supervisor.timers[self._chore]
 
     async def _tell_when_due(self) -> None:
-        await trio.sleep_until(self._due)
+        await anyio.sleep_until(self._due)
+        if self._scope.cancel_called:  # On asyncio, the cancellation is still on its way.
+            return
         try:
             letter = self._tick()
             letter.wants_reply = True  # No other tick joins it in the mailbox.

@@ -14,6 +14,7 @@ import asyncio
 import contextvars
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Protocol, Self, TypeVar, TypeVarTuple
 
 import anyio
@@ -71,24 +72,27 @@ class Scope(Protocol):
     def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
 
 
-def native_scope() -> Scope:
+def native_scope(deadline: float = math.inf) -> Scope:
     """A scope around users' code, which cancels by the loop's own rules: on asyncio once, as `asyncio.timeout` does."""
     if on_trio():
-        return trio.CancelScope()
-    return _AsyncioScope()
+        return trio.CancelScope(deadline=deadline)
+    return _AsyncioScope(deadline)
 
 
 class _AsyncioScope:
     cancel_called = False
-    _deadline = math.inf
     _task: asyncio.Task[Any] | None = None
     _timer: asyncio.Handle | None = None
     _delivered = False
 
+    def __init__(self, deadline: float = math.inf) -> None:
+        self._deadline = deadline
+
     def __enter__(self) -> Self:
         self._task = _running_task()
         self._cancelling = self._task.cancelling()
-        self.deadline = self._deadline
+        if self._deadline < math.inf:
+            self.deadline = self._deadline
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool:
@@ -176,7 +180,7 @@ async def _in_child(work: Callable[[], Awaitable[T]], scope: Scope, context: con
         await outlast(done, grace)
         # An outcome that arrived is kept, unless that would erase the cancellation: a scope's comes again by itself.
         has_failed = errors and not isinstance(errors[0], asyncio.CancelledError)
-        if not has_failed and not (values and _scope_is_cancelled()):
+        if not has_failed and not (values and scope_is_cancelled()):
             raise
     if values:
         return values[0]
@@ -185,16 +189,22 @@ async def _in_child(work: Callable[[], Awaitable[T]], scope: Scope, context: con
     raise errors.pop()
 
 
-def _scope_is_cancelled() -> bool:
+def scope_is_cancelled() -> bool:
+    """Whether a scope around the caller is cancelled, so that its next wait will raise."""
     return anyio.current_effective_deadline() == -math.inf
 
 
 async def outlast(done: Flag, seconds: float = math.inf) -> None:
     """Wait for the flag, however often the caller is cancelled. It is for a caller that will raise that itself."""
+    if not done.is_set():
+        await wait_regardless(done.wait, seconds)
+
+
+async def wait_regardless(wait: Callable[[], Awaitable[object]], seconds: float) -> bool:
+    """Begin the wait again after each cancellation, and return whether it ended within the time."""
     with anyio.CancelScope(deadline=current_time() + seconds, shield=True) as scope:
-        while not done.is_set() and not scope.cancel_called:
-            try:
-                await done.wait()
-            except asyncio.CancelledError:
-                if scope.cancel_called:
-                    raise
+        while not scope.cancel_called:
+            with suppress(asyncio.CancelledError):
+                await wait()
+                return True
+    return False

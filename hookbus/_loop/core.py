@@ -158,7 +158,8 @@ class Waiters:
         self._waiting: dict[Any, None] = {}  # Trio's tasks, or asyncio's futures.
 
     def __bool__(self) -> bool:
-        return bool(self._waiting)
+        # A cancelled future stays here until its task has run.
+        return any(type(waiter) is trio.lowlevel.Task or not waiter.done() for waiter in self._waiting)
 
     @defer_ctrl_c
     async def wait(self) -> None:

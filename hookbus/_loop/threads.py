@@ -1,16 +1,18 @@
-"""A hop to a thread. No limiter is shared, since calls that hang would then hold up all others."""
+"""From a loop to a thread, and from any thread to a loop. Both ways carry the context variables along."""
 
 from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar, TypeVarTuple
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar, TypeVarTuple, final
 
 import trio
 
-from .cancellation import as_failure
-from .core import Flag, checkpoint_if_cancelled, on_trio, threadsafe_caller
+from .cancellation import Scope, as_failure, native_scope, outlast
+from .core import Flag, LoopLocal, checkpoint_if_cancelled, on_trio, spawn, threadsafe_caller
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -19,6 +21,7 @@ Arguments = TypeVarTuple("Arguments")
 async def run_in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Call a function in a thread of its own, under a copy of the caller's context variables.
 
+    No limiter is shared, since calls that hang would then hold up all others.
     A cancellation leaves the thread behind. To wait for it whatever happens, shield this call inside `protected`.
     """
 
@@ -50,3 +53,67 @@ async def _from_asyncio(call: Callable[[], T]) -> T:
     await done.wait()
     value: T = outcomes.pop().unwrap()
     return value
+
+
+@final
+class Loop:
+    """The running event loop, as other threads can reach it.
+
+    Attributes:
+        call_soon: Has the loop call a function, and returns False if the loop has ended.
+    """
+
+    def __init__(self) -> None:
+        self.call_soon = threadsafe_caller()
+        self._thread = threading.get_ident()
+
+    def is_elsewhere(self) -> bool:
+        """Whether it runs in another thread than the caller."""
+        return self._thread != threading.get_ident()
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """From another loop, await work on this one. A cancellation is passed on, and waits for the work to end."""
+        done, call_back = Flag(), threadsafe_caller()
+        job = Job(self, work)
+        job.outcome.add_done_callback(lambda _: call_back(done.set))
+        try:
+            await done.wait()
+        except BaseException:
+            job.cancel()
+            await outlast(done)
+            raise
+        return job.outcome.result()
+
+
+current_loop = LoopLocal(Loop).get
+
+
+@final
+class Job(Generic[T]):
+    """Work that any thread has started on a loop."""
+
+    _scope: Scope | None = None
+
+    def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]]) -> None:
+        self.outcome: Future[T] = Future()
+        self._loop = loop
+        if not loop.call_soon(functools.partial(self._start, work, contextvars.copy_context())):
+            raise RuntimeError("The event loop that this was started on has ended. Start it again on one that runs.")
+
+    def _start(self, work: Callable[[], Awaitable[T]], context: contextvars.Context) -> None:
+        self._scope = native_scope()
+        spawn(functools.partial(self._run, work, self._scope), context=context)
+
+    async def _run(self, work: Callable[[], Awaitable[T]], scope: Scope) -> None:
+        try:
+            with scope:
+                self.outcome.set_result(await work())
+        except BaseException as error:
+            self.outcome.set_exception(error)
+        if not self.outcome.done():
+            self.outcome.cancel()
+            self.outcome.set_running_or_notify_cancel()
+
+    def cancel(self) -> None:
+        """Cancel the work, from any thread. Its `outcome` is done once it has ended."""
+        self._loop.call_soon(lambda: self._scope and self._scope.cancel())
