@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from hookbus import Answer, InvocationCancelled
 
+from ._blocking import BlockingAgent, BlockingStream
 from ._engine.stream import EventStream
 from ._errors import (
     AnswerError,
@@ -43,6 +44,8 @@ __all__ = [
     "Agent",
     "Answer",
     "AnswerError",
+    "BlockingAgent",
+    "BlockingStream",
     "Claude",
     "EventStream",
     "InvocationCancelled",

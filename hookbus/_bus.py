@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
-import trio
 from msgspec.structs import force_setattr
 
 from ._actors.actor import Actor, Reply, Request
@@ -22,6 +21,8 @@ from ._errors import ActorDied, raise_all
 from ._event import Dispatch, Event
 from ._explain import Explanation, Statistics, explain, snapshot, statistics_of
 from ._handlers import Options
+from ._loop.core import checkpoint, checkpoint_if_cancelled, shielded_checkpoint
+from ._loop.threads import Loop, current_loop
 from ._mailbox import YIELD_EVERY, Mailbox
 from ._messages import Interrupt
 from ._patience import one_closing
@@ -61,19 +62,22 @@ class Bus:
         self._leaving: list[Mailbox] = []  # Of observers that were unsubscribed with events still queued.
         self._stopping: tuple[Supervisor, ...] = ()  # Let go of, and perhaps still at work.
         self._scope_of: Supervisor | None = None  # If this is an actor's own scope.
+        self._loop: Loop | None = None  # While it is open.
         self._until_yield = YIELD_EVERY
 
-    async def open(self, parent: Bus | Actor | None = None, *, inherit: Bus | None = None) -> None:
+    async def open(self, parent: Bus | Actor | None = None, *others: Bus, inherit: Bus | None = None) -> None:
         """Start the actors that were subscribed beforehand. Pair it with `aclose`.
 
+        The subscribers of `parent`, and of any `others`, hear it too.
         With an actor as `parent`, this is that actor's own scope, under whichever buses own it at the time.
         `inherit` makes this a delegate's scope: that bus's subscribers hear it, except those now running.
         """
         if self._scope.is_open:
             raise RuntimeError(f"{self.name!r} is already open.")
+        self._loop = current_loop()
         parents: list[Scope] = []
         if isinstance(parent, Bus):
-            parents = [parent._scope]
+            parents = [bus._scope for bus in (parent, *others)]
         elif isinstance(parent, Actor):
             self._scope_of = supervisor = supervisor_of(parent)
             supervisor.own_scope = self._scope
@@ -110,7 +114,8 @@ class Bus:
                     await supervisor.outwait(supervisor.epilogue.done)
             self._stopping = ()
             await self._close_own_mailboxes()
-        self._scope.detach()
+            self._scope.detach()
+            self._loop = None
         raise_all(failures, f"{self.name} did not close")
 
     def _own_mailboxes(self) -> list[Mailbox]:
@@ -200,7 +205,7 @@ class Bus:
         self._until_yield -= 1
         if not self._until_yield:
             self._until_yield = YIELD_EVERY
-            await (trio.lowlevel.cancel_shielded_checkpoint() if event._closing else trio.lowlevel.checkpoint())
+            await (shielded_checkpoint() if event._closing else checkpoint())
         return event
 
     async def resume(
@@ -320,10 +325,12 @@ class Bus:
     async def ask(self, actor: Actor, request: object) -> Any: ...
     async def ask(self, actor: Actor, request: object) -> Any:
         """Return the reply of the actor's `@receive` method, or raise its exception."""
+        if self._loop and self._loop.is_elsewhere():  # As under `asyncio.run` in a sync tool.
+            return await self._loop.run(functools.partial(self.ask, actor, request))
         self._until_yield -= 1
         if not self._until_yield:
             self._until_yield = YIELD_EVERY
-            await trio.lowlevel.checkpoint()
+            await checkpoint()
         return await ask(supervisor_of(actor), request)
 
     async def tell(self, actor: Actor, message: object, *, detached: bool = False) -> None:
@@ -331,16 +338,19 @@ class Bus:
 
         An agent that the handler invokes is a delegate of the run that told, unless the message is `detached`.
         """
+        if self._loop and self._loop.is_elsewhere():
+            return await self._loop.run(functools.partial(self.tell, actor, message, detached=detached))
         self._until_yield -= 1
         if self._until_yield:
-            await trio.lowlevel.checkpoint_if_cancelled()
+            await checkpoint_if_cancelled()
         else:
             self._until_yield = YIELD_EVERY
-            await trio.lowlevel.checkpoint()
+            await checkpoint()
         if isinstance(actor, Pool):
             actor = member_for(actor, message)
         if room := Told(self._scope, supervisor_of(actor), message, detached).post():
             await room
+        return None
 
     def schedule(self, actor: Actor, message: object, *, after: float = 0, every: float | None = None) -> Timer:
         """Tell the message, detached, in `after` seconds and then `every` so many, until the actor stops or dies.

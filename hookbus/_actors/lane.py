@@ -64,9 +64,9 @@ class LaneMailbox(Mailbox):
     def note_progress(self) -> None:
         """The work in hand has got somewhere, and with it the work of any other lane that waits for it."""
         self.active_at = current_time()
-        if isinstance(self.in_hand, Turn) and (outer := self.in_hand.outer):
-            if isinstance(outer.mailbox, LaneMailbox) and outer.mailbox is not self:
-                outer.mailbox.note_progress()
+        outer = self.in_hand.outer if isinstance(self.in_hand, Turn) else None
+        if outer and isinstance(outer.mailbox, LaneMailbox) and outer.mailbox is not self:
+            outer.mailbox.note_progress()
 
     # Turns
 

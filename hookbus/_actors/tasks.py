@@ -16,7 +16,9 @@ from .actor import Actor
 class Chore:
     """A background task that can be waited for."""
 
-    def __init__(self, work: Callable[[], Awaitable[None]], name: str, context: contextvars.Context | None = None) -> None:
+    def __init__(
+        self, work: Callable[[], Awaitable[None]], name: str, context: contextvars.Context | None = None
+    ) -> None:
         self.done = Flag()
         spawn(functools.partial(self._run, work), name=name, context=context)
 

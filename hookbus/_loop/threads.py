@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import functools
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -66,6 +68,16 @@ class Loop:
     def __init__(self) -> None:
         self.call_soon = threadsafe_caller()
         self._thread = threading.get_ident()
+        self._process = os.getpid()
+        self._asyncio_loop = None if on_trio() else asyncio.get_running_loop()
+
+    def is_running(self) -> bool:
+        """Whether it will still do what it is given."""
+        if self._process != os.getpid():
+            return False
+        if self._asyncio_loop:
+            return self._asyncio_loop.is_running()
+        return self.call_soon(lambda: None)
 
     def is_elsewhere(self) -> bool:
         """Whether it runs in another thread than the caller."""

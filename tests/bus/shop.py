@@ -1,7 +1,5 @@
 """Events and messages for the tests of the bare bus."""
 
-import trio
-
 from hookbus import Event, Request, Slot
 
 
@@ -22,7 +20,3 @@ class Refund(Event):
 class Add(Request[int], frozen=True):
     amount: int = 1
     delay: float = 0
-
-
-def tasks():
-    return trio.lowlevel.current_statistics().tasks_living

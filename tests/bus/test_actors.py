@@ -4,12 +4,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
-import trio
-import trio.testing
 
 from hookbus import Actor, ActorDied, Bus, DeadlockError, Event, guard, hook, observer, open_bus, receive
+from hookbus.lowlevel import current_task
 
+from ..loops import LOOPS, living_tasks, run, settle
 from .shop import Add, Order
 
 
@@ -21,7 +22,7 @@ class Counter(Actor):
     @receive
     async def add(self, message: Add):
         before = self.total
-        await trio.sleep(message.delay)
+        await anyio.sleep(message.delay)
         if message.amount < 0:
             raise ValueError("negative")
         self.total = before + message.amount
@@ -29,7 +30,7 @@ class Counter(Actor):
 
     @receive
     def echo(self, message: str):
-        return message, trio.lowlevel.current_task()
+        return message, current_task()
 
     @guard
     def check(self, event: Order):
@@ -45,13 +46,13 @@ class Resource(Actor):
         if self.failures:
             self.failures -= 1
             raise OSError("no connection")
-        self.task, self.broken = trio.lowlevel.current_task(), trio.Event()
+        self.task, self.broken = current_task(), anyio.Event()
         self.log.append(f"+{self.name}")
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as nursery:
             nursery.start_soon(self.watch)
             yield
             nursery.cancel_scope.cancel()
-        await trio.lowlevel.checkpoint()
+        await anyio.lowlevel.checkpoint()
         self.log.append(f"-{self.name}")
 
     async def watch(self):
@@ -60,32 +61,29 @@ class Resource(Actor):
 
     @receive
     async def in_own_task(self, message: str):
-        return trio.lowlevel.current_task() is self.task
+        return current_task() is self.task
 
     @guard
     def allow(self, event: Order): ...
 
 
-def tasks():
-    return trio.lowlevel.current_statistics().tasks_living
-
-
 async def test_an_actor_takes_one_message_at_a_time(bus, autojump_clock):
     counter = await bus.spawn(Counter())
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         for _ in range(10):
             nursery.start_soon(bus.ask, counter, Add(delay=1))
-    assert (counter.total, trio.current_time()) == (10, 10)
+    assert (counter.total, anyio.current_time()) == (10, 10)
 
 
 async def test_an_idle_actor_has_no_task_and_runs_sync_handlers_in_place(bus):
-    before = tasks()
+    before = living_tasks()
     counter = await bus.spawn(Counter())
     await bus.ask(counter, Add())
-    await trio.testing.wait_all_tasks_blocked()
-    assert tasks() == before
-    with trio.testing.assert_no_checkpoints():
-        assert await bus.ask(counter, "hi") == ("hi", trio.lowlevel.current_task())
+    await settle()
+    assert living_tasks() == before
+    with anyio.CancelScope() as scope:
+        scope.cancel()  # So that a wait would raise.
+        assert await bus.ask(counter, "hi") == ("hi", current_task())
         await bus.publish(Order())
 
 
@@ -99,9 +97,9 @@ async def test_a_busy_actors_sync_guard_waits_its_turn(bus, autojump_clock):
 
 async def test_cancellation_abandons_the_reply_and_never_cuts_a_handler(bus, autojump_clock):
     counter = await bus.spawn(Counter())
-    with trio.move_on_after(1):
+    with anyio.move_on_after(1):
         await bus.ask(counter, Add(delay=5))
-    assert trio.current_time() == 1
+    assert anyio.current_time() == 1
     assert await bus.ask(counter, Add()) == 2
 
 
@@ -109,16 +107,16 @@ async def test_cancellation_reaches_a_concurrent_handler_which_holds_no_mailbox(
     class Slow(Counter):
         @receive(concurrent=True)
         async def work(self, message: float):
-            await trio.sleep(message)
+            await anyio.sleep(message)
             self.total = 99
 
     slow = await bus.spawn(Slow())
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         nursery.start_soon(bus.ask, slow, 5.0)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         assert await bus.ask(slow, Add()) == 1
         nursery.cancel_scope.cancel()
-    await trio.sleep(10)
+    await anyio.sleep(10)
     assert slow.total == 1
 
 
@@ -128,13 +126,13 @@ async def test_a_hook_that_outlives_its_timeout_finishes_but_cannot_write(bus, a
 
         @hook(timeout=1)
         async def discount(self, event: Order):
-            await trio.sleep(2)
+            await anyio.sleep(2)
             event.price = 1
             self.finished = True
 
     late = await bus.spawn(Late())
     event = await bus.publish(Order())
-    await trio.sleep(5)
+    await anyio.sleep(5)
     assert (late.finished, event.price, event.cancel.code) == (True, 10, "hook_timeout")
 
 
@@ -172,7 +170,7 @@ async def test_a_full_mailbox_makes_its_senders_wait(bus, autojump_clock):
     small = await bus.spawn(Small())
     for _ in range(5):
         await bus.tell(small, Add(delay=1))
-    assert trio.current_time() == 3
+    assert anyio.current_time() == 3
 
 
 async def test_an_actors_observers_share_one_mailbox_so_order_holds(autojump_clock):
@@ -182,7 +180,7 @@ async def test_an_actors_observers_share_one_mailbox_so_order_holds(autojump_clo
 
         @observer
         async def slow(self, event: Order):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             self.lines.append(("slow", event.price))
 
         @observer
@@ -214,16 +212,16 @@ async def test_a_handler_runs_under_its_senders_context_variables(bus):
 
 @pytest.mark.parametrize("cancelled", [False, True])
 async def test_lifespans_run_in_the_actors_task_and_stop_in_reverse(autojump_clock, cancelled):
-    log, before = [], tasks()
-    with trio.CancelScope() as scope:
+    log, before = [], living_tasks()
+    with anyio.CancelScope() as scope:
         async with open_bus() as bus:
             first = await bus.spawn(Resource("a", log))
             await bus.spawn(Resource("b", log))
             assert await bus.ask(first, "own task?")
             if cancelled:
                 scope.cancel()
-                await trio.sleep_forever()
-    assert (log, tasks()) == (["+a", "+b", "-b", "-a"], before)
+                await anyio.sleep_forever()
+    assert (log, living_tasks()) == (["+a", "+b", "-b", "-a"], before)
     with pytest.raises(ActorDied, match="has stopped"):
         await bus.ask(first, "anyone?")
 
@@ -232,13 +230,13 @@ async def test_an_actor_that_two_buses_share_lives_until_both_have_closed(autoju
     shared = Resource("shared", log := [])
 
     async def use(start, length):
-        await trio.sleep(start)
+        await anyio.sleep(start)
         async with open_bus() as bus:
             await bus.spawn(shared)
-            await trio.sleep(length)
+            await anyio.sleep(length)
             assert await bus.ask(shared, "own task?")
 
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         nursery.start_soon(use, 0, 2)
         nursery.start_soon(use, 1, 2)
     assert log == ["+shared", "-shared"]
@@ -246,9 +244,9 @@ async def test_an_actor_that_two_buses_share_lives_until_both_have_closed(autoju
 
 async def test_a_failed_lifespan_restarts_and_messages_wait_for_it(bus, errors, autojump_clock):
     resource = await bus.spawn(Resource("db", [], failures=2))
-    await trio.sleep(100)
+    await anyio.sleep(100)
     resource.broken.set()
-    await trio.testing.wait_all_tasks_blocked()
+    await settle()
     assert (await bus.publish(Order())).cancel is None
     assert resource.log == ["+db", "+db"]
     assert [(error.code, str(error.error)) for error in errors] == [("actor_restarted", "connection lost")]
@@ -266,7 +264,7 @@ async def test_past_its_budget_an_actor_is_dead_its_guard_denies_and_its_bus_rai
             resource = await bus.spawn(Resource("db", []))
             resource.failures = 99
             resource.broken.set()
-            await trio.sleep(10)
+            await anyio.sleep(10)
             event = await bus.publish(Order())
     assert event.cancel.code == "hook_error"
     assert isinstance(raised.value.__cause__, OSError)
@@ -279,7 +277,7 @@ async def test_a_cycle_of_waits_is_an_error_that_names_it(bus, autojump_clock):
 
         @receive
         async def forward(self, message: int):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             return await bus.ask(self.next, message - 1) if message else "end"
 
     a, b, c = [await bus.spawn(Relay(name)) for name in "abc"]
@@ -297,7 +295,7 @@ async def test_a_cycle_of_waits_is_an_error_that_names_it(bus, autojump_clock):
         except DeadlockError:
             outcomes.append("cycle")
 
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         nursery.start_soon(start, a)
         nursery.start_soon(start, b)
     assert sorted(outcomes) == ["cycle", "end"]
@@ -359,10 +357,10 @@ class Slow(Actor):
 
     @asynccontextmanager
     async def lifespan(self):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         self.starts += 1
         yield
-        await trio.sleep(1)
+        await anyio.sleep(1)
         self.stops += 1
 
     @receive
@@ -373,13 +371,13 @@ class Slow(Actor):
 @pytest.mark.parametrize(("delay", "lives"), [(0.5, 1), (2.5, 2)], ids=["starting", "stopping"])
 async def test_a_spawn_waits_for_the_start_or_stop_that_another_bus_has_begun(delay, lives, autojump_clock):
     async def use(delay):
-        await trio.sleep(delay)
+        await anyio.sleep(delay)
         async with open_bus() as bus:
             assert await bus.ask(await bus.spawn(actor), "alive?") == 1
-            await trio.sleep(1)
+            await anyio.sleep(1)
 
     actor = Slow()
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         nursery.start_soon(use, 0)
         nursery.start_soon(use, delay)
     assert actor.starts == actor.stops == lives
@@ -400,7 +398,7 @@ def test_an_actor_that_needs_no_task_serves_the_event_loops_of_many_threads():
     sys.setswitchinterval(1e-6)
     try:
         with ThreadPoolExecutor() as pool:
-            for running in [pool.submit(trio.run, use) for _ in range(3)]:
+            for running in [pool.submit(run, loop, use) for loop in (*LOOPS, "asyncio")]:
                 running.result()
     finally:
         sys.setswitchinterval(usual)
@@ -412,7 +410,7 @@ async def test_senders_that_wait_for_room_get_it_in_order_or_hear_that_the_actor
 
         @receive
         async def take(self, number: int):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             taken.append(number)
 
     async def send(number):
@@ -422,12 +420,12 @@ async def test_senders_that_wait_for_room_get_it_in_order_or_hear_that_the_actor
             refused.append(number)
 
     taken, refused = [], []
-    async with trio.open_nursery() as nursery, open_bus() as bus:
+    async with anyio.create_task_group() as nursery, open_bus() as bus:
         actor = await bus.spawn(Narrow())
         for number in range(40):
             nursery.start_soon(send, number)
-            await trio.testing.wait_all_tasks_blocked()
-        await trio.sleep(10.5)
+            await settle()
+        await anyio.sleep(10.5)
     assert len(taken) > 10 and refused
     assert taken + sorted(refused) == list(range(40))
 
@@ -448,7 +446,7 @@ async def test_a_sync_decorator_does_not_hide_that_a_method_is_async(bus, autoju
         @traced
         async def count(self, event: Order):
             before = self.total
-            await trio.sleep(1)
+            await anyio.sleep(1)
             self.total = before + 1
 
         @receive
@@ -457,7 +455,7 @@ async def test_a_sync_decorator_does_not_hide_that_a_method_is_async(bus, autoju
             return self.total
 
     tally = await bus.spawn(Tally())
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         for _ in range(3):
             nursery.start_soon(bus.publish, Order())
     assert await bus.ask(tally, "total?") == 3
@@ -487,9 +485,9 @@ async def test_methods_under_one_decorator_are_not_taken_for_one_subscriber(bus)
 async def test_the_last_of_overlapping_spawns_and_stops_holds(stops, bus, autojump_clock):
     counter = await bus.spawn(Counter())
     await bus.tell(counter, Add(delay=2))
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         nursery.start_soon(bus.stop, counter)
-        await trio.sleep(1)
+        await anyio.sleep(1)
         await bus.spawn(counter)
         if stops == 2:
             await bus.stop(counter)
@@ -503,7 +501,7 @@ async def test_an_actor_whose_bus_closes_while_it_starts_is_stopped(autojump_clo
             await bus.spawn(actor)
 
     actor = Slow()
-    async with trio.open_nursery() as nursery, open_bus() as bus:
+    async with anyio.create_task_group() as nursery, open_bus() as bus:
         nursery.start_soon(spawn)
-        await trio.sleep(0.5)
+        await anyio.sleep(0.5)
     assert actor.starts == actor.stops == 1

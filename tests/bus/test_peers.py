@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Prompt, SessionError, ToolContext, tool
 from actors.policies import Approval, Flow
@@ -25,6 +25,8 @@ from hookbus import (
     open_bus,
     receive,
 )
+
+from ..loops import living_tasks
 
 
 @pytest.fixture
@@ -132,11 +134,11 @@ def test_a_prompts_repr_shows_neither_its_context_nor_its_state():
 
 async def test_told_prompts_and_invoke_share_one_queue_which_statistics_show(bus, autojump_clock):
     agent = await bus.spawn(noting(1))
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         await bus.tell(agent, Prompt("1"))
         await bus.tell(agent, Prompt("2"))
         nursery.start_soon(agent.invoke, "3")
-        await trio.sleep(0.5)
+        await anyio.sleep(0.5)
         await bus.tell(agent, Prompt("4"))
         assert bus.statistics().actors[0].queued == agent.statistics().actors[0].queued == 4
         await bus.ask(agent, Prompt("5"))
@@ -147,7 +149,7 @@ async def test_told_prompts_and_invoke_share_one_queue_which_statistics_show(bus
 async def test_a_caller_that_gives_up_its_place_holds_nobody_up(bus, autojump_clock):
     agent = await bus.spawn(noting(1))
     await bus.tell(agent, Prompt("1"))
-    with trio.move_on_after(0.5):
+    with anyio.move_on_after(0.5):
         await agent.invoke("never")
     await agent.invoke("2")
     assert prompts(agent) == ["1", "2"]
@@ -155,10 +157,10 @@ async def test_a_caller_that_gives_up_its_place_holds_nobody_up(bus, autojump_cl
 
 async def test_an_agent_that_has_answered_holds_no_task(bus, autojump_clock):
     agent = await bus.spawn(noting(1))
-    tasks = trio.lowlevel.current_statistics().tasks_living
+    tasks = living_tasks()
     await bus.tell(agent, Prompt("1"))
-    await trio.sleep(5)
-    assert (prompts(agent), trio.lowlevel.current_statistics().tasks_living) == (["1"], tasks)
+    await anyio.sleep(5)
+    assert (prompts(agent), living_tasks()) == (["1"], tasks)
 
 
 async def test_a_told_prompt_runs_in_the_receivers_session_under_its_own_and_the_buss_subscribers(bus, autojump_clock):
@@ -204,10 +206,10 @@ async def test_an_ask_from_a_run_makes_a_delegate_and_does_not_wait_for_its_told
     for number in "123":
         await bus.tell(expert, Prompt(number))
     boss = await bus.spawn(using(asking(lambda: expert, [])))
-    began = trio.current_time()
+    began = anyio.current_time()
     result = await boss.invoke("Go.")
-    assert (result.tool_calls[0].result.text, trio.current_time() - began) == ("Noted.", 10)
-    await trio.sleep(60)
+    assert (result.tool_calls[0].result.text, anyio.current_time() - began) == ("Noted.", 10)
+    await anyio.sleep(60)
     assert prompts(expert) == ["1", "2", "3"]
 
 
@@ -224,14 +226,14 @@ async def test_no_told_prompt_outlasts_the_buss_guards_because_a_caller_keeps_it
             await bus.tell(expert, Prompt("3"))
         assert (await boss.invoke("Go.")).tool_calls[0].result.text == "Noted."
         await bus.tell(await bus.spawn(expert), Prompt("4"))
-        await trio.sleep(200)
+        await anyio.sleep(200)
     assert prompts(expert) == ["1", "4"]
 
 
 async def test_a_subclasss_own_invoke_is_used_for_prompts(bus, autojump_clock):
     class Polite(Agent):
         async def invoke(self, prompt):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             return await super().invoke(f"Please: {prompt}")
 
     agent = await bus.spawn(Polite(ScriptedModel(["One.", "Two."])))
@@ -250,7 +252,7 @@ async def test_told_prompts_wait_out_a_pause_and_a_full_mailbox_keeps_nobody_fro
     (question,) = (await agent.invoke("Refund.")).interrupts
     await bus.tell(agent, Prompt("1"))
     await bus.tell(agent, Prompt("2"))
-    await trio.sleep(3600)
+    await anyio.sleep(3600)
     with pytest.raises(SessionError, match="paused"):
         await agent.invoke("Hello?")
     assert prompts(agent) == ["Refund."]
@@ -269,21 +271,21 @@ async def test_a_told_prompt_goes_on_when_another_process_has_resumed_the_sessio
     agent = await bus.spawn(pausing(store=store, session="s"))
     (question,) = (await agent.invoke("Refund.")).interrupts
     await bus.tell(agent, Prompt("1"))
-    await trio.sleep(2.2)
+    await anyio.sleep(2.2)
     async with pausing(store=store, session="s") as other:
         await other.resume({question.id: True})
-    await trio.sleep(2)
+    await anyio.sleep(2)
     assert prompts(agent) == ["Refund.", "1"]
 
 
 async def test_a_told_prompt_waits_while_another_process_runs_the_session(bus, errors, autojump_clock):
     store = MemoryStore()
     agent = await bus.spawn(noting(store=store, session="s"))
-    async with noting(5, store=store, session="s") as other, trio.open_nursery() as nursery:
+    async with noting(5, store=store, session="s") as other, anyio.create_task_group() as nursery:
         nursery.start_soon(other.invoke, "1")
-        await trio.sleep(1)
+        await anyio.sleep(1)
         await bus.tell(agent, Prompt("2"))
-    await trio.sleep(2)
+    await anyio.sleep(2)
     assert (prompts(agent), errors) == (["1", "2"], [])
 
 
@@ -302,24 +304,24 @@ async def test_prompts_that_a_stop_cuts_off_or_leaves_are_dead_letters(
     agent = await bus.spawn(make())
     for text in ("Refund.", "1", "2"):
         await bus.tell(agent, Prompt(text))
-    await trio.sleep(1)
-    began = trio.current_time()
+    await anyio.sleep(1)
+    began = anyio.current_time()
     await bus.stop(agent)
     lost = ["Refund.", "1", "2"][not seconds :]
     assert [(letter.message.content, letter.code) for letter in dead_letters] == [(text, "stopped") for text in lost]
-    assert (trio.current_time() - began, errors) == (seconds, [])
+    assert (anyio.current_time() - began, errors) == (seconds, [])
     with pytest.raises(ActorDied):
         await bus.tell(agent, Prompt("3"))
 
 
 async def test_a_prompt_that_keeps_looking_at_a_paused_session_does_not_prolong_a_closing(autojump_clock):
-    with trio.move_on_after(1000):
+    with anyio.move_on_after(1000):
         async with open_bus() as bus:
             stuck, paused = await bus.spawn(noting(10_000)), await bus.spawn(pausing(store=MemoryStore()))
             await bus.tell(stuck, Prompt("1"))
             for text in ("Refund.", "2"):
                 await bus.tell(paused, Prompt(text))
-    assert trio.current_time() <= 120
+    assert anyio.current_time() <= 120
 
 
 async def test_cancel_finds_a_prompt_that_was_told_a_moment_ago_and_spares_the_next(bus, errors, autojump_clock):
@@ -327,7 +329,7 @@ async def test_cancel_finds_a_prompt_that_was_told_a_moment_ago_and_spares_the_n
     await bus.tell(agent, Prompt("1"))
     await bus.tell(agent, Prompt("2"))
     assert await agent.cancel()
-    await trio.sleep(60)
+    await anyio.sleep(60)
     assert [message.text for message in agent.messages][-2:] == ["2", "Noted."]
     assert [type(event.error) for event in errors] == [InvocationCancelled]
 
@@ -338,7 +340,7 @@ async def test_an_agent_that_is_dead_runs_nothing(bus, dead_letters, autojump_cl
     await bus.spawn(agent)
     await bus.tell(agent, Prompt("1"))
     await bus.tell(agent, Prompt("2"))
-    await trio.sleep(60)
+    await anyio.sleep(60)
     with pytest.raises(ActorDied):
         await agent.invoke("3")
     assert [(letter.message.content, letter.code) for letter in dead_letters] == [("2", "dead")]
@@ -356,9 +358,9 @@ async def test_an_agents_queue_outlasts_its_parents_restart(bus, dead_letters, a
     agent = await bus.spawn(noting(10), parent=parent)
     for number in "123":
         await bus.tell(agent, Prompt(number))
-    await trio.sleep(1)
+    await anyio.sleep(1)
     await bus.tell(parent, "down")
-    await trio.sleep(60)
+    await anyio.sleep(60)
     assert [letter.message.content for letter in dead_letters] == ["1"]
     assert [message.text for message in agent.messages][-4:] == ["2", "Noted.", "3", "Noted."]
 
@@ -372,7 +374,7 @@ async def test_agents_that_keep_telling_each_other_end_at_max_hops(bus, errors, 
         agents[name] = using(send, name=name, max_hops=7)
         addresses[name] = await bus.spawn(agents[name] if by == "prompt" else Desk(agents[name]))
     await agents["a"].invoke("Begin.")
-    await trio.sleep(1)
+    await anyio.sleep(1)
     assert (len(prompts(agents["a"])), len(prompts(agents["b"]))) == (1 + 3, 4)
     assert ([letter.code for letter in dead_letters], errors) == (["max_hops"], [])
 
@@ -382,7 +384,7 @@ async def test_hops_are_counted_across_a_pause(bus, dead_letters, autojump_clock
     await agent.invoke("Begin.")
     for _ in range(3):
         await agent.resume({agent.interrupts[0].id: True})
-        await trio.sleep(1)
+        await anyio.sleep(1)
     assert ([letter.code for letter in dead_letters], agent.interrupts) == (["max_hops"], ())
 
 
@@ -396,7 +398,7 @@ async def test_a_prompt_that_an_observer_tells_is_from_the_run_that_it_observed(
         await bus.tell(critic, Prompt(event.result.text))
 
     await (await bus.spawn(noting(name="writer", hooks=[pass_on]))).invoke("Write.")
-    await trio.sleep(1)
+    await anyio.sleep(1)
     assert (senders, prompts(critic)) == (["writer"], ["Noted."])
 
 
@@ -406,7 +408,7 @@ async def test_a_cycle_of_asks_between_agents_is_a_deadlock_error(bus, start, au
     a = await bus.spawn(using(asking(lambda: b, failures), name="a"))
     b = await bus.spawn(using(asking(lambda: a, failures), name="b"))
     await getattr(bus, start)(a, Prompt("Go."))
-    await trio.sleep(1)
+    await anyio.sleep(1)
     assert failures == ["These agents would wait for each other: a -> b -> a. Use tell for one of the steps."]
 
 
@@ -414,7 +416,7 @@ async def test_a_run_that_asks_an_actor_which_waits_in_its_queue_gets_a_deadlock
     @tool
     async def consult() -> None:
         """Ask the desk."""
-        await trio.sleep(2)
+        await anyio.sleep(2)
         await bus.ask(desk, Job("Well?"))
 
     agent = Agent(ScriptedModel([call("consult"), "Done.", "Noted."]), tools=[consult])
@@ -428,10 +430,10 @@ async def test_a_full_mailbox_holds_its_sender_up(bus, autojump_clock):
     agent = noting(10)
     agent.capacity = 2
     await bus.spawn(agent)
-    began = trio.current_time()
+    began = anyio.current_time()
     for number in "12345":
         await bus.tell(agent, Prompt(number))
-    assert trio.current_time() - began == 20
+    assert anyio.current_time() - began == 20
 
 
 async def test_two_agents_that_tell_each_other_with_full_mailboxes_get_an_error_and_go_on(bus, autojump_clock):
@@ -441,7 +443,7 @@ async def test_two_agents_that_tell_each_other_with_full_mailboxes_get_an_error_
         @tool
         async def flood() -> None:
             """Tell too much."""
-            await trio.sleep(1)
+            await anyio.sleep(1)
             try:
                 for _ in range(3):
                     await bus.tell(agents[other], Prompt("Hello."))
@@ -455,7 +457,7 @@ async def test_two_agents_that_tell_each_other_with_full_mailboxes_get_an_error_
         agents[name] = Agent(model, tools=[flooding(other)], name=name)
         agents[name].capacity = 1
         await bus.tell(await bus.spawn(agents[name]), Prompt("Go."))
-    await trio.sleep(10)
+    await anyio.sleep(10)
     assert len(failures) == 1
     assert "Raise the capacity" in failures[0]
     assert [actor.queued for actor in bus.statistics().actors] == [0, 0]
@@ -468,10 +470,10 @@ async def test_a_delegate_that_its_tellers_call_cuts_off_is_reported_with_the_fi
     async def send() -> None:
         """Tell, and linger."""
         await bus.tell(desk, Job("Review."))
-        await trio.sleep(1)
+        await anyio.sleep(1)
 
     await (await bus.spawn(using(send))).invoke("Go.")
-    await trio.sleep(1)
+    await anyio.sleep(1)
     assert ["detached=True" in str(event.error) for event in errors] == [True]
 
 
@@ -493,7 +495,7 @@ async def test_an_agent_that_a_guards_own_observer_told_for_is_still_under_that_
     @tool
     async def wait() -> None:
         """Wait."""
-        await trio.sleep(5)
+        await anyio.sleep(5)
 
     await (await bus.spawn(using(wait, hooks=[Rules()]))).invoke("Go.")
     assert refused == ["helper"]
@@ -524,7 +526,7 @@ async def test_flows_labels_go_along_with_what_is_told(bus, by, autojump_clock):
 
     for reader in (using(send), using(fetch, send)):
         await (await bus.spawn(reader)).invoke("Go.")
-        await trio.sleep(5)
+        await anyio.sleep(5)
     assert statuses == ["ok", "cancelled"]
 
 

@@ -8,12 +8,12 @@ from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-import trio
+import anyio
 import trio.testing
 
 from hookbus import Actor, ActorDied, DeadLetterEvent, DeadlockError, observer, open_bus, receive
 
-from .shop import tasks
+from ..loops import LOOPS, living_tasks, run
 
 
 class Note(NamedTuple):
@@ -68,7 +68,7 @@ class Plain(Actor):
         self.world, self.name, pick = world, name, world.random.choice
         self.capacity, self.max_restarts = pick([1, 2, 1024]), pick([0, 2, 5])
         self.on_failure = pick(["resume", "restart", "restart", "stop"])
-        self.broken = trio.Event()
+        self.broken = anyio.Event()
 
     @receive
     def tick(self, message: str): ...
@@ -81,7 +81,7 @@ class Plain(Actor):
         self.world.began.append((self.name, note))
         try:
             if note.seconds:
-                await trio.sleep(note.seconds)
+                await anyio.sleep(note.seconds)
             if note.deed == "send":
                 await self.world.act(self.name)
                 await self.world.act(self.name)
@@ -103,9 +103,9 @@ class Connected(Plain):
             await self.broken.wait()
             raise Planned
 
-        self.broken, self.connected = trio.Event(), True
+        self.broken, self.connected = anyio.Event(), True
         try:
-            async with trio.open_nursery() as nursery:
+            async with anyio.create_task_group() as nursery:
                 nursery.start_soon(watch)
                 yield
                 nursery.cancel_scope.cancel()
@@ -116,26 +116,26 @@ class Connected(Plain):
 async def client(world, name):
     for _ in range(12):
         await world.act(name)
-        await trio.sleep(world.random.choice([0, 0, 0, 0.02, 2]))
+        await anyio.sleep(world.random.choice([0, 0, 0, 0.02, 2]))
 
 
 async def play(seed):
-    world, before = World(seed), tasks()
+    world, before = World(seed), living_tasks()
     pick = world.random.choice
     try:
-        with trio.move_on_after(world.deadline or 100_000):
+        with anyio.move_on_after(world.deadline or 100_000):
             async with open_bus() as world.bus:
                 world.bus.subscribe(DeadLetterEvent, observer(lambda event: world.dead.append(event.message)))
                 for number in range(pick([1, 3, 5])):
                     actor = pick([Plain, Connected])(world, f"actor {number}")
                     world.actors.append(await world.bus.spawn(actor, parent=pick([None, *world.actors])))
-                async with trio.open_nursery() as nursery:
+                async with anyio.create_task_group() as nursery:
                     for number in range(3):
                         nursery.start_soon(client, world, f"client {number}")
     except* ActorDied:
         pass
-    assert trio.current_time() < 50_000, "It hung."
-    assert tasks() == before, "A task was left."
+    assert anyio.current_time() < 50_000, "It hung."
+    assert living_tasks() == before, "A task was left."
     assert world.faults == []
     fates = Counter(world.ended + world.dead)
     assert [note for note in world.accepted if fates[note] != 1] == []
@@ -152,7 +152,7 @@ def test_each_message_is_handled_once_or_a_dead_letter_once_in_its_senders_order
     totals = Counter()
     for seed in range(int(os.environ.get("ACTOR_RUNS", 150))):
         try:
-            totals += trio.run(play, seed, clock=trio.testing.MockClock(autojump_threshold=0))
+            totals += run(LOOPS[seed % 2], play, seed, clock=trio.testing.MockClock(autojump_threshold=0))
         except BaseException as error:
             error.add_note(f"seed {seed}")
             raise

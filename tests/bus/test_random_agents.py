@@ -28,7 +28,7 @@ from hookbus import (
     receive,
 )
 
-from .shop import tasks
+from ..loops import living_tasks
 
 
 @contextmanager
@@ -136,7 +136,7 @@ async def client(world, name):
 
 
 async def play(seed):
-    world, before = World(seed), tasks()
+    world, before = World(seed), living_tasks()
     async with open_bus() as world.bus:
         world.bus.subscribe(observer(world.note))
         world.parent = await world.bus.spawn(Parent())
@@ -147,7 +147,7 @@ async def play(seed):
             for number in range(3):
                 nursery.start_soon(client, world, f"client {number}")
     assert trio.current_time() < 50_000, "It hung."
-    assert tasks() == before, "A task was left."
+    assert living_tasks() == before, "A task was left."
     assert world.faults == []
     began, dead = Counter(text for _, text in world.began), Counter(world.dead)
     assert [text for text in world.accepted if began[text] > 1 or dead[text] > 1] == []

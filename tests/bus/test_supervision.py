@@ -3,9 +3,8 @@
 import logging
 from contextlib import asynccontextmanager, suppress
 
+import anyio
 import pytest
-import trio
-import trio.testing
 
 from hookbus import (
     Actor,
@@ -22,7 +21,8 @@ from hookbus import (
     to_record,
 )
 
-from .shop import Order, tasks
+from ..loops import living_tasks, settle
+from .shop import Order
 
 
 class Worker(Actor):
@@ -34,7 +34,7 @@ class Worker(Actor):
 
     @receive
     async def work(self, seconds: int):
-        await trio.sleep(seconds)
+        await anyio.sleep(seconds)
         self.done.append(seconds)
 
     @receive
@@ -76,7 +76,7 @@ async def test_an_actor_that_stops_at_a_failure_leaves_dead_letters_and_is_not_s
         await bus.tell(worker, message)
     with pytest.raises(ActorDied, match="is dead"):
         await bus.ask(worker, 4)
-    await trio.sleep(1)
+    await anyio.sleep(1)
     assert (worker.done, heard) == ([1], [("worker", False), ("worker", 2, "dead"), ("worker", 3, "dead")])
     with pytest.raises(ActorDied, match="is dead"):
         await bus.spawn(worker)
@@ -104,7 +104,7 @@ async def test_a_subscribers_exception_is_its_actors_failure_too(mark, bus, auto
     heard = watch(bus)
     await bus.spawn(Brittle(on_failure="stop"))
     await bus.publish(Order())
-    await trio.sleep(1)
+    await anyio.sleep(1)
     assert heard == [("worker", False)]
 
 
@@ -137,7 +137,7 @@ async def test_no_repr_record_or_log_shows_a_failures_text_or_a_lost_message(bus
     with caplog.at_level(logging.INFO):
         await bus.tell(worker, "hunter2")
         await bus.tell(worker, "hunter2")
-        await trio.sleep(1)
+        await anyio.sleep(1)
     records = [to_record(event, payloads=True) for event in events]
     assert [(record["actor"], record.get("code")) for record in records] == [("worker", None), ("worker", "dead")]
     assert "hunter2" not in f"{events} {records} {caplog.text}"
@@ -151,7 +151,7 @@ async def test_a_watcher_can_put_a_new_actor_in_a_dead_ones_place(bus, autojump_
     workers = [await bus.spawn(Worker(on_failure="stop"))]
     bus.subscribe(observer(replace))
     await bus.tell(workers[0], "bad")
-    await trio.sleep(1)
+    await anyio.sleep(1)
     assert [actor.alive for actor in bus.statistics().actors] == [True]
 
 
@@ -194,7 +194,7 @@ async def test_a_childs_death_is_its_parents_failure_and_the_restart_brings_it_b
     heard = watch(bus)
     _, first, _ = await family(bus, log := [])
     await bus.tell(first, "bad")
-    await trio.sleep(1)
+    await anyio.sleep(1)
     await bus.ask(first, 1)
     assert heard == [("first", False), ("parent", True)]
     assert log == ["-third", "-first", "-second", "-parent", "+parent", "+first", "+second"]
@@ -205,7 +205,7 @@ async def test_a_parent_that_dies_takes_its_children_along(autojump_clock):
         async with open_bus() as bus:
             _, first, second = await family(bus, [], max_restarts=0)
             await bus.tell(first, "bad")
-            await trio.sleep(1)
+            await anyio.sleep(1)
             with pytest.raises(ActorDied, match="stopped"):
                 await bus.ask(second, 1)
     assert isinstance(raised.value.__cause__.__cause__, ValueError)
@@ -220,7 +220,7 @@ async def test_what_on_spawn_makes_is_not_doubled_by_a_restart_from_above(bus, a
     top = await bus.spawn(Worker("top", on_failure="restart"))
     middle = await bus.spawn(Middle(), parent=top)
     await bus.tell(top, "bad")
-    await trio.sleep(15)
+    await anyio.sleep(15)
     assert (middle.log, middle.done) == (["+leaf", "-leaf", "+leaf"], [0])
     assert [actor.name for actor in bus.statistics().actors if actor.alive].count("leaf") == 1
 
@@ -242,20 +242,20 @@ async def test_an_actor_that_stops_itself_does_not_outlive_its_bus(kind, autojum
         async def quit(self, message: bytes):
             await bus.stop(self)
 
-    before = tasks()
+    before = living_tasks()
     async with open_bus() as bus:
         heard, quitter = watch(bus), await bus.spawn(Quitter())
         for message in (b"quit", 5, 1000):
             await bus.tell(quitter, message)
-        await trio.sleep(1)
-    assert (quitter.done, heard, tasks()) == ([5], [("worker", 1000, "stopped")], before)
+        await anyio.sleep(1)
+    assert (quitter.done, heard, living_tasks()) == ([5], [("worker", 1000, "stopped")], before)
 
 
 class Clinging(Worker):
     @asynccontextmanager
     async def lifespan(self):
         yield
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
 
 class Host(Actor):
@@ -272,8 +272,8 @@ class Host(Actor):
 
 @pytest.mark.parametrize(("cancelled", "longest"), [(False, 121), (True, 11)])
 async def test_closing_is_bounded_as_a_whole_however_many_actors_hang(cancelled, longest, autojump_clock):
-    before = tasks()
-    with trio.CancelScope() as scope:
+    before = living_tasks()
+    with anyio.CancelScope() as scope:
         async with open_bus() as bus:
             heard, healthy = watch(bus), await bus.spawn(Resident())
             for _ in range(10):
@@ -282,8 +282,8 @@ async def test_closing_is_bounded_as_a_whole_however_many_actors_hang(cancelled,
                 await bus.spawn(Host())
             if cancelled:
                 scope.cancel()
-    assert trio.current_time() <= longest
-    assert (len(heard), healthy.log, tasks()) == (20, ["+worker", "-worker"], before)
+    assert anyio.current_time() <= longest
+    assert (len(heard), healthy.log, living_tasks()) == (20, ["+worker", "-worker"], before)
 
 
 async def test_closing_waits_for_as_long_as_work_gets_done(autojump_clock):
@@ -298,14 +298,14 @@ async def test_closing_waits_for_as_long_as_work_gets_done(autojump_clock):
 async def test_an_observer_that_keeps_running_out_of_time_makes_no_progress(errors, autojump_clock):
     @observer(timeout=25)
     async def export(event: Order):
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     async with open_bus() as bus:
         codes = []
         bus.subscribe([export, observer(lambda event: codes.append(getattr(event, "code", None)), on=Event)])
         for _ in range(50):
             await bus.publish(Order())
-    assert (trio.current_time(), codes.count("hook_timeout"), bus.statistics().subscribers[0].dropped) == (60, 2, 48)
+    assert (anyio.current_time(), codes.count("hook_timeout"), bus.statistics().subscribers[0].dropped) == (60, 2, 48)
 
 
 async def test_actors_that_tell_each_other_with_full_mailboxes_get_an_error(bus, errors, autojump_clock):
@@ -314,14 +314,14 @@ async def test_actors_that_tell_each_other_with_full_mailboxes_get_an_error(bus,
 
         @receive
         async def flood(self, peer: Actor):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             for _ in range(3):
                 await bus.tell(peer, 0)
 
     one, other = await bus.spawn(Flooder("one")), await bus.spawn(Flooder("other"))
     await bus.tell(one, other)
     await bus.tell(other, one)
-    await trio.sleep(5)
+    await anyio.sleep(5)
     assert [type(error.error) for error in errors] == [DeadlockError]
     assert sorted([len(one.done), len(other.done)]) == [1, 3]
 
@@ -334,7 +334,7 @@ async def test_an_actor_that_has_had_its_reply_is_not_taken_to_be_waiting(bus, e
 
     one, other = await bus.spawn(Asker("one")), await bus.spawn(Asker("other"))
     await bus.tell(one, other)
-    await trio.testing.wait_all_tasks_blocked()
+    await settle()
     await bus.ask(other, one)
     assert (one.done, other.done, errors) == ([1], [1], [])
 

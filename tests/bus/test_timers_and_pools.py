@@ -1,11 +1,12 @@
 import contextvars
 
+import anyio
 import pytest
-import trio
 
 from hookbus import Actor, ActorDied, Pool, open_bus, receive
 
-from .shop import Add, tasks
+from ..loops import living_tasks
+from .shop import Add
 
 
 class Clock(Actor):
@@ -14,8 +15,8 @@ class Clock(Actor):
 
     @receive
     async def tick(self, message: Add):
-        self.began.append(trio.current_time())
-        await trio.sleep(message.delay)
+        self.began.append(anyio.current_time())
+        await anyio.sleep(message.delay)
         if message.amount < 0:
             raise ValueError
         return id(self)
@@ -25,28 +26,28 @@ async def test_a_timer_tells_once_or_until_it_is_cancelled(bus, autojump_clock):
     once, often = await bus.spawn(Clock()), await bus.spawn(Clock())
     bus.schedule(once, Add(), after=3)
     timer = bus.schedule(often, Add(delay=0.5), after=1, every=2)
-    await trio.sleep(6)
+    await anyio.sleep(6)
     timer.cancel()
-    await trio.sleep(10)
+    await anyio.sleep(10)
     assert (once.began, often.began) == ([3], [1, 3, 5])
 
 
 async def test_ticks_do_not_pile_up_behind_a_slow_handler(bus, autojump_clock):
     clock = await bus.spawn(Clock())
     bus.schedule(clock, Add(delay=2.5), every=1)
-    await trio.sleep(7)
+    await anyio.sleep(7)
     assert (clock.began, bus.statistics().actors[0].queued) == ([0, 3, 6], 1)
 
 
 @pytest.mark.parametrize(("policy", "began"), [("restart", [0, 100, 200]), ("stop", [0])])
 async def test_a_timer_outlasts_a_restart_and_ends_with_its_actor(policy, began, autojump_clock):
-    before, clock = tasks(), Clock()
+    before, clock = living_tasks(), Clock()
     clock.on_failure = policy
     async with open_bus() as bus:
         bus.schedule(await bus.spawn(clock), Add(-1), every=100)
-        await trio.sleep(250)
-        assert tasks() - before == (policy == "restart")
-    assert (clock.began, tasks(), trio.current_time()) == (began, before, 250)
+        await anyio.sleep(250)
+        assert living_tasks() - before == (policy == "restart")
+    assert (clock.began, living_tasks(), anyio.current_time()) == (began, before, 250)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ async def test_a_pool_gives_each_message_to_its_least_busy_member(bus, autojump_
     await bus.tell(pool, Add(delay=100))
     for _ in range(4):
         await bus.tell(pool, Add(delay=1))
-        await trio.sleep(0.75)
+        await anyio.sleep(0.75)
     assert [member.began for member in pool.members] == [[0], [0, 1.5], [0.75, 2.25]]
 
 
@@ -81,9 +82,9 @@ async def test_a_pool_counts_the_work_of_concurrent_methods(bus, autojump_clock)
             return await Clock.tick(self, message)
 
     pool = await bus.spawn(Pool(Quick, 2))
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as nursery:
         nursery.start_soon(bus.ask, pool, Add(delay=10))
-        await trio.sleep(1)
+        await anyio.sleep(1)
         assert {await bus.ask(pool, Add()) for _ in range(4)} == {id(pool.members[1])}
 
 
@@ -110,7 +111,7 @@ async def test_a_pool_brings_a_dead_member_back_and_stops_its_members_after_thei
     async with open_bus() as bus:
         pool = await bus.spawn(Pool(Brittle, 2))
         await bus.tell(pool, Add(-1))
-        await trio.sleep(1)
+        await anyio.sleep(1)
         for _ in range(4):
             await bus.tell(pool, Add(delay=1))
         await bus.stop(pool)
@@ -134,18 +135,18 @@ async def test_a_told_actor_does_not_wait_for_its_teller_and_an_endless_rally_st
     class Player(Actor):
         @receive
         async def play(self, seconds: int):
-            began[seconds] = trio.current_time()
+            began[seconds] = anyio.current_time()
             if seconds and "enough" not in began:
                 await bus.tell(self.other, 0 if seconds > 0 else seconds)
             if seconds > 0:
-                await trio.sleep(seconds)
+                await anyio.sleep(seconds)
 
     one, other = await bus.spawn(Player()), await bus.spawn(Player())
     one.other, other.other = other, one
     await bus.tell(one, 5)
-    await trio.sleep(10)
+    await anyio.sleep(10)
     await bus.tell(one, -1)
-    await trio.sleep(0)
-    await trio.sleep(0)
+    await anyio.sleep(0)
+    await anyio.sleep(0)
     began["enough"] = None
     assert (began[0], began[-1]) == (0, 10)
