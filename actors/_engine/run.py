@@ -23,7 +23,7 @@ from hookbus import (
     now,
 )
 from hookbus.lanes import Lane
-from hookbus.lowlevel import (
+from hookbus.lowlevel import current_loop, (
     Flag,
     allow_ctrl_c,
     checkpoint_if_cancelled,
@@ -62,6 +62,7 @@ class Tree:
         self.owner = owner  # The queue of the agent whose invocation this is.
         self.setup = setup
         self.context = context
+        self.loop = current_loop()
         self.invocation_state: dict[str, Any] = {}
         self.ending = Ending(self._write_ending)
         self.uncounted: set[Run] = set()  # Each has taken a turn that the journal does not count yet.
