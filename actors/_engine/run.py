@@ -23,10 +23,11 @@ from hookbus import (
     now,
 )
 from hookbus.lanes import Lane
-from hookbus.lowlevel import current_loop, (
+from hookbus.lowlevel import (
     Flag,
     allow_ctrl_c,
     checkpoint_if_cancelled,
+    current_loop,
     defer_ctrl_c,
 )
 
