@@ -2,7 +2,7 @@
 
 Going up is: enter the lifespan, call `on_spawn`, start the children in order. Going down is the reverse. A restart
 takes the children all the way down and up again, and the actor itself out of its lifespan and back in. Meanwhile
-their mailboxes are paused, so that messages wait.
+their mailboxes are paused, so that messages wait. `states.py` has the table that says where each of these leads.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from .._scope import Scope
 from .actor import Actor, failure_policy
 from .lane import LaneMailbox
 from .notices import announce_failure, announce_losses
+from .states import LEAVING, UP, State, Trigger, next_state
 from .tasks import Chore, enter_lifespan
 
 _FIRST_BACKOFF = 0.05
@@ -43,7 +44,7 @@ class Life:
     """Children and timers note the `step` that made them, `lifespan` or `on_spawn`, since it will make them again."""
 
     # The defaults are on the class, as most actors never change them and there may be 10,000.
-    up = False  # Whether its handlers may run.
+    state: State = "stopped"
     death: Exception | None = None
     death_is_news = False  # Whether its owners are to raise it: nobody has chosen it or dealt with it.
     lane: LaneMailbox | None = None
@@ -53,7 +54,6 @@ class Life:
     failures = 0
     restarts = 0
     _spawned = False  # Whether it is owed an `on_stop`.
-    _leaving = False  # Whether it is being taken down, so that a failure starts no recovery.
     _failure: Exception | None = None  # Until it has been announced.
     _failed_at: tuple[float, ...] = ()
     _recovery: Chore | None = None
@@ -72,6 +72,10 @@ class Life:
         self.children: dict[Life, str | None] = {}
         self.timers: dict[Chore, Ticking] = {}
         self._refuse(f"{actor.name!r} is not running. Start it: await bus.spawn(actor).")
+
+    def _on(self, trigger: Trigger) -> State:
+        self.state = next_state(self.state, trigger)
+        return self.state
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
@@ -99,13 +103,13 @@ class Life:
 
     async def until_up(self) -> None:
         """Outlast a restart, or raise `ActorDied`."""
-        while not self.up:
+        while self.state not in UP:
             await self.mailbox.call(checkpoint)
 
     async def adopt(self, child: Life) -> None:
         child.parent = self
         self.children.setdefault(child, self.current_step())
-        if child._leaving:  # It went down for this actor's restart, and the step that is repeated wants it back.
+        if child.state == "suspended":  # The step that is being repeated wants it back.
             await self._start_child(child)
 
     def leave_parent(self) -> None:
@@ -115,24 +119,25 @@ class Life:
 
     # Going up
 
-    def reset(self) -> None:
+    def reset(self, trigger: Trigger) -> None:
+        self._on(trigger)
         self.death = self._failure = None
-        self.death_is_news = self._leaving = False
+        self.death_is_news = False
         self._failed_at = ()
         for mailbox in self.mailboxes:
             mailbox.refusal = None
 
     def open(self) -> None:
-        self.up = True
-        for mailbox in self.mailboxes:
-            mailbox.open()
+        if self._on("enter") == "running":
+            for mailbox in self.mailboxes:
+                mailbox.open()
 
     async def start(self, owner: Scope) -> None:
         if self.mailbox.resident and self.epilogue:  # It has stopped itself, and not left its last lifespan yet.
             if waits_for_caller(self.mailbox):
                 raise DeadlockError(f"{self.actor.name!r} cannot start itself again. Give it on_failure='restart'.")
             await self.outwait(self.epilogue.done)
-        self.reset()
+        self.reset("start")
         while not await self._try_to_enter():
             await self._back_off()
         with self._in_step("on_spawn"):
@@ -173,7 +178,7 @@ class Life:
 
     async def _start_children(self, repeated_steps: tuple[str, ...]) -> None:
         for child, step in list(self.children.items()):
-            if child._leaving and step in repeated_steps:  # That step has made another in its place.
+            if child.state == "suspended" and step in repeated_steps:  # That step has made another in its place.
                 async with child.alone():
                     await child.stop()
             else:
@@ -181,7 +186,7 @@ class Life:
 
     async def _start_child(self, child: Life) -> None:
         async with child.alone():
-            if child._leaving and child.parent is self:
+            if child.state == "suspended" and child.parent is self:
                 await child.start(next(iter(child.owners)))
 
     # Failing
@@ -198,7 +203,7 @@ class Life:
         self.failures += 1
         for life in self.family():
             life._pause()
-        if self._leaving:
+        if self.state in LEAVING:
             return
         if fatal or not self._may_restart():
             self._die(error, is_news=not fatal)
@@ -218,6 +223,7 @@ class Life:
         await anyio.sleep(_FIRST_BACKOFF * 2 ** (len(self._failed_at) - 1))
 
     def _die(self, error: Exception, *, is_news: bool) -> None:
+        self._on("die")
         self.death = error
         self.death_is_news = is_news
         self._refuse(f"{self.actor.name!r} is dead: it failed with {type(error).__name__}.")
@@ -233,7 +239,7 @@ class Life:
             await self._announce(restarting=self.death is None)
             if self.death is not None:
                 self._escalate(self.death)
-            elif not self._leaving:
+            elif self.state == "restarting":
                 await self._come_back()
         self._recovery = None
 
@@ -245,16 +251,17 @@ class Life:
     async def _come_back(self) -> None:
         with native_scope() as self._attempt:
             await self._back_off()
+            if self._attempt.cancel_called:  # On asyncio, the cancellation may still be on its way.
+                return
             try:
                 await self._enter()
                 await self._start_children(("lifespan",))
             except Exception as error:
                 self.fail(error)
-        self._attempt = None
 
     def _escalate(self, death: Exception) -> None:
         parent = self.parent
-        if parent and not parent._leaving and not self._leaving:
+        if parent and parent.state not in LEAVING and self.state == "dead":
             self.death_is_news = False
             error = ActorDied(f"Its child {self.actor.name!r} is dead ({type(death).__name__}).")
             error.__cause__ = death
@@ -279,7 +286,7 @@ class Life:
     # Going down
 
     def _pause(self) -> None:
-        self.up = False
+        self._on("pause")
         for mailbox in self.mailboxes:
             mailbox.pause()
 
@@ -296,7 +303,7 @@ class Life:
         return not has_tasks and not self.children and not self.mailbox.paused
 
     def stop_at_once(self) -> None:
-        self.up = False
+        self._on("end")
         self.leave_parent()
         self._refuse_as_stopped()
 
@@ -305,12 +312,12 @@ class Life:
         try:
             await self._end_recovery()
             await self._stop_timers(_ANY_STEP)
-            if not self.up:  # It is in the middle of a restart, and would keep whoever asks it waiting for ever.
+            if self.state not in UP:  # It is in the middle of a restart, and would keep whoever asks it waiting for ever.
                 self._refuse_as_stopped()
             await self._stop_children()
             await self._call_on_stop()
         finally:
-            self.up = False
+            self._on("end")
             self._refuse_as_stopped()
             await self._stop_timers(_ANY_STEP)
             for mailbox in self.mailboxes:
@@ -325,11 +332,11 @@ class Life:
         """Finish a stop that could not wait, as when the actor's own handler asked for it."""
         if self._recovery:
             await self._recovery.done.wait()
-        if self._leaving:
+        if self.state == "stopped":  # Otherwise it has been started again.
             await self._take_children_down()
         for mailbox in self.mailboxes:
             await see_out(mailbox)
-        if self._leaving:
+        if self.state == "stopped":
             await self._announce_end()
         self.epilogue = None
 
@@ -348,7 +355,7 @@ class Life:
             await self.outwait(self.changing)
 
     async def _end_recovery(self) -> None:
-        self._leaving = True
+        self._on("stop")
         if self._attempt:
             self._attempt.cancel()
         if self._recovery:
@@ -365,7 +372,7 @@ class Life:
         failures = []
         for child in reversed(list(self.children)):
             try:
-                if child.up:
+                if child.state in UP:
                     await drain(child.mailboxes)
                 await child.outwait_change()
                 async with child.alone():
@@ -407,8 +414,7 @@ class Life:
         finally:
             await self._leave_lifespan()
             await self._announce(restarting=True)
-            self.reset()
-            self._leaving = True
+            self.reset("suspend")
 
     async def _leave_lifespan(self) -> None:
         for mailbox in self.mailboxes:

@@ -39,7 +39,7 @@ def detached_context() -> Context:
 async def ask(supervisor: Supervisor, message: object) -> Any:
     receiver = supervisor.receivers.get(type(message)) or supervisor.receiver(message)
     if receiver.concurrent:
-        if not supervisor.up:
+        if supervisor.state != "running":
             await supervisor.until_up()
     elif receiver.is_async or not supervisor.mailbox.idle:
         return await supervisor.mailbox.call(functools.partial(supervisor.handle, receiver, message))

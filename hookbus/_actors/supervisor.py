@@ -13,6 +13,7 @@ from .._mailbox import Mailbox
 from .._scope import Scope
 from .actor import Actor, Receiver, receivers_of
 from .life import Life
+from .states import UP
 
 # A module's tools are actors, and every thread that runs an event loop may own them at once.
 _ownership = threading.Lock()
@@ -120,14 +121,14 @@ class Supervisor(Life):
             if self.mailbox.refusal:
                 if not self._is_trivial:
                     return False
-                self.reset()
+                self.reset("start")
                 self.open()
             self._add_owner(owner)
         return True
 
     def _add_owner(self, owner: Scope) -> None:
         self.owners[owner] = None
-        if self.lane and self.lane.refusal and self.up and not owner.is_guest:
+        if self.lane and self.lane.refusal and self.state in UP and not owner.is_guest:
             self.lane.open()
         if self.own_scope and self.own_scope.is_open:
             self.own_scope.add_parent(owner)
