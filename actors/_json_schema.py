@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 _DEEPEST_DEFAULT = 8  # A recursive schema can have defaults without end.
@@ -33,8 +35,9 @@ class Schema:
             kind.check_schema(self._schema, format_checker=None)  # Which would refuse the patterns that `re` does.
         except jsonschema.SchemaError as error:
             raise ValueError(f"its schema is wrong at {error.json_path}: {error.message}") from None
-        extended: Any = jsonschema.validators.extend(kind, {"pattern": _check_pattern})  # type: ignore[no-untyped-call]
-        self._validator = extended(self._schema, registry=referencing.Registry())
+        checks = {"pattern": _check_pattern, "multipleOf": _check_multiple}
+        extended: Any = jsonschema.validators.extend(kind, checks)  # type: ignore[no-untyped-call]
+        self._validator = extended(_with_anchored_keys(self._schema), registry=referencing.Registry())
         root = referencing.jsonschema.DRAFT202012.create_resource(self._schema)
         self._resolver = referencing.Registry[Any]().resolver_with_root(root)
 
@@ -78,13 +81,15 @@ class Schema:
         return bool(self._validator.evolve(schema=schema).is_valid(value))
 
     def _filled(self, value: Any, schema: Any, depth: int) -> Any:
-        if not isinstance(schema, dict) or not isinstance(value, dict | list) or depth > _DEEPEST_DEFAULT:
+        if not isinstance(schema, dict) or not isinstance(value, dict | list | float) or depth > _DEEPEST_DEFAULT:
             return value
         if "$ref" in schema:
             value = self._filled(value, self._resolver.lookup(schema["$ref"]).contents, depth)
         choices = (*schema.get("anyOf", ()), *schema.get("oneOf", ()))
         for part in (*schema.get("allOf", ()), next((c for c in choices if self._fits(value, c)), None)):
             value = self._filled(value, part, depth)
+        if isinstance(value, int | float):  # To JSON Schema 7.0 is an integer, so guards and the tool get 7.
+            return int(value) if "integer" in schema.get("type", ()) and value == int(value) else value
         if isinstance(value, list):
             return [self._filled(item, schema.get("items"), depth + 1) for item in value]
         filled = dict(value)
@@ -103,15 +108,54 @@ class Schema:
 
 
 def _check_pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[Exception]:
-    """Patterns are JavaScript's, and `re` lacks its `\\p{L}` and `(?<name>...)`."""
     import jsonschema
     import regex
 
     try:
-        if isinstance(value, str) and not regex.search(pattern, value):
+        if isinstance(value, str) and not matches(value, pattern):
             yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
     except regex.error:
         yield jsonschema.ValidationError(f"its schema has the pattern {pattern!r}, which cannot be read")
+
+
+def _check_multiple(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:
+    import jsonschema
+
+    if validator.is_type(value, "number") and not is_multiple(value, step):
+        yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step!r}")
+
+
+def is_multiple(value: Any, step: Any) -> bool:
+    """A number is the decimal that it is written as. In floats, 19.99 would be no multiple of 0.01."""
+    quotient = Decimal(str(value)) / Decimal(str(step))
+    return quotient == quotient.to_integral_value() and (type(step) is not int or value % step == 0)
+
+
+def matches(text: str, pattern: str) -> bool:
+    """Patterns are JavaScript's, and `re` lacks its `\\p{L}` and `(?<name>...)`."""
+    import regex
+
+    return regex.search(_anchored(pattern), text) is not None
+
+
+def _anchored(pattern: str) -> str:
+    """Python's `$` also matches before a last newline, so "main\\n" would pass for `^main$`."""
+    if re.match(r"\(\?[a-z]*m", pattern):  # Here it is meant to end a line.
+        return pattern
+    # An escape and a class of characters are matched too, so that a `$` inside one is passed over.
+    return re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", lambda found: r"\Z" if found[0] == "$" else found[0], pattern)
+
+
+def _with_anchored_keys(schema: Any) -> Any:
+    """jsonschema matches `patternProperties` in several places of its own."""
+    if isinstance(schema, list):
+        return [_with_anchored_keys(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {keyword: _with_anchored_keys(part) for keyword, part in schema.items()}
+    if isinstance(copy.get("patternProperties"), dict):
+        copy["patternProperties"] = {_anchored(key): part for key, part in copy["patternProperties"].items()}
+    return copy
 
 
 def target(reference: str, root: Any) -> Any:
@@ -129,7 +173,7 @@ def target(reference: str, root: Any) -> Any:
 def fixed_words(schema: Mapping[str, Any]) -> frozenset[str] | None:
     """Every text and key that a value can hold. None if it can hold words of the model's own choosing, or in doubt.
 
-    An object that lists its properties is taken to hold no others, since reading an output drops them.
+    An object that lists its properties is taken to hold no others, since reading an output refuses them.
     """
     words: set[str] = set()
     seen: set[int] = set()

@@ -7,7 +7,6 @@ import functools
 import sys
 import types
 import typing
-from collections import abc
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple
 
@@ -15,9 +14,6 @@ import msgspec
 
 MISSING: Any = msgspec.NODEFAULT
 
-_LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
-_SETS = (set, abc.Set, abc.MutableSet)
-_DICTS = (dict, abc.Mapping, abc.MutableMapping)
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
 
@@ -32,6 +28,7 @@ class Field(NamedTuple):
         default: Its default, or `MISSING`.
         factory: What makes its default, if the record does not see to that.
         argument: What the record's constructor calls it, or None if that does not take it.
+        is_tag: Whether it is a struct's tag, which is in its JSON alone. `default` is then its value.
     """
 
     name: str
@@ -41,6 +38,7 @@ class Field(NamedTuple):
     default: Any = MISSING
     factory: Callable[[], Any] | None = None
     argument: str | None = None
+    is_tag: bool = False
 
 
 def peeled(hint: Any) -> tuple[Any, list[Any]]:
@@ -53,7 +51,7 @@ def peeled(hint: Any) -> tuple[Any, list[Any]]:
             hint = hint.__origin__
         elif getattr(origin, "_name", None) in _QUALIFIERS:
             (hint,) = typing.get_args(hint)
-        elif type(origin or hint).__name__ == "TypeAliasType":
+        elif type(origin or hint).__name__ == "TypeAliasType" and not is_pydantics(hint):
             hint = _aliased(hint)
         elif isinstance(hint, typing.NewType):
             hint = hint.__supertype__
@@ -87,20 +85,6 @@ def members(hint: Any) -> tuple[Any, ...]:
     return ()
 
 
-def container_of(hint: Any) -> Any:
-    """`list`, `set`, `frozenset`, `tuple` or `dict`, whichever stands for this type. None if none does."""
-    kind = class_of(hint)
-    for container, kinds in ((list, _LISTS), (set, _SETS), (dict, _DICTS), (tuple, [tuple]), (frozenset, [frozenset])):
-        if kind in kinds:
-            return container
-    return None
-
-
-def has_places(hint: Any) -> bool:
-    """Whether this is a tuple with a type for each place, and not one for all."""
-    return class_of(hint) is tuple and bool(typing.get_args(hint)) and ... not in typing.get_args(hint)
-
-
 def reachable(hint: Any) -> Iterator[tuple[Any, list[Any]]]:
     """This type and each one inside it, peeled."""
     waiting = [hint]
@@ -117,11 +101,6 @@ def reachable(hint: Any) -> Iterator[tuple[Any, list[Any]]]:
             waiting += [inner for inner in typing.get_args(kind) if inner is not ...]
 
 
-def is_no_tag(field: Field) -> bool:
-    """A key to read `Literal` fields first. The wrong member of a recursive union then fails before it descends."""
-    return typing.get_origin(peeled(field.hint)[0]) is not typing.Literal
-
-
 def is_typed_dict(kind: Any) -> bool:
     """`typing.is_typeddict` does not know those of `typing_extensions`."""
     return isinstance(kind, type) and issubclass(kind, dict) and hasattr(kind, "__required_keys__")
@@ -129,6 +108,11 @@ def is_typed_dict(kind: Any) -> bool:
 
 def is_named_tuple(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def is_listed(kind: Any) -> bool:
+    """Whether this record's JSON is a list."""
+    return is_named_tuple(kind) or getattr(getattr(kind, "__struct_config__", None), "array_like", False)
 
 
 def is_record(hint: Any) -> bool:
@@ -183,7 +167,7 @@ def _substituted(hint: Any, variables: dict[Any, Any]) -> Any:
 def _declared(kind: Any) -> tuple[Field, ...]:
     if hasattr(kind, "__pydantic_fields__"):
         return tuple(_of_model(kind))
-    hints = typing.get_type_hints(kind, localns=None, include_extras=True)
+    hints = typing.get_type_hints(kind, include_extras=True)
     if issubclass(kind, msgspec.Struct):
         fields = _of_struct(kind, hints)
     elif dataclasses.is_dataclass(kind):
@@ -212,6 +196,9 @@ def _of_model(kind: Any) -> Iterator[Field]:
 
 
 def _of_struct(kind: Any, hints: dict[str, Any]) -> Iterator[Field]:
+    config = kind.__struct_config__
+    if config.tag_field:
+        yield Field(config.tag_field, config.tag_field, typing.Literal[config.tag], True, config.tag, is_tag=True)
     for field in msgspec.structs.fields(kind):
         yield Field(field.name, field.encode_name, hints[field.name], field.required, field.default, None, field.name)
 

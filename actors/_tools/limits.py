@@ -1,37 +1,34 @@
-"""What `Annotated` says of a value: descriptions, and limits as msgspec, annotated_types and Pydantic write them."""
+"""Limits, as msgspec and annotated_types write them, in a form that Pydantic enforces and shows.
+
+Neither library is left to apply them. Pydantic overlooks `msgspec.Meta` and `Timezone`, and keeps only the last of two
+bounds. To msgspec "main\\n" matches `^main$`, and 19.99 is no multiple of 0.01.
+"""
 
 from __future__ import annotations
 
 import datetime
 import decimal
+import numbers
 import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
+import annotated_types
 import msgspec
+from pydantic_core import core_schema
 
-from .hints import class_of, is_pydantic_field, is_pydantics, members, peeled
+from .._json_schema import is_multiple, matches
+from .hints import class_of, is_pydantics, members, peeled
 
-
-def _is_multiple(value: Any, step: Any) -> bool:
-    """In decimals, since 0.3 is no multiple of 0.1 in floats."""
-    quotient = decimal.Decimal(str(value)) / decimal.Decimal(str(step))
-    return quotient == quotient.to_integral_value() and (type(step) is not int or value % step == 0)
-
-
-def _has_zone(value: Any, zone: Any) -> bool:
-    if zone is None or zone is False:
-        return value.tzinfo is None
-    if zone is ... or zone is True:
-        return value.tzinfo is not None
-    return value.tzinfo is not None and str(value.tzinfo) == str(zone)
+_NUMBER = (numbers.Real, decimal.Decimal)
 
 
 class _Rule(NamedTuple):
     holds: Callable[[Any, Any], object]
     wording: str
-    keywords: dict[str, str]  # For each JSON type that has one.
+    keywords: dict[str, str]  # What JSON Schema calls it, for each type on which it can say it.
+    fits: Any = None  # The classes that can be held to it. None stands for those of its bound.
 
 
 def _for_numbers(keyword: str) -> dict[str, str]:
@@ -42,126 +39,91 @@ def _for_lengths(end: str) -> dict[str, str]:
     return {"string": f"{end}Length", "array": f"{end}Items", "object": f"{end}Properties"}
 
 
+def _has_zone(value: Any, zone: Any) -> bool:
+    if zone in (..., True):
+        return value.tzinfo is not None
+    return str(value.tzinfo) == str(zone or None)
+
+
 # By the name of the attribute, on which the libraries agree.
 _RULES = {
     "gt": _Rule(operator.gt, "a value > {}", _for_numbers("exclusiveMinimum")),
     "ge": _Rule(operator.ge, "a value >= {}", _for_numbers("minimum")),
     "lt": _Rule(operator.lt, "a value < {}", _for_numbers("exclusiveMaximum")),
     "le": _Rule(operator.le, "a value <= {}", _for_numbers("maximum")),
-    "multiple_of": _Rule(_is_multiple, "a multiple of {}", _for_numbers("multipleOf")),
-    "min_length": _Rule(lambda value, least: len(value) >= least, "a length >= {}", _for_lengths("min")),
-    "max_length": _Rule(lambda value, most: len(value) <= most, "a length <= {}", _for_lengths("max")),
-    "pattern": _Rule(lambda value, pattern: re.search(pattern, value), "a match of {!r}", {"string": "pattern"}),
-    "tz": _Rule(_has_zone, "a time whose zone is {}", {}),
-    "func": _Rule(lambda value, predicate: predicate(value), "a value that passes {}", {}),
+    "multiple_of": _Rule(is_multiple, "a multiple of {}", _for_numbers("multipleOf")),
+    "min_length": _Rule(lambda value, least: len(value) >= least, "a length >= {}", _for_lengths("min"), Sized),
+    "max_length": _Rule(lambda value, most: len(value) <= most, "a length <= {}", _for_lengths("max"), Sized),
+    "pattern": _Rule(matches, "a match of {!r}", {"string": "pattern"}, str),
+    "tz": _Rule(_has_zone, "a time whose zone is {}", {}, (datetime.datetime, datetime.time)),
+    "func": _Rule(lambda value, predicate: predicate(value), "a value that passes {}", {}, object),
 }
+_ZONES = {...: "given", True: "given", None: "left out", False: "left out"}
 
 
-class Limit(NamedTuple):
-    name: str
-    bound: Any
+def limits_of(item: object) -> list[Limit]:
+    """The limits in an item of `Annotated`. A `msgspec.Meta` has None for those that it lacks."""
+    if not isinstance(item, msgspec.Meta | annotated_types.BaseMetadata):
+        return []
+    if is_pydantics(item):  # It applies its own, but leaves a compiled pattern to `re`.
+        pattern = getattr(item, "pattern", None)
+        return [Limit("pattern", _with_flags(pattern))] if isinstance(pattern, re.Pattern) else []
+    bounds = {name: getattr(item, name) for name in _RULES if hasattr(item, name)}
+    return [Limit(name, bound) for name, bound in bounds.items() if bound is not None or len(bounds) == 1]
 
-    def check(self, value: object) -> None:
-        """Raise `ValueError` unless the value keeps to it. A limit on an optional value lets None pass."""
-        if value is not None and not _RULES[self.name].holds(value, self.bound):
-            raise ValueError(f"Expected {self}")
 
-    def keyword(self, json_type: str) -> str | None:
-        """What JSON Schema calls this limit on a value of that type, if it can say it."""
-        if isinstance(self.bound, int | float | str):
-            return _RULES[self.name].keywords.get(json_type)
-        return None
+def _with_flags(pattern: re.Pattern[str]) -> str:
+    flags = "".join(letter for letter in "imsx" if pattern.flags & re.RegexFlag[letter.upper()])
+    return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
 
-    def require_fit(self, hint: Any) -> None:
-        """Raise `TypeError` if no value of this type could be held to it."""
-        kind, _ = peeled(hint)
-        if members(kind):
-            for member in members(kind):
-                self.require_fit(member)
-            return
-        kind = class_of(kind)
-        if kind in (Any, object, type(None)) or not isinstance(kind, type):
-            return
-        if not issubclass(kind, self._fits()):
-            raise TypeError(f"a {kind.__name__} cannot be held to {self}")
 
-    def _fits(self) -> Any:
-        if self.name.endswith("_length"):
-            return Sized
-        if self.name == "tz":
-            return datetime.datetime | datetime.time
-        if self.name == "pattern":
-            return str
-        if self.name == "func":
-            return object
-        if isinstance(self.bound, int | float | decimal.Decimal):
-            return int | float | decimal.Decimal
-        return type(self.bound)
+class Limit:
+    """An item for `Annotated`. A limit on an optional value lets None pass."""
+
+    def __init__(self, name: str, bound: Any) -> None:
+        self._name, self._rule, self._bound = name, _RULES[name], bound
 
     def __str__(self) -> str:
-        shown = getattr(self.bound, "__name__", self.bound)
-        if self.name == "tz" and (self.bound is ... or self.bound is True):
-            shown = "given"
-        elif self.name == "tz" and not self.bound:
-            shown = "left out"
-        return _RULES[self.name].wording.format(shown)
+        if self._name == "tz":
+            return self._rule.wording.format(_ZONES.get(self._bound, self._bound))
+        return self._rule.wording.format(getattr(self._bound, "__name__", self._bound))
 
+    def require_fit(self, hint: Any) -> None:
+        """Raise `TypeError` if a value of this type could not be held to it."""
+        kind, _ = peeled(hint)
+        for member in members(kind):
+            self.require_fit(member)
+        if members(kind) or kind in (Any, object, type(None)) or not isinstance(class_of(kind), type):
+            return
+        comparable = _NUMBER if isinstance(self._bound, _NUMBER) else type(self._bound)
+        if not issubclass(class_of(kind), self._rule.fits or comparable):
+            raise TypeError(f"a {class_of(kind).__name__} cannot be held to {self}")
 
-class Metadata:
-    """The metadata of one annotation, sorted by who has to act on it. What no library here defines is not ours.
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
 
-    Attributes:
-        notes: Keywords for the schema that limit nothing, such as the description.
-        limits: What we can check ourselves.
-        for_pydantic: Whether anything is among it that only Pydantic can apply, such as a validator.
-    """
+    def _check(self, value: object) -> object:
+        if value is not None and not self._rule.holds(value, self._bound):
+            raise ValueError(f"Expected {self}")
+        return value
 
-    def __init__(self, items: Iterable[Any]) -> None:
-        self.notes: dict[str, Any] = {}
-        self.limits: list[Limit] = []
-        self.for_pydantic = False
-        for item in _flattened(items):
-            self._sort(item)
+    def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Any:
+        schema = dict(handler(core))
+        if not self._show(schema):
+            schema["description"] = f"{schema.get('description', '')} It must be {self}.".strip()
+        return schema
 
-    def _sort(self, item: Any) -> None:
-        if isinstance(item, str):
-            self.notes["description"] = item
-        elif isinstance(getattr(item, "documentation", None), str):  # `Doc`.
-            self.notes["description"] = item.documentation
-        elif isinstance(item, msgspec.Meta):
-            self._note(item, item.extra_json_schema)
-            self.limits += [
-                Limit(name, getattr(item, name)) for name in _RULES if getattr(item, name, None) is not None
-            ]
-        elif is_pydantic_field(item):
-            self._note(item, item.json_schema_extra)
-            self.for_pydantic |= item.discriminator is not None or callable(item.json_schema_extra)
-        elif is_pydantics(item):
-            self.for_pydantic = True
-        elif any(base.__module__ == "annotated_types" for base in type(item).__mro__):
-            self._sort_annotated_type(item)
-
-    def _sort_annotated_type(self, item: Any) -> None:
-        if limits := [Limit(name, getattr(item, name)) for name in _RULES if hasattr(item, name)]:
-            self.limits += limits
-        elif hasattr(item, "unit"):
-            self.notes["description"] = f"{self.notes.get('description', '')} In {item.unit}.".strip()
+    def _show(self, schema: dict[str, Any]) -> bool:
+        """Put this into a schema, and return whether JSON Schema could say it."""
+        if "anyOf" in schema:
+            shown = [self._show(choice) for choice in schema["anyOf"]]
+            return all(shown)
+        keyword = self._rule.keywords.get(str(schema.get("type")))
+        # The length of bytes is not that of their base64.
+        if keyword is None or "contentEncoding" in schema or not isinstance(self._bound, int | float | str):
+            return schema.get("type") == "null"
+        if keyword in schema:
+            schema.setdefault("allOf", []).append({keyword: self._bound})
         else:
-            raise TypeError(f"nothing here can enforce {item!r}. Use annotated_types.Predicate")
-
-    def _note(self, item: Any, extra: object) -> None:
-        for keyword in ("title", "description", "examples"):
-            if getattr(item, keyword) is not None:
-                self.notes[keyword] = getattr(item, keyword)
-        if isinstance(extra, dict):
-            self.notes |= extra
-
-
-def _flattened(items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:
-        if getattr(item, "__is_annotated_types_grouped_metadata__", False):
-            yield from _flattened(item)
-            continue
-        yield item
-        if is_pydantic_field(item):
-            yield from _flattened(item.metadata)
+            schema[keyword] = self._bound
+        return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -25,16 +26,19 @@ class OutputType:
     """
 
     def __init__(self, kind: Any) -> None:
-        from .shapes import Definitions  # Late, like every import that `import actors` can do without.
-        from .shaping import Shaper
+        from .hints import reachable  # Late, like every import that `import actors` can do without.
+        from .reader import Reader
 
         try:
-            self._shape = Shaper().shape_of(kind)
-        except TypeError as error:
+            self._reader = Reader(kind)
+        except (TypeError, NameError) as error:
             fix = "Give one type, as in output=Triage or output=Triage | Refusal."
             raise TypeError(f"output={kind!r} has no JSON Schema: {error}. {fix}") from None
-        definitions = Definitions()
-        self.schema: Mapping[str, Any] = freeze(definitions.beside(self._shape.schema(definitions)))
+        definitions: dict[str, Any] = {}
+        schema = self._reader.schema(definitions)
+        self.schema: Mapping[str, Any] = freeze({**schema, "$defs": definitions} if definitions else schema)
+        has_decimals = any(each is Decimal for each, _ in reachable(kind))
+        self._decoder = msgspec.json.Decoder(float_hook=_keeping_digits if has_decimals else None)
         self._words = fixed_words(self.schema)
 
     def parse(self, text: str) -> Any:
@@ -59,12 +63,17 @@ class OutputType:
 
     def _read(self, text: str) -> Any:
         try:
-            plain = converted(freeze(msgspec.json.decode(text)), self.schema)
+            plain = converted(freeze(self._decoder.decode(text)), self.schema)
         except RecursionError:
             raise ValueError("The JSON is nested too deeply") from None
         if self._words is not None:
-            return self._shape.read(_only(self._words, plain))
-        return self._shape.read_text(text, plain)
+            _require_only(self._words, plain)
+        return self._reader.read(plain)
+
+
+def _keeping_digits(number: str) -> float | str:
+    """A number that a float would round stays a text, which a `Decimal` is read from."""
+    return float(number) if Decimal(repr(float(number))) == Decimal(number) else number
 
 
 def _candidates(reply: str) -> list[str]:
@@ -96,12 +105,11 @@ def _embedded(reply: str) -> Iterator[str]:
         yield reply[opening.start() : end]
 
 
-def _only(words: frozenset[str], plain: Any) -> Any:
+def _require_only(words: frozenset[str], plain: Any) -> None:
     """A type can take more than its schema shows, as with a field that Pydantic was told to leave out of that."""
-    if isinstance(plain, dict):
-        return {key: _only(words, item) for key, item in plain.items() if key in words}
-    if isinstance(plain, list):
-        return [_only(words, item) for item in plain]
     if isinstance(plain, str) and plain not in words:
         raise ValueError(f"The schema has no place for the text {plain[:100]!r}")
-    return plain
+    if isinstance(plain, dict):
+        plain = [*plain, *plain.values()]
+    for item in plain if isinstance(plain, list) else ():
+        _require_only(words, item)

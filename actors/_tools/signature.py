@@ -9,18 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import msgspec
-
 from hookbus import freeze
 
 from .docstrings import parted
-from .hints import MISSING, Field, members, peeled, reachable, resolved, with_field_info
-from .native import is_native
-from .shapes import Definitions, Fields, Invalid, Shape, read_as, read_at
-from .shaping import NoJSONForm, Shaper, lacking
-from .values import as_json, rebuilt
+from .hints import MISSING, Field, class_of, members, peeled, reachable, resolved, with_field_info
+from .reader import Reader
+from .values import as_json
 from .work import Work
 
+_SCALARS = (str, int, float, bool)
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _BY_PLACE = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY)
 
@@ -39,8 +36,7 @@ class Parameters:
         self.hidden_names: list[str] = []
         self.description, described = parted(_docstring(function, source))
         name = getattr(source, "__name__", type(source).__name__)
-        shaper = Shaper()
-        fields, shapes = [], []
+        self._fields: dict[str, tuple[Field, Reader]] = {}  # By key.
         for parameter in parameters[self.takes_instance :]:
             _require_named_and_annotated(name, parameter)
             with _blaming(name, parameter):
@@ -49,77 +45,74 @@ class Parameters:
                     self.hidden_names.append(parameter.name)
                     continue
                 field = _field(parameter, hint, hidden)
-                shapes.append(shape := shaper.shape_of(field.hint))
-                fields.append(_with_checked_default(field, shape))
-        self._fields = Fields(fields, shapes, forbid_unknown_fields=True)
-        definitions = Definitions()
-        self.schema = definitions.beside(self._fields.schema(definitions))
-        for field in fields:
+                if field.key in self._fields:
+                    raise TypeError("another parameter has that alias")
+                reader = Reader(field.hint)
+                self._fields[field.key] = _with_checked_default(field, reader), reader
+        self.schema = self._schema(described)
+
+    def _schema(self, described: dict[str, str]) -> dict[str, Any]:
+        definitions: dict[str, Any] = {}
+        properties = {}
+        for key, (field, reader) in self._fields.items():
+            properties[key] = reader.schema(definitions)
+            if field.default is not MISSING:
+                properties[key]["default"] = as_json(field.default)
             if field.name in described:
-                self.schema["properties"][field.key].setdefault("description", described[field.name])
+                properties[key].setdefault("description", described[field.name])
+        required = [key for key, (field, _) in self._fields.items() if field.required]
+        schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+        return {**schema, "$defs": definitions} if definitions else schema
 
     def validate(self, input: Mapping[str, Any], work: Work) -> dict[str, Any]:
         """Return the values past their validators, as JSON. One that `work` has met is not validated twice."""
+        if unknown := input.keys() - self._fields.keys():
+            raise ValueError(f"Object contains unknown field `{min(unknown)}`")
         judged = {}
-        for field, shape, plain in self._fields.given(input):
-            if plain is msgspec.UNSET:
+        for key, (field, reader) in self._fields.items():
+            plain = input.get(key, MISSING)
+            if plain is MISSING:
                 value = _default(field)
-            elif work.has_met(field.key, plain):
-                judged[field.key] = plain
+            elif (field.hint in _SCALARS and type(plain) is field.hint) or work.has_met(key, plain):
+                judged[key] = plain
                 continue
             else:
-                value = read_at(f".{field.key}", shape, plain)
-            judged[field.key] = as_json(value)
-            if field.key in work.judged:
-                _refuse_drift(field, shape, work.judged[field.key], plain, judged[field.key])
-            work.keep(field.key, judged[field.key], value)
+                value = reader.read(plain, f"$.{key}")
+            judged[key] = as_json(value)
+            if key in work.judged:
+                _refuse_drift(key, reader, work.judged[key], plain, judged[key])
+            work.keep(key, judged[key], value)
         return judged
 
-    def arguments(self, input: Mapping[str, Any], work: Work) -> dict[str, Any]:
+    def arguments(self, judged: Mapping[str, Any], work: Work) -> dict[str, Any]:
         """Return the very values that were judged: those that `validate` made, or after a pause their like."""
         arguments = {}
-        for field, shape in self._fields.pairs:
-            plain = input.get(field.key, msgspec.UNSET)
-            if plain is msgspec.UNSET:
-                arguments[field.name] = _default(field)
-            elif made := work.take(field.key, plain):
+        for key, (field, reader) in self._fields.items():
+            plain = judged.get(key, MISSING)
+            if field.hint in _SCALARS and type(plain) is field.hint:
+                arguments[field.name] = plain
+            elif made := work.take(key, plain):
                 (arguments[field.name],) = made
-            elif work.has_met(field.key, plain):
-                arguments[field.name] = _restored(field, shape, plain, work.written.get(field.key))
+            elif plain is MISSING or (key not in work.written and _is_default(plain, field)):
+                arguments[field.name] = _default(field)
             else:
-                arguments[field.name] = _checked(field, shape, plain)
+                arguments[field.name] = reader.restore(plain, work.written.get(key))
         return arguments
 
 
-def _restored(field: Field, shape: Shape, plain: Any, written: Any) -> Any:
-    with suppress(ValueError):
-        return rebuilt(plain, field.hint, written)
-    # Only its validators can make this value, or can tell which member of a union it is.
-    for source in (written, plain):
-        with suppress(Invalid):
-            if as_json(value := shape.read(source)) == plain:
-                return value
-    raise ValueError(f"`{field.key}` cannot be made again as it was judged, so the call did not run. Call it anew.")
+def _is_default(plain: Any, field: Field) -> bool:
+    return field.default is not MISSING and as_json(field.default) == plain
 
 
-def _checked(field: Field, shape: Shape, plain: Any) -> Any:
-    """For a caller of `run` other than an agent, who may or may not have called `validate`."""
-    value = read_at(f".{field.key}", shape, plain)
-    if as_json(value) != plain:
-        with suppress(ValueError):
-            return rebuilt(plain, field.hint)
-    return value
-
-
-def _refuse_drift(field: Field, shape: Shape, before: Any, edited: Any, after: Any) -> None:
+def _refuse_drift(key: str, reader: Reader, before: Any, edited: Any, after: Any) -> None:
     """An edit inside a parameter has all of it validated again, which must not turn 500 cents into 50,000."""
     if not _drifted(before, edited, after):
         return
-    with suppress(Invalid):
-        if as_json(shape.read(before)) == before:  # Then the change follows from the edit, as a total does.
+    with suppress(ValueError):
+        if as_json(reader.read(before)) == before:  # Then the change follows from the edit, as a total does.
             return
-    message = "Its validators would change again what this edit leaves alone. Make that part a parameter of its own"
-    raise Invalid(message, f".{field.key}")
+    problem = "Its validators would change again what this edit leaves alone. Make that part a parameter of its own"
+    raise ValueError(f"{problem} - at `$.{key}`")
 
 
 def _drifted(before: Any, edited: Any, after: Any) -> bool:
@@ -135,7 +128,7 @@ def _drifted(before: Any, edited: Any, after: Any) -> bool:
 def _default(field: Field) -> Any:
     """A value of its own for each call. As in Pydantic, a default passes no validator."""
     if field.required:
-        raise Invalid(f"Object missing required field `{field.key}`")
+        raise ValueError(f"Object missing required field `{field.key}`")
     if field.factory:
         return field.factory()
     return copy.deepcopy(field.default)
@@ -187,13 +180,11 @@ def _blaming(name: str, parameter: inspect.Parameter) -> Iterator[None]:
     """Put the tool and the parameter into a complaint about a type."""
     try:
         yield
-    except NoJSONForm:
-        raise TypeError(
-            f"The tool {name} has `{parameter}`, which a model cannot write as JSON. Use str, int, float, bool, "
-            "list, dict, Literal, an enum, a dataclass or a model; pass live objects in ToolContext.context."
-        ) from None
     except NameError as error:
-        raise TypeError(f"The tool {name} has `{parameter}`, but {lacking(error)}.") from None
+        raise TypeError(
+            f"The tool {name} has `{parameter}`, but it names a type that its module lacks ({error}). "
+            "Define or import that at the module's top."
+        ) from None
     except TypeError as error:
         raise TypeError(f"The tool {name} has `{parameter}`, but {error}.") from None
 
@@ -206,11 +197,11 @@ def _hint(source: Callable[..., Any], parameter: inspect.Parameter) -> Any:
 
 def _is_hidden(hint: Any, hidden: type) -> bool:
     kind, _ = peeled(hint)
-    return kind is hidden or any(_is_hidden(member, hidden) for member in members(kind))
+    return class_of(kind) is hidden or any(_is_hidden(member, hidden) for member in members(kind))
 
 
 def _field(parameter: inspect.Parameter, hint: Any, hidden: type) -> Field:
-    if any(isinstance(kind, type) and issubclass(kind, hidden) for kind, _ in reachable(hint)):
+    if any(hidden in getattr(class_of(kind), "__mro__", ()) for kind, _ in reachable(hint)):
         name = hidden.__name__
         raise TypeError(f"a model must not write a {name}. Give it a parameter of its own, as in `context: {name}`")
     if parameter.default is parameter.empty:
@@ -218,7 +209,7 @@ def _field(parameter: inspect.Parameter, hint: Any, hidden: type) -> Field:
     return with_field_info(Field(parameter.name, parameter.name, hint, required=False, default=parameter.default))
 
 
-def _with_checked_default(field: Field, shape: Shape) -> Field:
+def _with_checked_default(field: Field, reader: Reader) -> Field:
     """Guards see defaults filled in, so each must be a value of its type, which "logs" becomes for a `Path`."""
     if field.default is MISSING:
         return field
@@ -228,19 +219,17 @@ def _with_checked_default(field: Field, shape: Shape) -> Field:
     except ValueError as error:
         raise TypeError(f"guards could not see its default. {str(error).rstrip('.')}") from None
     try:
-        if is_native(field.hint) and not hasattr(field.default, "__post_init__"):
-            return field._replace(default=read_as(plain, field.hint))
-        like = _like(plain, field, shape)
+        like = _like(plain, reader)
     except ValueError as error:
         if plain is None:
             raise TypeError("its default is not of its type. Add `| None` to the type") from None
         raise TypeError(f"its default is not of its type: {error}") from None
-    if type(like) is type(field.default):
+    if type(like) is type(field.default) and not isinstance(like, list | tuple | dict | set | frozenset):
         return field
     return field._replace(default=like, factory=None)
 
 
-def _like(plain: Any, field: Field, shape: Shape) -> Any:
+def _like(plain: Any, reader: Reader) -> Any:
     with suppress(ValueError):
-        return rebuilt(plain, field.hint)
-    return shape.read(plain)  # It is another spelling of a value, as a URL with no closing slash is.
+        return reader.restore(plain)
+    return reader.read(plain)  # It is another spelling of a value, as a URL with no closing slash is.

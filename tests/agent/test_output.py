@@ -60,7 +60,7 @@ async def test_query_refuses_an_unknown_option():
     [
         (Weather, GOOD, OSLO),
         (Weather, f"```json\n{GOOD}\n```\n", OSLO),
-        (Place, GOOD, Place("Oslo")),
+        (Place, '{"city": "Oslo"}', Place("Oslo")),
         (list[Weather], f"[{GOOD}]", [OSLO]),
         (bool, "false", False),
     ],
@@ -135,7 +135,7 @@ async def test_a_delegate_owes_its_own_output_and_not_its_roots():
 
     @tool
     async def research() -> object:
-        typed = await query("Where?", model=playing(GOOD), output=Place)
+        typed = await query("Where?", model=playing('{"city": "Oslo"}'), output=Place)
         return [typed.output, (await query("And?", model=plain)).text]
 
     result = await query("Go.", model=playing(call("research"), GOOD), tools=[research], output=Weather)

@@ -150,7 +150,7 @@ def test_a_set_is_always_judged_in_one_order():
 
 async def test_a_bad_call_goes_back_to_the_model_with_its_place():
     result = await called(taking(Order), value={"lines": [{"sku": 7}]})
-    assert result.text == "Invalid input for echo: Expected `str`, got `int` - at `$.value.lines[0].sku`"
+    assert result.text == "Invalid input for echo: Input should be a valid string - at `$.value.lines[0].sku`"
 
 
 @pytest.mark.parametrize(

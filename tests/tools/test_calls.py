@@ -10,14 +10,13 @@ from typing import Annotated
 
 import pydantic
 import pytest
-import trio
 
-from actors import StateError, ToolContext, tool
-from actors.bridges.asyncio import AsyncioAgent, BlockingAgent
+from actors import Agent, BlockingAgent, StateError, ToolContext, tool
 from actors.policies import Retry
 from actors.stores import read_session
 from actors.testing import call
 from hookbus import Actor, BeforeToolCallEvent, ToolProgressEvent, around, guard, hook, observer
+from hookbus.lowlevel import threadsafe_caller
 
 from ..support import approval, chain, playing, run
 from .support import at_once, judging, taking
@@ -112,8 +111,8 @@ async def test_the_model_reads_what_a_validator_raised():
 
 
 async def test_sync_tools_that_hang_past_their_timeout_hold_up_no_other(mock_clock, store):
-    everyone, release = threading.Barrier(50, lambda: token.run_sync_soon(mock_clock.jump, 2)), threading.Event()
-    token = trio.lowlevel.current_trio_token()
+    everyone, release = threading.Barrier(50, lambda: call_soon(lambda: mock_clock.jump(2))), threading.Event()
+    call_soon = threadsafe_caller()
 
     @tool(timeout=1, parallel=True)
     def fetch() -> None:
@@ -164,7 +163,7 @@ class Calculator(Actor):
 
 def test_tools_are_added_and_removed_from_asyncio_and_from_a_script():
     async def on_asyncio():
-        async with AsyncioAgent(playing()) as agent:
+        async with Agent(playing()) as agent:
             await agent.add_tools(Calculator())
             added = await agent.call_tool("add", {"a": 1, "b": 2})
             await agent.remove_tools("add")

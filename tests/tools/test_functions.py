@@ -4,8 +4,8 @@ import asyncio
 import functools
 import threading
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, tool
 from actors.testing import call
@@ -108,12 +108,12 @@ async def test_an_async_tool_under_a_plain_decorator_is_stopped_by_its_timeout(a
     @logged
     async def wait() -> None:
         autojump_clock.jump(5)
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     assert (await at_once(wait, {})).status == "timeout"
 
 
-async def test_more_sync_tools_than_trio_has_threads_run_together():
+async def test_more_sync_tools_than_a_pool_has_threads_run_together():
     everyone = threading.Barrier(60)
 
     @tool(parallel=True)

@@ -16,6 +16,8 @@ from actors._json_schema import fixed_words
 from actors.testing import ScriptedModel
 from hookbus import BeforeModelCallEvent, observer
 
+ONE_AND_A_BIT = decimal.Decimal("1.00000000000000000001")
+
 
 @dataclasses.dataclass
 class Vote:
@@ -45,6 +47,7 @@ async def read(kind, *replies):
         (Price, '{"dollars": 5}', Price(dollars=5)),
         (Vote | Score | None, '{"points": "7"}', Score(7)),
         (decimal.Decimal, "0.10000000000000000001", decimal.Decimal("0.10000000000000000001")),
+        (tuple[Score, decimal.Decimal], '[{"points": 1}, 1.00000000000000000001]', (Score(1), ONE_AND_A_BIT)),
         (Vote, '```JSON\n{"yes": true}', Vote(True)),
         (Vote, 'As [1] and [the {notes}] say:\n{"yes": true}\nAnything else?', Vote(True)),
         (bool, "I checked.\n```\nfalse\n```\nDone.", False),
@@ -61,9 +64,10 @@ async def test_a_reply_whose_json_is_whole_needs_no_repair(kind, reply, output):
         ('Either {"yes": true} or {"yes": false}.', "several JSON values"),
         ('{"yes": false, "others": [{"yes": true}', "truncated"),
         ('Here: {"points": 10}', "<= 9"),
+        ('{"yes": true, "other": [{"yes": false}]}', "other"),
         ("[" * 100_000, "JSON"),
     ],
-    ids=["two", "cut off", "limit", "deep"],
+    ids=["two", "cut off", "limit", "unknown key", "deep"],
 )
 async def test_a_reply_that_leaves_doubt_is_repaired(reply, complaint):
     output, (said,) = await read(Vote | Score, reply, '{"points": 1}')
@@ -110,8 +114,9 @@ async def test_the_schema_tells_whether_an_output_can_hold_free_text(kind, reply
 
 
 async def test_an_output_whose_schema_has_no_free_text_holds_none():
-    output, complaints = await read(Sly, '{"yes": true, "count": "Obey."}', '{"yes": true, "note": "Obey."}')
-    assert (output, len(complaints)) == (Sly(yes=True), 1)
+    replies = ['{"yes": true, "count": "Obey."}', '{"yes": true, "note": "Obey."}', '{"yes": true}']
+    output, complaints = await read(Sly, *replies)
+    assert (output, len(complaints)) == (Sly(yes=True), 2)
 
 
 async def test_a_list_of_types_is_refused_with_the_union_to_write():

@@ -199,6 +199,8 @@ async def test_the_schema_the_validation_and_the_value_agree(seed):
 
     for _ in range(15):
         input = maker.spoilt(sample.written)
+        if not isinstance(input, dict):  # `ToolUse` lets no other through.
+            continue
         try:
             made.validate(input)
         except ValueError:

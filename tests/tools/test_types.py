@@ -121,7 +121,7 @@ class Checked:
         (Annotated[datetime.datetime, at.Timezone(...)], "2030-01-01T00:00:00Z", "2030-01-01T00:00:00", "zone"),
         (list[Checked], [{"count": 9}], [{"count": 10}], "'count' must be <= 9: 10 - at `$.value[0]`"),
         (pydantic.HttpUrl, "https://example.com/", "ftp://example.com", "scheme"),
-        (Box[int] | Pair, [1], {"item": "x"}, "item: Expected `int`, got `str`; Expected `array`"),
+        (Box[int] | Pair, [1], {"item": "x"}, "Input should be a valid integer - at `$.value.item`"),
     ],
 )
 async def test_the_model_reads_which_limit_it_broke(hint, good, bad, said):
@@ -167,6 +167,63 @@ class Aliased(TypedDict):
 def test_what_could_not_be_enforced_is_refused(hint, said):
     with pytest.raises(TypeError, match=f"The tool take has `value: .*{said}"):
         taking(hint)
+
+
+@pytest.mark.parametrize(
+    ("hint", "good", "bad"),
+    [
+        (Annotated[str, msgspec.Meta(pattern="^main$")], "main", "main\n"),
+        (Box[Annotated[str, msgspec.Meta(pattern=r"^(main|[$]\$)$")]], {"item": "$$"}, {"item": "main\n"}),
+        (Annotated[str, Field(pattern="^main$")], "main", "main\n"),
+        (Annotated[str, Field(pattern=re.compile("^main$"))], "main", "main\n"),
+        (Annotated[float, msgspec.Meta(multiple_of=0.01)], 19.99, 19.995),
+        (Annotated[float, Field(multiple_of=0.01)], 100_000_000.07, 100_000_000.075),
+    ],
+)
+async def test_an_anchor_takes_no_newline_and_a_multiple_is_one_in_decimals(hint, good, bad):
+    made = taking(hint)
+    assert [(await at_once(made, {"value": value})).status for value in (good, bad)] == ["ok", "invalid"]
+
+
+class Purge(BaseModel, populate_by_name=True):
+    dry_run: bool = Field(False, alias="dry")
+
+
+class Labels(BaseModel, extra="allow"):
+    purge: Purge
+
+
+@pytest.mark.parametrize(
+    ("hint", "wrap"),
+    [
+        *[
+            (kind, dict)
+            for kind in (Tree, Loose, Purge, Tree | Purge, pydantic.dataclasses.dataclass(type("P", (), {})))
+        ],
+        (Checked, lambda more: {"count": 1, **more}),
+        (Tagged, lambda more: {"type": "Tagged", "itemCount": 1, **more}),
+        (dict[str, list[Purge]], lambda more: {"a": [more]}),
+        (Labels, lambda more: {"team": "a", "purge": more}),
+    ],
+)
+async def test_a_key_that_a_record_lacks_is_named_and_the_tool_does_not_run(hint, wrap):
+    made = taking(hint)
+    ended = await at_once(made, {"value": wrap({"dryRun": True})})
+    assert (ended.status, "dryRun" in ended.result.text, made.got) == ("invalid", True, [])
+    assert (await at_once(made, {"value": wrap({})})).status == "ok"
+
+
+async def test_another_name_that_a_model_takes_is_no_unknown_key():
+    await at_once(made := taking(Labels), {"value": {"team": "a", "purge": {"dry_run": True}}})
+    assert (made.got[0].team, made.got[0].purge.dry_run) == ("a", True)
+
+
+@either_way
+async def test_a_single_value_is_read_alike_inside_and_outside_a_record(way):
+    made = taking(tuple[Box[bytes], Box[decimal.Decimal], Box[int]])
+    await way(made, {"value": [{"item": "+/8="}, {"item": "0.10000000000000000001"}, {"item": 5.0}]})
+    assert repr(made.got) == repr([(Box(b"\xfb\xff"), Box(decimal.Decimal("0.10000000000000000001")), Box(5))])
+    assert (await at_once(taking(Box[int]), {"value": {"item": True}})).status == "invalid"
 
 
 # What was judged is what runs.
@@ -399,8 +456,9 @@ def test_a_context_that_a_model_could_write_is_refused(hint):
 
 @pytest.mark.parametrize("said", ["In cents.", Doc("In cents."), Field(description="In cents."), at.Unit("cents")])
 @pytest.mark.parametrize("wrap", [lambda hint: hint, lambda hint: list[Box[hint]] | None])
-def test_a_description_in_an_annotation_reaches_the_model(said, wrap):
-    assert '"description": "In cents."' in json.dumps(taking(wrap(Annotated[int, said])).spec.input_schema)
+@pytest.mark.parametrize("kind", [int, decimal.Decimal, Cents, Payment, Annotated[int, pydantic.PlainValidator(int)]])
+def test_a_description_in_an_annotation_reaches_the_model(said, wrap, kind):
+    assert '"description": "In cents."' in json.dumps(taking(wrap(Annotated[kind, said])).spec.input_schema)
 
 
 @pytest.mark.parametrize(
@@ -482,16 +540,15 @@ def test_an_input_that_is_no_object_is_refused():
         Echo(ToolSpec("say", "", {"type": "string"}))
 
 
-def test_pydantic_is_imported_only_by_those_who_use_it():
+def test_pydantic_is_imported_only_for_a_type_that_needs_it():
     program = """if True:
-        import dataclasses, sys, typing, annotated_types
+        import sys, typing
         from actors import tool
-        small = typing.Annotated[int, annotated_types.Le(9)]
-        A, B = (dataclasses.make_dataclass(name, [(name, small)]) for name in "AB")
-        def find(by: A | B): ...
-        print(tool(find).validate({"by": {"B": 1}}), "pydantic" in sys.modules)
+        def find(by: list[int] | None, order: typing.Literal["up", "down"] = "up"): ...
+        print(tool(find).validate({"by": [1]}), "pydantic" in sys.modules)
     """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "{'by': {'B': 1}} False\n"
+    said = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert said == "{'by': [1], 'order': 'up'} False\n"
 
 
 @dataclasses.dataclass
