@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
-from msgspec.structs import force_setattr
-
 from ._actors.actor import Actor, Reply, Request
 from ._actors.pool import Pool, member_for
 from ._actors.sending import Told, ask
@@ -16,9 +14,9 @@ from ._actors.supervisor import Supervisor, supervisor_of
 from ._actors.timer import Timer
 from ._around import surround
 from ._closing import close, drain, waits_for_caller
-from ._dispatch import Raised, conclude, run, run_awaited, take_over
+from ._dispatch import begin, judge_again, show
 from ._errors import ActorDied, raise_all
-from ._event import Dispatch, Event
+from ._event import Event
 from ._explain import Explanation, Statistics, explain, snapshot, statistics_of
 from ._handlers import Options
 from ._loop.core import checkpoint, checkpoint_if_cancelled, shielded_checkpoint
@@ -26,7 +24,7 @@ from ._loop.threads import Loop, current_loop
 from ._mailbox import YIELD_EVERY, Mailbox
 from ._messages import Interrupt
 from ._patience import one_closing
-from ._routes import Handler, Route, Subscriber, distinct, timed
+from ._routes import Handler, Route, Subscriber, distinct
 from ._scope import Scope, Subscription
 from ._subscribing import expand
 from .questions import Questions
@@ -165,43 +163,14 @@ class Bus:
         mailboxes = (*self._leaving, *(handler.mailbox for handler in handlers if not handler.is_method))
         self._leaving = [mailbox for mailbox in mailboxes if mailbox and mailbox.scope]
 
-    async def publish(self, event: E) -> E:
-        """Run the event's hooks, guards and observers, and return it settled, or paused with `interrupts`."""
-        try:
-            route = self._routes[type(event)]
-        except KeyError:
-            route = self._route(type(event))
-        if route.by_tool is not None:
-            route = route.by_tool.get(event.tool_name) or route.for_tool(event.tool_name)  # type: ignore[attr-defined]
-        dispatch = Dispatch()
-        dispatch.route, dispatch.by = route, None
-        force_setattr(event, "_dispatch", dispatch)
-        if not route.untimed:
-            dispatch.place = None
-            await run(event, dispatch, timed(route.deciders, weight := route.schedule_timing()))
-            await conclude(event, dispatch, route.observers, weight)
-        elif route.awaited:
-            route.untimed -= 1
-            dispatch.place = None
-            await run_awaited(event, dispatch)
-            if dispatch.writes or dispatch.askers or dispatch.failures or route.observers:
-                await conclude(event, dispatch, route.observers, 0)
-        else:
-            # The fast path is a bare loop. Not even who runs is noted: a write works that out from `place`.
-            route.untimed -= 1
-            dispatch.place = place = iter(route.calls)
-            outcome = None
-            try:
-                for call in place:
-                    if (outcome := call(event)) is not None:
-                        break
-            except BaseException as error:
-                outcome = Raised(error)
-            if outcome is not None:
-                await take_over(event, dispatch, outcome)
-            elif dispatch.by is not None or route.observers:
-                await conclude(event, dispatch, route.observers, 0)
-            dispatch.place = None
+    async def publish(self, event: E, *, observe: bool = True) -> E:
+        """Run the event's hooks, guards and observers, and return it settled, or paused with `interrupts`.
+
+        With `observe=False` the observers see it only when you call `observe`.
+        """
+        rest = begin(event, self._routes.get(type(event)) or self._route(type(event)), observe)
+        if rest is not None:
+            await rest
         self._until_yield -= 1
         if not self._until_yield:
             self._until_yield = YIELD_EVERY
@@ -217,41 +186,38 @@ class Bus:
         waiting: Iterable[Interrupt] | None = None,
         observe: bool = True,
     ) -> E:
-        """Judge a paused event again: its guards run, and those hooks that asked, but no other hook.
+        """Judge a paused event again: its guards run, and those hooks that asked.
 
-        `asked`, `answers` and `waiting` are as for `hookbus.questions.Questions`. An `Answer` with an `input` is about
-        the input that `event` has now. Pass `observe=False` if its observers have already seen it.
+        `asked` has every question about it so far, `answers` is keyed by their ids, and `waiting` has those that were
+        still open. After an `Answer` with an `input`, which `event` must have now, all its hooks run too; if they
+        change that input, leave these questions out of any later resume. Pass `observe=False` if its observers have
+        seen it.
         """
         route = self._routes.get(type(event)) or self._route(type(event))
-        if route.by_tool is not None:
-            route = route.by_tool.get(event.tool_name) or route.for_tool(event.tool_name)  # type: ignore[attr-defined]
-        asked = tuple(asked)
-        dispatch = Dispatch.blank()
-        dispatch.route, dispatch.judging = route, True
-        dispatch.questions = Questions(event, asked, answers, waiting)
-        force_setattr(event, "_dispatch", dispatch)
-        askers = {question.subscriber for question in asked}
-        guards = [handler for handler in route.deciders if handler.kind == "guard" or handler.name in askers]
-        for handler in guards:
-            handler.info.calls += 1
-        await run(event, dispatch, timed(guards, 1))
-        await conclude(event, dispatch, route.observers if observe else (), 1)
+        await judge_again(event, route, Questions(event, asked, answers, waiting), observe=observe)
         return event
+
+    async def observe(self, event: Event) -> None:
+        """Show the observers an event that has settled with `observe=False`."""
+        await show(event, event._dispatch)
 
     async def around(self, event: Event, action: Callable[[], Awaitable[T]]) -> T | None:
         """Do a settled event's action inside its `@around` subscribers, the highest priority outermost.
 
         If one fails before its `yield`, the action does not run, the event is cancelled, and this returns None.
+        If one fails after it, this raises, since the action may have been undone.
         """
-        if handlers := event._dispatch.route.arounds:
-            return await surround(event, handlers, action)
+        if event._dispatch.route.arounds:
+            return await surround(event, action)
         return await action()
 
     def _route(self, kind: type) -> Route:
         if not issubclass(kind, Event):
             raise TypeError(f"publish takes an instance of a hookbus.Event subclass, not a {kind.__name__}.") from None
         self._require_open()
-        route = self._routes[kind] = self._scope.route(kind)
+        route = self._scope.route(kind)
+        if self._scope.is_stable:
+            self._routes[kind] = route
         return route
 
     def _require_open(self) -> None:

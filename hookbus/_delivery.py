@@ -6,49 +6,41 @@ import contextvars
 import copy
 import functools
 import inspect
-import math
-import types
-from collections.abc import Awaitable, Callable
-from time import perf_counter
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-import trio
 from msgspec.structs import force_setattr
 
-from ._errors import is_cancellation
-from ._event import Event
-from ._letters import Letter, Room, serving
-from ._mailbox import CAPACITY, Mailbox
-from ._patience import PATIENCE
-from ._reports import code_of, report
+from ._event import Dispatch, Event
+from ._loop.cancellation import is_cancellation
+from ._loop.threads import run_in_thread
 from ._routes import Handler
-from .adapters import adapted, current_adapter
 
-Chain: TypeAlias = "tuple[Handler, Chain] | None"
+Chain: TypeAlias = "tuple[Dispatch | None, Handler, Chain] | None"
 
-# The handlers that wait for the current code, innermost first. A delegate must not inherit them.
+# The handlers that the current code was started by, innermost first. Each counts for as long as its dispatch is running
+# it, or for good if it has none. An agent that such a handler invokes must not be heard by it, or it would recurse.
 running: contextvars.ContextVar[Chain] = contextvars.ContextVar("hookbus.running", default=None)
 
 
-def delivery(handler: Handler) -> Callable[[Any], Any]:
-    """Return what the dispatch calls: it returns None when done, or a coroutine when there is waiting to do."""
-    function: Callable[[Any], Any] = handler.function
-    is_queued = handler.kind == "observer" and not handler.info.required
-    elsewhere: Callable[[Any], Any] = functools.partial(_on_a_copy, handler)
-    if is_queued:
-        elsewhere = types.MethodType(_queue, handler)  # Quicker to call than a `partial`.
-    if not handler.is_method:
-        if is_queued and handler.is_async:
-            # Its timeout is for its own work, which keeps its mailbox moving. A wait for room must not drop the event.
-            handler.timeout = None
-            return elsewhere
-        if handler.options.get("blocking"):
-            return elsewhere
-        return function
-    if handler.is_async or handler.on_failure:
+def still_running(chain: Chain) -> Iterator[Handler]:
+    while chain:
+        dispatch, handler, chain = chain
+        if dispatch is None or dispatch.by is handler:
+            yield handler
+
+
+def delivery(handler: Handler, elsewhere: Callable[[Event], Any] | None) -> Callable[[Any], Any]:
+    """Return what the dispatch calls: it returns None when done, or a coroutine when there is waiting to do.
+
+    `elsewhere` takes the events that cannot be handled in place, if they are not to be waited for.
+    """
+    function, mailbox = handler.function, handler.mailbox
+    if mailbox is None and not handler.options.get("blocking") and not (elsewhere and handler.is_async):
+        return function  # type: ignore[no-any-return]
+    elsewhere = elsewhere or functools.partial(_on_a_copy, handler)
+    if mailbox is None or handler.is_async or handler.on_failure:
         return elsewhere
-    mailbox = handler.mailbox
-    assert mailbox
 
     def call_method(event: Event) -> Any:
         if mailbox.idle:
@@ -58,15 +50,13 @@ def delivery(handler: Handler) -> Callable[[Any], Any]:
     return call_method
 
 
-async def _run(handler: Handler, event: Event) -> Any:
+async def call_handler(handler: Handler, event: Event) -> Any:
     try:
         if handler.options.get("blocking"):
-            outcome = await trio.to_thread.run_sync(handler.function, event, abandon_on_cancel=True)
+            outcome = await run_in_thread(handler.function, event)
         else:
             outcome = handler.function(event)
-        if inspect.iscoroutine(outcome):
-            return await adapted(outcome)
-        return outcome
+        return await outcome if inspect.iscoroutine(outcome) else outcome
     except Exception as error:
         if handler.on_failure:
             handler.on_failure(error)
@@ -83,7 +73,7 @@ async def _on_a_copy(handler: Handler, event: Event) -> Any:
     async def work() -> Any:
         nonlocal ended
         try:
-            return await _run(handler, twin)
+            return await call_handler(handler, twin)
         finally:
             ended = True
 
@@ -91,102 +81,21 @@ async def _on_a_copy(handler: Handler, event: Event) -> Any:
         if handler.mailbox:
             return await handler.mailbox.call(work)
         return await work()
-    except trio.Cancelled:
-        ended = False
+    except BaseException as error:
+        ended = ended and not is_cancellation(error)
         raise
     finally:
         if ended:
-            vars(dispatch).update(vars(fork))
+            for original, changed in (dispatch, fork), (event, twin):
+                for field in original.__struct_fields__:
+                    force_setattr(original, field, getattr(changed, field))
             fork.by = None
-            for field in event.__struct_fields__:
-                force_setattr(event, field, getattr(twin, field))
             if dispatch.questions:
-                dispatch.questions._subject = event
+                dispatch.questions.subject = event
         else:
             fork.abandoned = True
             if fork.stop and not dispatch.stop:  # It has taken effect already.
                 event.stop(fork.stop)
-
-
-def _queue(handler: Handler, event: Event) -> Awaitable[None] | None:
-    mailbox = handler.mailbox
-    if mailbox is None:
-        mailbox = handler.mailbox = Mailbox(handler.name, handler.options.get("capacity", CAPACITY))
-    room = handler.room or mailbox.room
-    if room.free > 0 and not mailbox.refusal:
-        mailbox.accept(_Observation(handler, event), room)
-    elif mailbox.refusal or handler.options.get("overflow") == "drop":
-        handler.info.dropped += 1
-    else:
-        return _wait_for_room(handler, event, mailbox, room)
-    return None
-
-
-async def _wait_for_room(handler: Handler, event: Event, mailbox: Mailbox, room: Room) -> None:
-    try:
-        await mailbox.send(_Observation(handler, event), room)
-    except BaseException:
-        handler.info.dropped += 1
-        raise
-
-
-class _Observation(Letter):
-    """A settled event on its way to an observer. Its timeout borrows the cancel scope of the mailbox's task."""
-
-    mailbox: Mailbox | None
-    _deadline: float | None = None
-    _ended = False
-
-    def __init__(self, handler: Handler, event: Event) -> None:
-        self.context = contextvars.copy_context()
-        self._handler = handler
-        self._event = event
-
-    async def run(self) -> None:
-        handler, event = self._handler, self._event
-        function, weight = handler.function, event._dispatch.weight
-        serving.set(self)
-        running.set(handler.alone)  # Its publisher has gone on, and waits for nothing here.
-        start = weight and perf_counter()
-        try:
-            if handler.is_plain_async and current_adapter.get() is None:
-                await function(event)
-            else:
-                await _run(handler, event)
-        except BaseException as error:
-            await self._end(error)
-        else:
-            if self._deadline is not None:
-                await self._end(None)
-        if weight:
-            handler.info.seconds += (perf_counter() - start) * weight
-
-    def on_suspend(self) -> None:
-        timeout = self._handler.options.get("timeout", PATIENCE)
-        if timeout is not None and not self._ended and not self._handler.is_method:  # An actor's is never cut.
-            assert self.mailbox and self.mailbox.scope
-            self.mailbox.scope.deadline = self._deadline = trio.current_time() + timeout
-
-    def on_loss(self) -> None:
-        self._handler.info.dropped += 1
-
-    async def _end(self, error: BaseException | None) -> None:
-        handler, mailbox = self._handler, self.mailbox
-        assert mailbox and mailbox.scope
-        self._ended = True
-        is_overdue = False
-        if self._deadline is not None:
-            mailbox.scope.deadline = math.inf
-            is_overdue = error is not None and is_cancellation(error) and trio.current_time() >= self._deadline
-        if is_overdue:
-            mailbox.setbacks += 1
-            error = overdue(handler)
-        if isinstance(error, Exception):
-            handler.info.failures += 1
-            with trio.CancelScope(shield=is_overdue):
-                await report(self._event._dispatch.route.origin, self._event, error, handler.name, code_of(error))
-        elif error is not None:
-            raise error
 
 
 def overdue(handler: Handler) -> TimeoutError:

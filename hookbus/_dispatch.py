@@ -1,202 +1,202 @@
-"""One event's way: hooks, guards, observers.
+"""One event's way through its hooks, its guards and its observers.
 
-`Bus.publish` calls sync handlers in a bare loop, and `take_over` goes on from the first that returns or raises
-something. There is no task, and no cancel scope until a handler with a timeout has to be awaited.
+The publisher runs the handlers itself, with no task and no cancel scope. `_call_each` is a bare loop over sync
+handlers. As soon as one returns a coroutine, `_Awaited` takes over the rest of the same iterator, under one scope
+for all their timeouts. `Dispatch.by` always names the handler that is running, which is how a write to the event
+finds its author. Once the hooks and guards are through, `_settle` gives the verdict and shows the event to the
+observers.
 """
 
 from __future__ import annotations
 
 import math
-import sys
 import types
-from collections.abc import Awaitable, Coroutine, Generator, Iterator
+from collections.abc import Awaitable, Coroutine, Generator, Iterable, Iterator
 from itertools import chain
 from types import CoroutineType
-from typing import Any, NamedTuple
+from typing import Any
 
-import trio
 from msgspec.structs import force_setattr
 
 from ._delivery import overdue, running
-from ._event import Dispatch, Event, Write, refuse_returned
-from ._events import AgentEvent, ReasonEvent, _about
+from ._event import Dispatch, Event, NoEffect, Write
+from ._events import AgentEvent, ReasonEvent, follow_on
+from ._loop.cancellation import GRACE, as_failure, cancel_once, native_scope, shielded
+from ._loop.core import current_time
 from ._messages import Reason
-from ._patience import Limit, grace_period
 from ._reports import code_of, report
-from ._routes import Handler, timed
-from .adapters import current_adapter
-from .questions import Unanswered
+from ._routes import Handler, Route, timed
+from .questions import Questions, Unanswered
 
 _ENDED = object()
 
 
-class Raised(NamedTuple):
-    error: BaseException
-
-
-async def take_over(event: Event, dispatch: Dispatch, outcome: Any) -> None:
-    route, called = dispatch.route, dispatch.locate()
-    dispatch.place = None
-    if type(outcome) is Raised:
-        if dispatch.by is None:  # A signal's, such as Ctrl-C, that came before the first handler.
-            raise outcome.error
-        _absorb(event, dispatch, dispatch.by, outcome.error)
-        outcome = None
-    await run(event, dispatch, iter(route.deciders[called:]), outcome)
-    if dispatch.writes or dispatch.askers or dispatch.failures or route.observers:
-        await conclude(event, dispatch, route.observers, 0)
-
-
-def run_awaited(event: Event, dispatch: Dispatch) -> Awaitable[object]:
-    """Run a route whose deciders are all plain `async def` functions."""
-    route = dispatch.route
-    waiting = iter(route.deciders)
-    if event._closing or running.get() is not None or current_adapter.get() is not None:
-        return run(event, dispatch, waiting)
-    if route.has_timeout:
-        return _await_watched(event, dispatch, waiting)
-    return _await_each(event, dispatch, waiting, None)
-
-
-async def _await_each(event: Event, dispatch: Dispatch, waiting: Iterator[Handler], watch: _Watch | None) -> None:
-    """`_run_chain`, less all that such a route does not need. It returns early if its watch is spent."""
-    token, set_running = running.set(None), running.set
-    try:
-        for handler in waiting:
-            dispatch.by, call = handler, handler.call
-            set_running(handler.alone)
-            try:
-                try:
-                    if (outcome := call(event)) is not None:  # Otherwise it has been unsubscribed.
-                        outcome = await outcome
-                finally:
-                    if watch is not None and watch.armed:
-                        watch.disarm(handler)
-                if outcome is not None:
-                    refuse_returned(handler, outcome)
-            except BaseException as error:
-                _absorb(event, dispatch, handler, error)
-                if watch is not None and watch.spent:
-                    return
-    finally:
-        dispatch.by = None
-        running.reset(token)
-
-
-async def _await_watched(event: Event, dispatch: Dispatch, waiting: Iterator[Handler]) -> None:
-    with trio.CancelScope() as scope:
-        watch = _Watch(dispatch, scope, None)
-        steps = _await_each(event, dispatch, waiting, watch).__await__()
-        if (trap := next(steps, _ENDED)) is not _ENDED:
-            await watch.go_on(steps, trap)
-    if watch.spent:
-        await run(event, dispatch, waiting)
-
-
-async def run(event: Event, dispatch: Dispatch, waiting: Iterator[Handler], outcome: Any = None) -> None:
-    """Finish `dispatch.by`, if it has returned an `outcome`, and run the handlers that are waiting."""
-    try:
-        if (outcome := await _run_chain(event, dispatch, waiting, outcome, None)) is None:
-            return
-        if not event._closing:
-            await _run_watched(event, dispatch, waiting, outcome, None)
-        else:
-            async with grace_period() as limit:
-                await _run_watched(event, dispatch, waiting, outcome, limit)
-    finally:
-        dispatch.by = None
-
-
-async def _run_chain(
-    event: Event, dispatch: Dispatch, waiting: Iterator[Handler], outcome: Any, watch: _Watch | None
-) -> Any:
-    """Run handlers until all are done, or one needs a new watch: then return its outcome."""
-    outer, adapter, closing = running.get(), current_adapter.get(), event._closing
-    for handler in waiting if outcome is None or dispatch.by is None else chain((dispatch.by,), waiting):
-        dispatch.by, call = handler, handler.call
-        try:
-            if outcome is None and (outcome := call(event)) is None:
-                continue
-            if type(outcome) is CoroutineType:
-                if (closing or handler.timeout is not None) if watch is None else watch.spent:
-                    return outcome
-                token = running.set((handler, outer))
-                try:
-                    outcome = await (outcome if adapter is None else adapter.call(outcome))
-                finally:
-                    running.reset(token)
-                    if watch is not None and watch.armed:
-                        watch.disarm(handler)
-            if outcome is not None and handler.kind != "observer":
-                refuse_returned(handler, outcome)
-        except BaseException as error:
-            _absorb(event, dispatch, handler, error)
-        outcome = None
+def begin(event: Event, route: Route, observe: bool = True) -> Awaitable[None] | None:
+    """Dispatch the event as far as that needs no waiting. Return what is left to await, if anything is."""
+    if route.by_tool is not None:
+        route = route.for_tool(event)
+    dispatch = Dispatch(route)
+    force_setattr(event, "_dispatch", dispatch)
+    route.count += 1
+    if route.count < route.next_timed:
+        waiting: Iterator[Handler] = iter(route.deciders)
+    else:
+        dispatch.weight = route.take_sample()
+        waiting = timed(route.deciders, dispatch.weight)
+    coroutine = _call_each(event, dispatch, waiting)
+    if coroutine or route.observers or event.cancel or dispatch.questions or dispatch.failures:
+        return _settle(event, dispatch, coroutine and _Awaited(event, waiting, coroutine), observe)
     return None
 
 
-async def _run_watched(
-    event: Event, dispatch: Dispatch, waiting: Iterator[Handler], outcome: Any, limit: Limit | None
-) -> None:
-    # A cancel scope costs as much as a hundred hooks, so the whole chain shares one until a timeout spends it.
-    while outcome is not None:
-        with trio.CancelScope(shield=limit is not None) as scope:
-            watch = _Watch(dispatch, scope, limit)
-            outcome = await watch.over(_run_chain(event, dispatch, waiting, outcome, watch))
+async def judge_again(event: Event, route: Route, questions: Questions, *, observe: bool) -> None:
+    """Run a paused event's guards, and the hooks that asked. An edit is a new proposal, so it passes all the hooks."""
+    route = route.for_tool(event)
+    hooks = [handler for handler in route.deciders if handler.kind == "hook"]
+    askers = {hook: math.inf for hook in hooks if hook.name in questions.askers}
+    handlers = [
+        *(hook for hook in hooks if questions.is_newly_edited and hook not in askers),
+        *(handler for handler in route.deciders if handler.kind == "guard" or handler in askers),
+    ]
+    dispatch = Dispatch(route, questions=questions, askers=askers, weight=1)
+    force_setattr(event, "_dispatch", dispatch)
+    if expired := questions.expired():
+        _refuse(event, dispatch, *expired)
+    for handler in handlers:
+        handler.info.calls += 1
+    await _run(event, dispatch, timed(handlers, 1))
+    await _settle(event, dispatch, None, observe)
 
 
-class _Watch:
-    """Gives a handler its deadline when it first suspends. Most never do."""
+# Running handlers.
 
-    armed = spent = False
 
-    def __init__(self, dispatch: Dispatch, scope: trio.CancelScope, limit: Limit | None) -> None:
-        self._dispatch, self._scope, self._limit = dispatch, scope, limit
-        if limit:
-            limit.scope = scope
+async def _run(event: Event, dispatch: Dispatch, handlers: Iterable[Handler]) -> None:
+    waiting = iter(handlers)
+    if coroutine := _call_each(event, dispatch, waiting):
+        await _Awaited(event, waiting, coroutine).run()
+
+
+def _call_each(event: Event, dispatch: Dispatch, waiting: Iterator[Handler]) -> Coroutine[Any, Any, Any] | None:
+    """Call handlers until all are done, or one returns a coroutine."""
+    for handler in waiting:
+        dispatch.by, call = handler, handler.call
+        try:
+            outcome = call(event)
+            if outcome is not None:
+                if type(outcome) is CoroutineType:
+                    return outcome
+                _refuse_returned(handler, outcome)
+        except BaseException as error:
+            dispatch.by = None
+            _absorb(event, dispatch, handler, error)
+    dispatch.by = None
+    return None
+
+
+class _Awaited:
+    """The handlers from the first that returned a coroutine on.
+
+    A timer costs more than most handlers do, and most never suspend. So the loop is stepped by hand, and a handler gets
+    its deadline when it first suspends. One scope serves them all, until a timeout has spent it.
+    """
+
+    _has_deadline = False
+    _latest = math.inf  # No deadline lies after this.
+
+    def __init__(self, event: Event, waiting: Iterator[Handler], coroutine: Coroutine[Any, Any, Any]) -> None:
+        self._event, self._waiting, self._first = event, waiting, coroutine
+
+    def run(self) -> Awaitable[None]:
+        if self._event._closing:
+            return shielded(self._await_all, self._give_grace)
+        if self._event._is_under_scopes:
+            return cancel_once(self._await_all)
+        return self._await_all()
+
+    async def _await_all(self) -> None:
+        event, dispatch = self._event, self._event._dispatch
+        coroutine: Coroutine[Any, Any, Any] | None = self._first
+        token = running.set(running.get())
+        try:
+            while coroutine:
+                with native_scope() as self._scope:
+                    steps = self._await_each(coroutine).__await__()
+                    trap = next(steps, _ENDED)
+                    if trap is not _ENDED:
+                        await self._go_on(steps, trap)
+                if not self._has_deadline:
+                    return
+                assert dispatch.by
+                self._has_deadline = False
+                fail(event, dispatch, dispatch.by, overdue(dispatch.by))
+                coroutine = _call_each(event, dispatch, self._waiting)
+        finally:
+            dispatch.by = None
+            running.reset(token)
+
+    async def _await_each(self, outcome: Any) -> None:
+        """Run handlers until all are done, or one is overdue. That replaces whatever it returned or raised."""
+        event, dispatch, outer = self._event, self._event._dispatch, running.get()
+        assert dispatch.by
+        for handler in chain((dispatch.by,), self._waiting):
+            dispatch.by, call = handler, handler.call
+            running.set((dispatch, handler, outer))
+            try:
+                if outcome is None:
+                    outcome = call(event)
+                if type(outcome) is CoroutineType:
+                    outcome = await outcome
+                if outcome is not None:
+                    _refuse_returned(handler, outcome)
+            except BaseException as error:
+                if not (self._scope.cancel_called and isinstance(error, Exception)):
+                    _absorb(event, dispatch, handler, error)
+            outcome = None
+            if self._has_deadline:
+                if self._scope.cancel_called:
+                    return
+                self._scope.deadline, self._has_deadline = math.inf, False
 
     @types.coroutine
-    def over(self, coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        steps = coroutine.__await__()
-        try:
-            trap = next(steps)
-        except StopIteration as done:
-            return done.value
-        return (yield from self.go_on(steps, trap))
+    def _go_on(self, steps: Generator[Any, Any, None], trap: object) -> Generator[Any, Any, None]:
+        """Await a coroutine that has suspended at `trap`."""
+        while True:
+            if not self._has_deadline:
+                assert self._event._dispatch.by
+                timeout = self._event._dispatch.by.timeout or math.inf
+                self._scope.deadline, self._has_deadline = min(current_time() + timeout, self._latest), True
+            resume: Any = steps.send
+            try:
+                value = yield trap
+            except BaseException as error:  # That is how asyncio cancels.
+                resume, value = steps.throw, error
+            try:
+                trap = resume(value)
+            except StopIteration:
+                return
 
-    @types.coroutine
-    def go_on(self, steps: Generator[Any, Any, Any], trap: object) -> Generator[Any, Any, Any]:
-        try:
-            while True:
-                if not self.armed:
-                    self._arm()
-                trap = steps.send((yield trap))
-        except StopIteration as done:
-            return done.value
+    def _give_grace(self) -> None:
+        self._latest = current_time() + GRACE
+        if self._has_deadline:
+            self._scope.deadline = min(self._scope.deadline, self._latest)
 
-    def _arm(self) -> None:
-        timeout = self._dispatch.by.timeout if self._dispatch.by else None
-        deadline = math.inf if timeout is None else trio.current_time() + timeout
-        self._scope.deadline = min(deadline, self._limit.latest) if self._limit else deadline
-        self.armed = True
 
-    def disarm(self, handler: Handler) -> None:
-        """Called as the handler ends. If it is overdue, that replaces whatever it returned or raised."""
-        self.armed = False
-        if not self._scope.cancel_called:
-            self._scope.deadline = math.inf
-        elif not isinstance(sys.exception(), KeyboardInterrupt | SystemExit | GeneratorExit):
-            self.spent = True
-            raise overdue(handler) from None
+def _refuse_returned(handler: Handler, value: object) -> None:
+    if handler.kind != "observer":
+        raise TypeError(
+            f"{handler.name} returned a {type(value).__name__}, which decides nothing. "
+            "Assign to the event, as in event.cancel = 'why', and return None."
+        )
 
 
 def _absorb(event: Event, dispatch: Dispatch, handler: Handler, error: BaseException) -> None:
     """A question ends a handler and an `Exception` fails it. Anything else, such as a cancellation, passes."""
+    error = as_failure(error)
     rest = error.split(Unanswered)[1] if isinstance(error, BaseExceptionGroup) else error
     if isinstance(rest, Exception):
         fail(event, dispatch, handler, rest)
     elif rest is not None and not isinstance(rest, Unanswered):
-        dispatch.by = None
         raise error
 
 
@@ -204,10 +204,11 @@ def fail(event: Event, dispatch: Dispatch, handler: Handler, error: Exception, *
     """Note a handler's failure, and cancel the event unless that is `too_late` or the failure is tolerated."""
     code = code_of(error)
     handler.info.failures += 1
-    dispatch.failures += ((handler, error, code),)
+    dispatch.failures += ((handler, error),)
     if too_late or (handler.kind == "observer" and not handler.info.required):
         return
-    tolerated = handler.options.get("on_error") == "ignore" or (event._notice and handler.kind == "hook")
+    is_idle_hook = event._notice and handler.kind == "hook" and not isinstance(error, NoEffect)
+    tolerated = is_idle_hook or handler.ignores_errors
     event._undo(dispatch, handler, keep_cancel=tolerated)
     if tolerated:
         return
@@ -221,6 +222,46 @@ def fail(event: Event, dispatch: Dispatch, handler: Handler, error: Exception, *
         _withhold(event, dispatch)
 
 
+# Settling.
+
+
+async def _settle(event: Event, dispatch: Dispatch, rest: _Awaited | None, observe: bool) -> None:
+    """Finish judging the event, show it to the observers unless it is paused, and report the failures."""
+    if rest:
+        await rest.run()
+    if dispatch.questions and not event.cancel:
+        await _conclude_questions(event, dispatch, dispatch.questions)
+    if event.cancel:
+        await _screen_reasons(event, dispatch, event.cancel)
+        _withhold(event, dispatch)
+    if observe and dispatch.route.observers and not event.interrupts:
+        await show(event, dispatch)
+    elif dispatch.failures:
+        await report_failures(event, dispatch)
+
+
+async def show(event: Event, dispatch: Dispatch) -> None:
+    """Run the observers of a settled event."""
+    observers = dispatch.route.observers
+    waiting = timed(observers, dispatch.weight) if dispatch.weight else iter(observers)
+    if coroutine := _call_each(event, dispatch, waiting):
+        await _Awaited(event, waiting, coroutine).run()
+    if dispatch.failures:
+        await report_failures(event, dispatch)
+
+
+async def _conclude_questions(event: Event, dispatch: Dispatch, questions: Questions) -> None:
+    # A hook that asked before others wrote has asked about stale values, so now it asks as a guard.
+    if stale := [h for h, seen in dispatch.askers.items() if h.kind == "hook" and seen < len(dispatch.writes)]:
+        questions.pending = tuple(q for q in questions.pending if all(q.subscriber != h.name for h in stale))
+        await _run(event, dispatch, stale)
+        if not dispatch.pending and not event.cancel:  # A guard that saw the question may have put its work off.
+            await _run(event, dispatch, [handler for handler in dispatch.route.deciders if handler.kind == "guard"])
+    assert dispatch.questions  # A handler that ran on a copy of the event has replaced them.
+    if not event.cancel and (refusal := dispatch.questions.refusal()):
+        _refuse(event, dispatch, *refusal)
+
+
 def _refuse(event: Event, dispatch: Dispatch, subscriber: str, reason: Reason) -> None:
     """Cancel in the name of a subscriber that is not running."""
     dispatch.writes += (Write(subscriber, None, "cancel", event.cancel, reason.code, True),)
@@ -228,68 +269,29 @@ def _refuse(event: Event, dispatch: Dispatch, subscriber: str, reason: Reason) -
 
 
 def _withhold(event: Event, dispatch: Dispatch) -> None:
-    if event.cancel:
-        event._withhold(Reason.of(event.cancel), any(handler.kind == "hook" for handler, _, _ in dispatch.failures))
+    event._withhold(unfinished=any(handler.kind == "hook" for handler, _ in dispatch.failures))
 
 
-async def conclude(event: Event, dispatch: Dispatch, observers: tuple[Handler, ...], weight: int) -> None:
-    """Settle the event, show it to the observers unless it is paused, and report the failures."""
-    dispatch.place = dispatch.by = None
-    if dispatch.askers and not dispatch.judging and not event.cancel:
-        await _ask_again(event, dispatch)
-    if dispatch.questions and not event.cancel and (refusal := dispatch.questions.refusal()):
-        _refuse(event, dispatch, *refusal)
-    if event.cancel:
-        await _screen_reasons(event, dispatch)
-        _withhold(event, dispatch)
-    if observers and (event.cancel or not dispatch.pending):
-        waiting = iter(observers)
-        if weight:
-            dispatch.weight, waiting = weight, timed(observers, weight)
-        await run(event, dispatch, waiting)
-    if dispatch.failures:
-        await report_failures(event, dispatch)
-
-
-async def _screen_reasons(event: Event, dispatch: Dispatch) -> None:
+async def _screen_reasons(event: Event, dispatch: Dispatch, cancel: Reason) -> None:
     """Guards write reasons after the hooks have run, so the hooks get an event of their own for those."""
-    cancel = event.cancel
-    if cancel is None or not isinstance(event, AgentEvent) or isinstance(event, ReasonEvent):
-        return
     force_setattr(event, "cancel", await _screened(event, dispatch, cancel))
-    if dispatch.stop is cancel:
-        dispatch.stop = event.cancel
-    elif dispatch.stop:
-        dispatch.stop = await _screened(event, dispatch, dispatch.stop)
+    if dispatch.stop:
+        dispatch.stop = event.cancel if dispatch.stop is cancel else await _screened(event, dispatch, dispatch.stop)
 
 
-async def _screened(event: AgentEvent, dispatch: Dispatch, reason: Reason) -> Reason:
+async def _screened(event: Event, dispatch: Dispatch, reason: Reason) -> Reason:
     bus = dispatch.route.origin.publisher()
-    if bus is None or not bus.subscribers(ReasonEvent):
+    if isinstance(event, ReasonEvent) or not (bus and isinstance(event, AgentEvent) and bus.subscribers(ReasonEvent)):
         return reason
-    screen = await bus.publish(_about(event, ReasonEvent, code=reason.code, text=reason.message))
+    screen = await bus.publish(follow_on(event, ReasonEvent, code=reason.code, text=reason.message))
     dispatch.writes += tuple(write._replace(slot="reason", handler=None) for write in screen._dispatch.writes)
     return Reason(reason.code, screen.text)
 
 
 async def report_failures(event: Event, dispatch: Dispatch) -> None:
-    unreported = dispatch.failures[dispatch.reported :]
-    dispatch.reported += len(unreported)
-    for handler, error, code in unreported:
-        heard = await report(dispatch.route.origin, event, error, handler.name, code, in_run=True)
+    failures, dispatch.failures = dispatch.failures, ()
+    for handler, error in failures:
+        heard = await report(dispatch.route.origin, event, error, handler.name, code_of(error), in_run=True)
         if heard and heard.cancel:  # No action hangs on a report, so to cancel it is to stop the run.
             event._stop(dispatch, heard.stopped or heard.cancel)
             dispatch.writes += tuple(write._replace(slot="stop") for write in heard._dispatch.writes if write.listed)
-
-
-async def _ask_again(event: Event, dispatch: Dispatch) -> None:
-    """A hook that asked before others wrote has asked about stale values. Now it asks as a guard."""
-    stale = [handler for handler, seen in dispatch.askers if handler.kind == "hook" and seen < len(dispatch.writes)]
-    assert dispatch.questions
-    dispatch.questions.pending = tuple(q for q in dispatch.pending if all(q.subscriber != h.name for h in stale))
-    dispatch.judging = True
-    await run(event, dispatch, iter(stale))
-    if (
-        not dispatch.pending and not event.cancel
-    ):  # A guard that saw the question may have left its work for the resume.
-        await run(event, dispatch, (handler for handler in dispatch.route.deciders if handler.kind == "guard"))

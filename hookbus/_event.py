@@ -6,9 +6,9 @@ Reading and building an event cost what they cost for any struct. All the bookke
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping
-from operator import length_hint
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar, dataclass_transform, overload
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast, dataclass_transform, overload
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -16,9 +16,12 @@ from msgspec.structs import force_setattr
 from ._messages import Decision, Interrupt, Reason
 from ._routes import Handler, Route
 from ._slots import Check, Slot, slot, slots_of
-from .questions import Questions, Unanswered, check_question
+from .questions import Questions, Unanswered
 
 T = TypeVar("T")
+
+_NOBODY: Mapping[Handler, float] = MappingProxyType({})
+_UNPUBLISHED = Route(cast(Any, None), ())  # That of an event with which a test calls a handler by itself.
 
 
 class Write(NamedTuple):
@@ -30,38 +33,20 @@ class Write(NamedTuple):
     listed: bool
 
 
-class Dispatch:
-    """One dispatch of one event. Most set only the slots, so the other defaults live on the class."""
-
-    __slots__ = ("__dict__", "by", "place", "route")
+class Dispatch(msgspec.Struct):
+    """What one dispatch of one event has come to."""
 
     route: Route
-    place: Iterator[object] | None  # What is left of `route.calls`, while `publish` itself runs them.
-    by: Handler | None  # Who is running. With a `place`, it is None until `locate`.
+    by: Handler | None = None  # Who is running.
     writes: tuple[Write, ...] = ()
     stop: Reason | None = None
-    failures: tuple[tuple[Handler, Exception, str], ...] = ()
-    weight: int = 0  # How many dispatches its observers' times stand for. Most are not timed.
-    reported: int = 0  # How many of the failures.
-    judging: bool = False  # Whether a hook that runs now does so as a guard.
-    askers: tuple[tuple[Handler, int], ...] = ()  # With the number of writes that each had seen.
-    questions: Questions | None = None
+    failures: tuple[tuple[Handler, Exception], ...] = ()  # Those that are yet to be reported.
     cause: Exception | None = None  # The failure of a subscriber that was the first to cancel.
+    questions: Questions | None = None
+    askers: Mapping[Handler, float] = _NOBODY  # Each counts as a guard. With the number of writes that it had seen.
     cited: tuple[tuple[str, str], ...] = ()  # A subscriber's name, and the id of a call.
+    weight: int = 0  # How many dispatches its handlers' times stand for. Most are not timed.
     abandoned: bool = False  # Its handler has run out of time on a copy, and what it writes now counts for nothing.
-
-    @classmethod
-    def blank(cls) -> Dispatch:
-        dispatch = cls()  # An `__init__` would cost `publish` as much as three hooks.
-        dispatch.place = dispatch.by = None
-        return dispatch
-
-    def locate(self) -> int:
-        """Learn from `place` who is running, and return how many have been called."""
-        called = len(self.route.calls) - length_hint(self.place)
-        if called:
-            self.by = self.route.deciders[called - 1]
-        return called
 
     def note(self, slot: str, old: object, code: str | None, listed: bool) -> None:
         self.writes += (Write(self.by.name if self.by else None, self.by, slot, old, code, listed),)
@@ -72,6 +57,10 @@ class Dispatch:
     @property
     def pending(self) -> tuple[Interrupt, ...]:
         return self.questions.pending if self.questions else ()
+
+
+class NoEffect(TypeError):
+    """A subscriber tried to decide about something that is over."""
 
 
 class _Dispatched:
@@ -103,13 +92,23 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
     _by_name_only: ClassVar[bool] = False  # Subscribers of its base classes do not hear it.
 
     @property
+    def _is_under_scopes(self) -> bool:
+        """Whether the runtime publishes it, inside cancel scopes that users' asyncio code must not feel."""
+        return False
+
+    @property
+    def _is_over(self) -> bool:
+        """Whether nothing is left that a cancel or a stop could change."""
+        return False
+
+    @property
     def decisions(self) -> tuple[Decision, ...]:
         """What subscribers have decided about this event."""
         dispatch = getattr(self, "_dispatch", _NONE)
-        if not dispatch.writes and not (dispatch.questions and dispatch.pending):
+        if not dispatch.writes and not dispatch.questions:
             return ()
         call, event = getattr(self, "call_id", None), type(self).__name__
-        fresh = dispatch.questions._fresh() if dispatch.questions and not self.cancel else ()
+        fresh = dispatch.questions.fresh() if dispatch.questions and not self.cancel else ()
         made = (
             *[Decision(w.by, w.slot, call, w.code, event) for w in dispatch.writes if w.by and w.listed],
             *[Decision(i.subscriber, "interrupt", call, i.name, event) for i in fresh],
@@ -123,15 +122,6 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
         dispatch = self._open_dispatch("cite")
         if dispatch.by:
             dispatch.cited += tuple((dispatch.by.name, call_id) for call_id in call_ids)
-
-    def add_shadow(self, decision: Decision) -> None:
-        """List what a subscriber decided about a copy of this event, with the slot `shadow`. Nothing else changes.
-
-        A sync observer may call this too. The code is the decision's own, or else the slot that it wrote.
-        """
-        dispatch = self._dispatch
-        dispatch.writes += (Write(decision.subscriber, None, "shadow", None, decision.code or decision.slot, True),)
-        dispatch.cited += tuple((decision.subscriber, call_id) for call_id in decision.causes)
 
     @property
     def interrupts(self) -> tuple[Interrupt, ...]:
@@ -176,11 +166,11 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
         """Return the answer to this question. With none yet, leave this subscriber and pause.
 
         On resume the subscriber runs again from its top, and each call gets the answer to its own question.
-        An expired question cancels the event, and so does an answer that nobody reads, unless it is True or an edit.
+        With no `answer_type`, the answer is True or False. Any question may be answered False, which cancels the event
+        whatever this subscriber does next. So does an expiry, and an answer other than True that nobody reads.
         """
         dispatch = self._open_dispatch("interrupt")
         asker = self._asker(dispatch)
-        check_question(name, expires_in)
         if self.cancel:
             raise Unanswered
         if asker.kind == "hook":
@@ -189,10 +179,7 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
         try:
             return questions.ask(asker.name, name, reason=reason, answer_type=answer_type, expires_in=expires_in)
         except Unanswered:
-            if refusal := questions.refusal(finished=False):
-                self._cancel(dispatch, refusal[1])
-            else:
-                dispatch.askers += ((asker, len(dispatch.writes)),)
+            dispatch.askers = {asker: len(dispatch.writes), **dispatch.askers}
             raise
 
     def _asker(self, dispatch: Dispatch) -> Handler:
@@ -235,11 +222,10 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
 
     def _open_dispatch(self, name: str) -> Dispatch:
         dispatch: Dispatch | None = getattr(self, "_dispatch", None)
-        if dispatch is None:  # Not published yet: a test is calling a handler by itself.
-            force_setattr(self, "_dispatch", dispatch := Dispatch.blank())
-        elif dispatch.place is not None:
-            dispatch.locate()
-        elif hasattr(dispatch, "route") and (dispatch.by is None or dispatch.by.kind == "observer"):
+        if dispatch is None:
+            dispatch = Dispatch(_UNPUBLISHED)
+            force_setattr(self, "_dispatch", dispatch)
+        if dispatch.route is not _UNPUBLISHED and (dispatch.by is None or dispatch.by.kind not in ("hook", "guard")):
             raise AttributeError(
                 f"This {type(self).__name__} has settled, so {name!r} is out of reach. "
                 "Observers write nothing: use a @hook or a @guard, and write before it returns."
@@ -249,7 +235,7 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
     def _hook_dispatch(self, name: str) -> Dispatch:
         dispatch = self._open_dispatch(name)
         by = dispatch.by
-        if by and (by.kind == "guard" or dispatch.judging or (dispatch.askers and dispatch.askers[-1][0] is by)):
+        if by and (by.kind == "guard" or by in dispatch.askers):
             raise AttributeError(
                 f"{by.name!r} is a guard for this event, and may only cancel, stop or interrupt. "
                 f"Write {name!r} in a separate @hook that does not interrupt."
@@ -263,6 +249,12 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
             force_setattr(self, name, value)
 
     def _cancel(self, dispatch: Dispatch, reason: Reason, *, listed: bool = True) -> None:
+        # One that hears it through a base class, such as a switch that stops everything, does not mean this event.
+        if self._is_over and dispatch.by and type(self) in dispatch.by.info.events:
+            raise NoEffect(
+                f"{type(self).__name__} reports what is over, so there is nothing to cancel or stop. "
+                "To judge an invocation's answer, subscribe to BeforeResultEvent."
+            )
         dispatch.note("cancel", self.cancel, reason.code, listed)
         force_setattr(self, "cancel", self.cancel or reason)
 
@@ -273,15 +265,15 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
             force_setattr(self, write.slot, write.old)
         dispatch.writes = tuple(write for write in dispatch.writes if write.handler is not by or write.slot in final)
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         """Hide from observers what a cancel withholds. `unfinished` says that a hook failed to do its work."""
 
 
-def refuse_returned(by: Handler, value: object) -> NoReturn:
-    raise TypeError(
-        f"{by.name} returned a {type(value).__name__}, which decides nothing. "
-        "Assign to the event, as in event.cancel = 'why', and return None."
-    )
+def list_decision(event: Event, decision: Decision) -> None:
+    """Add to the event's decisions one that no write stands for. A sync observer may do this too."""
+    dispatch = event._dispatch
+    dispatch.writes += (Write(decision.subscriber, None, decision.slot, None, decision.code, True),)
+    dispatch.cited += tuple((decision.subscriber, call_id) for call_id in decision.causes)
 
 
-_NONE = Dispatch.blank()
+_NONE = Dispatch(_UNPUBLISHED)

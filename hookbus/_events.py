@@ -74,6 +74,10 @@ class AgentEvent(Event):
     def __rich_repr__(self) -> Any:
         return None  # Makes rich use the repr above in place of msgspec's list of all the fields.
 
+    @property
+    def _is_under_scopes(self) -> bool:
+        return bool(self.session_id)
+
     def _stop(self, dispatch: Dispatch, reason: Reason) -> None:
         super()._stop(dispatch, reason)
         if self.on_stop and not dispatch.abandoned:
@@ -108,6 +112,7 @@ class SessionEndEvent(_Notice):
     """The agent is stopping."""
 
     _inherited: ClassVar[bool] = False
+    _is_over: ClassVar[bool] = True
 
 
 class BeforeInvocationEvent(AgentEvent):
@@ -132,7 +137,7 @@ class BeforeInvocationEvent(AgentEvent):
             raise ValueError("A prompt cannot be empty. To refuse one, set event.cancel.")
         return text
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         if unfinished:
             force_setattr(self, "prompt", "")
             force_setattr(self, "attachments", ())
@@ -182,7 +187,7 @@ class BeforeModelCallEvent(AgentEvent):
             raise TypeError(f"model takes a model, as in Claude(model='...'), not {type(value).__name__}.")
         return value
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         if unfinished:
             force_setattr(self, "messages", History())
 
@@ -193,7 +198,7 @@ class _Shown(AgentEvent):
     def _check_text(self, value: object) -> str:
         return self._text("text", value)
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         force_setattr(self, "text", "")
 
 
@@ -251,7 +256,7 @@ class AfterModelCallEvent(_AfterAttempt):
     def _check_follow_up(self, value: object) -> tuple[str, ...]:
         return (*self.follow_up, self._words("follow_up", value, "Tell the model what is left to do."))
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         force_setattr(self, "message", None)
 
 
@@ -288,7 +293,7 @@ class BeforeToolCallEvent(AgentEvent):
             return None
         return ToolResult.of(value, is_error=bool(self.result and self.result.is_error), call_id=self.call_id)
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         force_setattr(self, "result", None)
 
 
@@ -316,8 +321,8 @@ class AfterToolCallEvent(_AfterAttempt):
             raise TypeError("result takes a text, a ToolResult or JSON. To withhold it, set event.cancel.")
         return ToolResult.of(value, is_error=self.result.is_error, call_id=self.call_id)
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
-        force_setattr(self, "result", ToolResult.of(reason.message, is_error=True, call_id=self.call_id))
+    def _withhold(self, *, unfinished: bool) -> None:
+        force_setattr(self, "result", ToolResult.of(str(self.cancel), is_error=True, call_id=self.call_id))
 
 
 class BeforeResultEvent(_Shown):
@@ -331,12 +336,13 @@ class BeforeResultEvent(_Shown):
     follow_up: Slot[tuple[str, ...], str] = slot(default=())
 
     _pausable: ClassVar[bool] = True
+    _closing: ClassVar[bool] = True
     _inherited: ClassVar[bool] = False
 
     def _check_follow_up(self, value: object) -> tuple[str, ...]:
         return (*self.follow_up, self._words("follow_up", value, "Tell the model what is left to do."))
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         force_setattr(self, "text", "")
         force_setattr(self, "output", None)
 
@@ -378,6 +384,10 @@ class AfterInvocationEvent(_Notice):
 
     _inherited: ClassVar[bool] = False
 
+    @property
+    def _is_over(self) -> bool:
+        return self.depth == 0  # At a delegate's, its root can still be ended.
+
 
 LIFECYCLE_EVENTS: tuple[type[AgentEvent], ...] = (
     *(SessionStartEvent, BeforeInvocationEvent, BeforeModelCallEvent, TextDeltaEvent, AfterModelCallEvent),
@@ -402,7 +412,7 @@ class BeforeImportEvent(AgentEvent):
     def _check_messages(self, value: Iterable[Message]) -> History:
         return History(mend(value))
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         force_setattr(self, "messages", History())
 
 
@@ -445,7 +455,7 @@ class ReasonEvent(_Shown):
         # No further event could take this reason's own text to the hooks.
         super()._stop(dispatch, Reason(reason.code, "The run was stopped."))
 
-    def _withhold(self, reason: Reason, unfinished: bool) -> None:
+    def _withhold(self, *, unfinished: bool) -> None:
         force_setattr(self, "text", "The reason was withheld.")
 
 
@@ -457,6 +467,8 @@ class _ActorEvent(Event):
 
     _pausable: ClassVar[bool] = False
     _notice: ClassVar[bool] = True
+    _is_over: ClassVar[bool] = True
+    _is_under_scopes: ClassVar[bool] = True
 
     def __rich_repr__(self) -> Any:
         return None  # Makes rich use the repr, which shows neither a message nor an exception's text.
@@ -486,7 +498,7 @@ class ActorFailedEvent(_ActorEvent):
         return f"ActorFailedEvent(actor={self.actor!r}, error={error}, restarting={self.restarting})"
 
 
-def _about(event: AgentEvent, kind: type[E], **fields: Any) -> E:
+def follow_on(event: AgentEvent, kind: type[E], **fields: Any) -> E:
     """Another event of the same run."""
     shared = {name: getattr(event, name) for name in AgentEvent.__struct_fields__}
     return kind(**{**shared, "cancel": None, "seq": next(event.counter), **fields})

@@ -61,6 +61,21 @@ def freeze(value: object) -> Any:
     return _freeze(value, MAX_DEPTH)
 
 
+def json_default(value: Any) -> Any:
+    """The JSON form of what msgspec does not know, as its `enc_hook`. Raise `TypeError` if there is none."""
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return type(value).__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
+    return os.fspath(value)
+
+
+def to_json(value: object) -> str:
+    try:
+        return msgspec.json.encode(value, enc_hook=json_default).decode()
+    except (TypeError, UnicodeEncodeError, RecursionError):
+        # `freeze` mends what can be mended, and names the cause of what cannot.
+        return msgspec.json.encode(freeze(value)).decode()
+
+
 def _freeze(value: Any, depth: int) -> Any:
     kind = type(value)
     if kind is str:
@@ -82,7 +97,7 @@ def _freeze(value: Any, depth: int) -> Any:
     if isinstance(value, list | tuple):
         return FrozenList([_freeze(item, depth - 1) for item in value])
     try:
-        plain = msgspec.to_builtins(value, str_keys=True, enc_hook=os.fspath)
+        plain = msgspec.to_builtins(value, str_keys=True, enc_hook=json_default)
     except (TypeError, RecursionError):
         raise ValueError(f"A {kind.__name__} has no JSON form. Use texts, numbers, lists, dicts or structs.") from None
     return _freeze(plain, depth - 1)
@@ -239,15 +254,7 @@ class ToolResult(_Value, frozen=True, tag="tool_result"):
         parts = value if isinstance(value, list | tuple) else (value,)
         if any(isinstance(part, Text | Image | Document) for part in parts):
             return cls(tuple(parts), is_error, call_id)
-        return cls((Text(_json(value)),), is_error, call_id)
-
-
-def _json(value: object) -> str:
-    try:
-        return msgspec.json.encode(value).decode()
-    except (TypeError, UnicodeEncodeError, RecursionError):
-        # `freeze` mends what can be mended, and names the cause of what cannot.
-        return msgspec.json.encode(freeze(value)).decode()
+        return cls((Text(to_json(value)),), is_error, call_id)
 
 
 Block: TypeAlias = Text | Image | Document | Thinking | Opaque | ToolUse | ToolResult

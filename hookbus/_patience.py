@@ -7,10 +7,9 @@ is left, so that the whole is bounded however many actors hang, and those that c
 from __future__ import annotations
 
 import contextvars
-import math
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 import anyio
 
@@ -106,32 +105,3 @@ def one_closing() -> Iterator[Patience]:
         _current.reset(token)
     if patience.cancellation:
         raise patience.cancellation
-
-
-class Limit:
-    """A shielded scope, and the time after which no deadline of it may lie."""
-
-    def __init__(self) -> None:
-        self.scope = anyio.CancelScope()
-        self.latest = math.inf
-
-
-@asynccontextmanager
-async def grace_period() -> AsyncIterator[Limit]:
-    """For work that cannot be started twice: a watcher gives the shielded work `GRACE` from a cancellation on."""
-    limit = Limit()
-
-    async def watch() -> None:
-        try:
-            await anyio.sleep_forever()
-        except anyio.get_cancelled_exc_class():
-            limit.latest = current_time() + GRACE
-            limit.scope.deadline = min(limit.scope.deadline, limit.latest)
-
-    try:
-        async with anyio.create_task_group() as nursery:
-            nursery.start_soon(watch)
-            yield limit
-            nursery.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise group.exceptions[0] from None  # The watcher raises nothing, so this is the body's own exception.

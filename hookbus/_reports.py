@@ -7,14 +7,14 @@ import os
 import traceback
 
 from ._event import Event
-from ._events import AgentEvent, ErrorEvent, _about
+from ._events import AgentEvent, ErrorEvent, follow_on
 from ._routes import Origin
 
 _log = logging.getLogger("hookbus")
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # What these raise is advice to a subscriber's author, and quotes no value.
-_ADVISERS = {f"{_PACKAGE}{name}.py" for name in ("_event", "_messages", "_events")}
+_ADVISERS = {f"{_PACKAGE}{name}.py" for name in ("_dispatch", "_event", "_messages", "_events")}
 
 
 def log_dead_letters(actor: str, count: int, code: str) -> None:
@@ -54,8 +54,8 @@ async def report(
     if not isinstance(event, AgentEvent):
         notice = ErrorEvent(error=error, source=source, code=code)
     elif in_run:
-        notice = _about(event, ErrorEvent, error=error, source=source, code=code)
+        notice = follow_on(event, ErrorEvent, error=error, source=source, code=code)
     else:
-        notice = _about(event, ErrorEvent, error=error, source=source, code=code, on_stop=None)
+        notice = follow_on(event, ErrorEvent, error=error, source=source, code=code, on_stop=None)
     await bus.publish(notice)
     return notice

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from ._delivery import delivery, running
+from ._delivery import Chain, running, still_running
 from ._event import Event
 from ._routes import Handler, Publisher, Route, distinct
 
@@ -34,16 +34,12 @@ class Scope:
         self.routes: dict[type, Route] = {}
         self.parents: list[Scope] = []
         self.delegator: Scope | None = None
-        self._excluded: list[Handler] = []
+        self._started_by: Chain = None  # The handlers that invoked this delegate.
         self._dependents: dict[Scope, None] = {}
 
     def attach(self, parents: Iterable[Scope], delegator: Scope | None) -> None:
-        self.parents, self.delegator, self._excluded = list(parents), delegator, []
-        self.is_open = True
-        chain = running.get()
-        while delegator and chain:
-            handler, chain = chain
-            self._excluded.append(handler)
+        self.parents, self.delegator, self.is_open = list(parents), delegator, True
+        self._started_by = running.get() if delegator else None
         for source in self._sources():
             source._dependents[self] = None
 
@@ -54,9 +50,7 @@ class Scope:
         self._invalidate()
 
     def _sources(self) -> list[Scope]:
-        if self.delegator:
-            return [*self.parents, self.delegator]
-        return self.parents
+        return [*self.parents, self.delegator] if self.delegator else self.parents
 
     def add_parent(self, parent: Scope) -> None:
         if parent not in self.parents and parent not in self._below():
@@ -83,9 +77,7 @@ class Scope:
         return None
 
     def add(self, handlers: list[Handler]) -> None:
-        for handler in handlers:
-            handler.call = delivery(handler)
-            self.handlers[handler] = None
+        self.handlers.update(dict.fromkeys(handlers))
         self._invalidate()
 
     def remove(self, handlers: list[Handler]) -> None:
@@ -97,7 +89,7 @@ class Scope:
     def _invalidate(self) -> None:
         for scope in self._below():
             for route in scope.routes.values():
-                route.retire()
+                route.credit()
             scope.routes.clear()
 
     def _below(self) -> Iterator[Scope]:
@@ -111,7 +103,7 @@ class Scope:
             source.tally()
         for scope in self._below():
             for route in scope.routes.values():
-                route.tally()
+                route.credit()
 
     def reach(self) -> dict[Handler, bool]:
         """Every handler that hears this scope, outermost first, and whether it is inherited from a delegator."""
@@ -122,14 +114,22 @@ class Scope:
             for handler, inherited in parent.reach().items():
                 reach.setdefault(handler, inherited)
         reach.update(dict.fromkeys(self.handlers, False))
-        if not self._excluded:
+        if not self._started_by:
             return reach
+        excluded = list(still_running(self._started_by))
         # A running handler would recurse, and the others of its actor would wait for its mailbox.
-        functions = {handler.identity for handler in self._excluded}
-        actors = {handler.mailbox for handler in self._excluded if handler.is_method}
+        functions = {handler.identity for handler in excluded}
+        actors = {handler.mailbox for handler in excluded if handler.is_method}
         return {
             h: inherited for h, inherited in reach.items() if h.identity not in functions and h.mailbox not in actors
         }
+
+    @property
+    def is_stable(self) -> bool:
+        """Whether its routes may be cached. A hook or guard that is left out now will hear it once it has returned."""
+        if any(handler.kind != "observer" or handler.info.required for handler in still_running(self._started_by)):
+            return False
+        return all(source.is_stable for source in self._sources())
 
     def route(self, kind: type[Event]) -> Route:
         handlers = distinct(handler for handler, inherited in self.reach().items() if _hears(handler, kind, inherited))

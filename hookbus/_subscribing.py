@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ._actors.actor import Actor, subscribers_of
 from ._actors.supervisor import Supervisor, supervisor_of
+from ._delivery import delivery
 from ._event import Event
 from ._handlers import check, heard_by, is_async, mark_of, name_of
 from ._letters import Room
-from ._routes import Handler, Kind, Subscriber
+from ._observers import queue
+from ._routes import TIMEOUT, Handler, Kind, Subscriber
 from ._scope import Scope
 
 _SHOWN = ("priority", "tools", "required", "streaming")
@@ -49,14 +52,25 @@ def expand(scope: Scope, subscriber: Any, options: Mapping[str, Any]) -> Iterato
         )
 
 
-def _handler(scope: Scope, function: Any, name: str, kind: Kind, given: Mapping[str, Any]) -> Handler:
+def _handler(
+    scope: Scope, function: Any, name: str, kind: Kind, given: Mapping[str, Any], actor: Supervisor | None = None
+) -> Handler:
     options = check(function, kind, given)
     shown = {key: options[key] for key in _SHOWN if key in options}
     events = heard_by(function, kind, options)
     info = Subscriber(name=options.get("name", name), kind=kind, events=events, scope=scope.bus.name, **shown)
-    handler = Handler(scope, function, info, options)
-    handler.is_async = is_async(function) or options.get("blocking", False)
-    handler.is_plain_async = handler.is_async and inspect.iscoroutinefunction(function)
+    waits = is_async(function) or options.get("blocking", False)
+    timeout = options.get("timeout", TIMEOUT)
+    handler = Handler(scope, function, function, info, info.name, kind, options, _identity(function), waits, timeout)
+    if actor:
+        handler.is_method, handler.mailbox = True, actor.mailbox
+        handler.room = Room(options["capacity"]) if "capacity" in options else None
+        handler.on_failure = None if actor.policy == "resume" else actor.on_handler_failure
+    is_queued = kind == "observer" and not info.required
+    if is_queued and waits and not actor:
+        # Its timeout is for its own work, which keeps its mailbox moving. A wait for room must not drop the event.
+        handler.timeout = None
+    handler.call = delivery(handler, types.MethodType(queue, handler) if is_queued else None)
     return handler
 
 
@@ -64,14 +78,14 @@ def _method(
     scope: Scope, supervisor: Supervisor, method: Any, attribute: str, kind: Kind, given: Mapping[str, Any]
 ) -> Handler:
     name = f"{supervisor.actor.name}.{getattr(method, '__name__', attribute)}"
-    handler = _handler(scope, method, name, kind, given)
-    handler.is_method = True
-    handler.mailbox = supervisor.mailbox
+    handler = _handler(scope, method, name, kind, given, supervisor)
     if not inspect.ismethod(method) or method.__self__ is not supervisor.actor:  # Its function tells nothing.
         handler.identity = (id(supervisor), hash(attribute))
-    if "capacity" in handler.options:
-        handler.room = Room(handler.options["capacity"])
-    if supervisor.policy != "resume":
-        handler.on_failure = supervisor.on_handler_failure
-        handler.is_plain_async = False
     return handler
+
+
+def _identity(function: Any) -> tuple[int, ...]:
+    # Marking copies a method, so it is known by its parts. Methods under one decorator differ only in closure.
+    if hasattr(function, "__self__") and hasattr(function, "__code__"):
+        return id(function.__self__), id(function.__code__), id(function.__closure__)
+    return (id(function),)

@@ -1,6 +1,8 @@
 """What `actors` needs from the runtime, and programs do not. It is in no guide, and may change in any release."""
 
+from ._around import AroundFailed
 from ._errors import unwrap_group
+from ._event import list_decision
 from ._events import LIFECYCLE_EVENTS
 from ._handlers import Maybe
 from ._history import mend
@@ -22,12 +24,13 @@ from ._loop.core import (
     threadsafe_caller,
 )
 from ._loop.threads import Job, Loop, current_loop, run_in_thread
-from ._messages import freeze
+from ._messages import freeze, json_default
 from .questions import Questions, Unanswered
 
 __all__ = [
     "GRACE",
     "LIFECYCLE_EVENTS",
+    "AroundFailed",
     "Flag",
     "Job",
     "Loop",
@@ -48,6 +51,8 @@ __all__ = [
     "freeze",
     "in_loop",
     "is_cancellation",
+    "json_default",
+    "list_decision",
     "mend",
     "native_scope",
     "on_trio",

@@ -172,16 +172,16 @@ def setting(kind, slot, value, *, mark=None, **options):
 
 
 def approval(name="approve", tools="refund", **question):
-    """A guard that lets a call run on the answer "y"."""
+    """A guard that lets a call run on the answer True."""
 
     def approve(event: BeforeToolCallEvent):
-        if event.interrupt("approval", **question) != "y":
+        if not event.interrupt("approval", **question):
             event.cancel = "The user refused."
 
     return guard(approve, name=name, tools=tools)
 
 
-def answering(waiting, value="y"):
+def answering(waiting, value=True):
     """The same answer to each question of a result or an agent."""
     assert waiting.interrupts
     return {question.id: value for question in waiting.interrupts}
@@ -192,7 +192,7 @@ async def run(agent, prompt="Go.", **options):
         return await agent.invoke(prompt, **options)
 
 
-async def resumed(agent, value="y", **options):
+async def resumed(agent, value=True, **options):
     """Start the agent, and answer all that its session waits for."""
     async with agent:
         return await agent.resume(answering(agent, value), **options)

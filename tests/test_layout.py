@@ -23,7 +23,7 @@ LAYERS = [
     "hookbus._patience hookbus.adapters hookbus._letters hookbus._mailbox",
     "hookbus._closing hookbus._routes",
     "hookbus.*questions hookbus._slots hookbus._event hookbus._events hookbus._records",
-    "hookbus._handlers hookbus._reports hookbus._delivery hookbus._dispatch hookbus._scope",
+    "hookbus._handlers hookbus._reports hookbus._delivery hookbus._observers hookbus._dispatch hookbus._scope",
     "hookbus._actors.*",
     "hookbus.*",
     "actors._errors actors._accounts actors._citations actors._extras actors._follow_ups actors._json_schema",

@@ -25,6 +25,7 @@ from hookbus import (
     freeze,
     observer,
 )
+from hookbus.lowlevel import list_decision
 
 from . import _options as check
 from ._policy import EARLY, Policy, notes, peek
@@ -92,7 +93,7 @@ class Shadow(Policy):
         else:
             twin = await self._bus.publish(copy.copy(event))
         for decision in twin.decisions:
-            event.add_shadow(decision)
+            list_decision(event, replace(decision, slot="shadow", code=decision.code or decision.slot))
 
     async def _publish_apart(self, event: AgentEvent, changes: dict[str, Any]) -> AgentEvent:
         state, invocation_state = _View(event.state), _View(event.invocation_state)

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import force_setattr
-
-from .._dispatch import conclude, run
+from .._dispatch import begin
 from .._errors import Code
-from .._event import Dispatch, Event
+from .._event import Event
 from .._events import ActorFailedEvent, DeadLetterEvent
 from .._patience import current_patience
 from .._reports import log_dead_letters, report
-from .._routes import timed
 from .._scope import Scope
 
 
@@ -47,11 +44,6 @@ async def _announce(event: Event, scopes: Iterable[Scope]) -> None:
     joint = Scope(audience[0].bus)
     joint.parents = audience
     route = joint.route(type(event))
-    dispatch = Dispatch.blank()
-    dispatch.route = route
-    force_setattr(event, "_dispatch", dispatch)
-    for subscriber in route.subscribers:
-        subscriber.calls += 1
     with current_patience().graceful():
-        await run(event, dispatch, timed(route.deciders, 1))
-        await conclude(event, dispatch, route.observers, 1)
+        if rest := begin(event, route):
+            await rest

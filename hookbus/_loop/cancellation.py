@@ -64,6 +64,7 @@ class Scope(Protocol):
     """What anyio's cancel scope and `native_scope` have in common."""
 
     deadline: float
+    shield: bool  # It does nothing on asyncio, whose own cancellation comes only once.
 
     @property
     def cancel_called(self) -> bool: ...
@@ -80,7 +81,7 @@ def native_scope(deadline: float = math.inf) -> Scope:
 
 
 class _AsyncioScope:
-    cancel_called = False
+    cancel_called = shield = False
     _task: asyncio.Task[Any] | None = None
     _timer: asyncio.Handle | None = None
     _delivered = False
@@ -159,7 +160,33 @@ async def _cancel_once(work: Callable[[], Awaitable[T]]) -> T:
     return value
 
 
-async def _in_child(work: Callable[[], Awaitable[T]], scope: Scope, context: contextvars.Context, grace: float) -> T:
+async def shielded(work: Callable[[], Awaitable[None]], on_cancel: Callable[[], None]) -> None:
+    """Await users' code out of any cancellation's reach. `on_cancel` is told of one, and must end the work soon."""
+    if not on_trio():
+        return await _in_child(work, _AsyncioScope(), contextvars.copy_context(), 2 * GRACE, on_cancel)
+
+    async def watch() -> None:
+        with suppress(trio.Cancelled):
+            await trio.sleep_forever()
+        on_cancel()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            with trio.CancelScope(shield=True):
+                await work()
+            nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        raise group.exceptions[0] from None  # The watcher raises nothing, so this is the work's own exception.
+
+
+async def _in_child(
+    work: Callable[[], Awaitable[T]],
+    scope: Scope,
+    context: contextvars.Context,
+    grace: float,
+    on_cancel: Callable[[], None] | None = None,
+) -> T:
     done = Flag()
     values: list[T] = []
     errors: list[BaseException] = []
@@ -176,7 +203,7 @@ async def _in_child(work: Callable[[], Awaitable[T]], scope: Scope, context: con
     try:
         await done.wait()
     except asyncio.CancelledError:
-        scope.cancel()
+        (on_cancel or scope.cancel)()
         await outlast(done, grace)
         # An outcome that arrived is kept, unless that would erase the cancellation: a scope's comes again by itself.
         has_failed = errors and not isinstance(errors[0], asyncio.CancelledError)

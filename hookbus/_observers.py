@@ -1,0 +1,98 @@
+"""An async observer's mailbox: its publisher queues the settled event there, and goes on."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+from collections.abc import Awaitable
+from time import perf_counter
+
+import anyio
+
+from ._delivery import call_handler, overdue, running
+from ._event import Event
+from ._letters import Letter, Room, serving
+from ._loop.cancellation import as_failure, is_cancellation
+from ._loop.core import current_time
+from ._mailbox import CAPACITY, Mailbox
+from ._reports import code_of, report
+from ._routes import TIMEOUT, Handler
+
+
+def queue(handler: Handler, event: Event) -> Awaitable[None] | None:
+    mailbox = handler.mailbox
+    if mailbox is None:
+        mailbox = handler.mailbox = Mailbox(handler.name, handler.options.get("capacity", CAPACITY))
+    room = handler.room or mailbox.room
+    if room.free > 0 and not mailbox.refusal:
+        mailbox.accept(_Observation(handler, event), room)
+    elif mailbox.refusal or handler.options.get("overflow") == "drop":
+        handler.info.dropped += 1
+    else:
+        return _wait_for_room(handler, event, mailbox, room)
+    return None
+
+
+async def _wait_for_room(handler: Handler, event: Event, mailbox: Mailbox, room: Room) -> None:
+    try:
+        await mailbox.send(_Observation(handler, event), room)
+    except BaseException:
+        handler.info.dropped += 1
+        raise
+
+
+class _Observation(Letter):
+    """A settled event on its way to an observer. Its timeout borrows the cancel scope of the mailbox's task."""
+
+    mailbox: Mailbox | None
+    _deadline: float | None = None
+    _ended = False
+
+    def __init__(self, handler: Handler, event: Event) -> None:
+        self.context = contextvars.copy_context()
+        self._handler = handler
+        self._event = event
+
+    async def run(self) -> None:
+        handler, event = self._handler, self._event
+        weight = event._dispatch.weight
+        serving.set(self)
+        running.set((None, handler, None))  # Its publisher has gone on, and waits for nothing here.
+        start = weight and perf_counter()
+        try:
+            await call_handler(handler, event)
+        except BaseException as error:
+            await self._end(error)
+        else:
+            if self._deadline is not None:
+                await self._end(None)
+        if weight:
+            handler.info.seconds += (perf_counter() - start) * weight
+
+    def on_suspend(self) -> None:
+        timeout = self._handler.options.get("timeout", TIMEOUT)
+        if timeout is not None and not self._ended and not self._handler.is_method:  # An actor's is never cut.
+            assert self.mailbox and self.mailbox.scope
+            self.mailbox.scope.deadline = self._deadline = current_time() + timeout
+
+    def on_loss(self) -> None:
+        self._handler.info.dropped += 1
+
+    async def _end(self, error: BaseException | None) -> None:
+        handler, mailbox = self._handler, self.mailbox
+        assert mailbox and mailbox.scope
+        self._ended = True
+        is_overdue = False
+        if self._deadline is not None:
+            mailbox.scope.deadline = math.inf
+            is_overdue = error is not None and is_cancellation(error) and current_time() >= self._deadline
+        error = error and as_failure(error)
+        if is_overdue:
+            mailbox.setbacks += 1
+            error = overdue(handler)
+        if isinstance(error, Exception):
+            handler.info.failures += 1
+            with anyio.CancelScope(shield=is_overdue):
+                await report(self._event._dispatch.route.origin, self._event, error, handler.name, code_of(error))
+        elif error is not None:
+            raise error
