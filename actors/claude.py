@@ -9,33 +9,17 @@ import anthropic
 from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 
 from ._providers.attachments import Limits
+from ._providers.blocks import Json
 from ._providers.claude.reply import MessagesReader
-from ._providers.claude.request import build, constrain, mark_for_cache
-from ._providers.claude.sdk import SDK
-from ._providers.options import Rules, require_count
+from ._providers.claude.request import mark_for_cache, write_request
+from ._providers.options import require_count
 from ._providers.provider import Provider
-from ._providers.transport import Attempt, Transport
+from ._providers.transport import Transport
 from .model import ModelRequest
 
 __all__ = ["Claude"]
 
 _CACHE = {True: {"type": "ephemeral"}, "1h": {"type": "ephemeral", "ttl": "1h"}, False: None}
-_RULES = Rules(
-    "Claude",
-    known=MessageCreateParamsBase.__annotations__,
-    taken={
-        "model": "Use Claude(model=...).",
-        "messages": "Pass the prompt to agent.invoke().",
-        "system": "Use Agent(system=...).",
-        "stream": "Replies are always streamed.",
-    },
-    server_side=("tools", "mcp_servers", "container"),
-    headers={
-        "betas": "anthropic-beta",
-        "user_profile_id": "anthropic-user-profile-id",
-        "workspace_id": "anthropic-workspace-id",
-    },
-)
 
 
 class Claude(Provider):
@@ -55,7 +39,6 @@ class Claude(Provider):
         options: Any other argument of the SDK's `messages.create`, such as `thinking={"type": "adaptive"}`.
     """
 
-    provider = "anthropic"
     # The API counts an image's 10 MB, and a request's 32 MB, in base64.
     _limits = Limits(image_bytes=10 * 2**20 * 3 // 4, document_bytes=32 * 2**20 * 3 // 4, pixels=8000)
 
@@ -69,31 +52,29 @@ class Claude(Provider):
         max_tokens: int = 16_000,
         cache: bool | Literal["1h"] = True,
         max_retries: int = 3,
-        stall_timeout: float = 120,
+        stall_timeout: float = 600,
         timeout: float = 1800,
         allow_server_tools: bool = False,
         **options: Any,
     ) -> None:
-        transport = Transport(SDK, base_url, api_key, client, stall_timeout, timeout)
+        transport = Transport(anthropic, base_url, api_key, client, stall_timeout, timeout)
+        super().__init__(model, transport, max_retries, allow_server_tools)
         if base_url is not None and urlsplit(base_url).path.rstrip("/").endswith(("/v1", "/v1/messages")):
             raise ValueError("base_url stops before /v1, since /v1/messages is added to it.")
         if cache not in _CACHE:
             raise ValueError(f"cache is True, False or '1h', not {cache!r}.")
         require_count("max_tokens", max_tokens, 1)
-        checked = _RULES.check({"max_tokens": max_tokens, **options}, allow_server_tools=allow_server_tools)
-        super().__init__(model, transport, checked, max_retries)
+        self._set_options({"max_tokens": max_tokens, **options}, MessageCreateParamsBase.__annotations__)
         self._cache = _CACHE[cache]
-        # The names are OpenTelemetry's.
+        self._path = "/v1/messages?beta=true" if "anthropic-beta" in self._sdk_options["headers"] else "/v1/messages"
+        # Behind a gateway, the host says nothing.
         if isinstance(client, anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicBedrockMantle):
             self.provider = "aws.bedrock"
         elif isinstance(client, anthropic.AsyncAnthropicVertex):
             self.provider = "gcp.vertex_ai"
 
-    def _prepare(self, request: ModelRequest) -> Attempt:
-        body, prefix = build(request, self.id, self._options.body)
+    def _write(self, request: ModelRequest, body: Json) -> MessagesReader:
+        prefix = write_request(body, request, loads_tools=self._server.loads_tools)
         if self._cache:
             mark_for_cache(body, self._cache)
-        constrained = constrain(body, request.output_schema)
-        path = "/v1/messages?beta=true" if "anthropic-beta" in self._options.headers else "/v1/messages"
-        reader = MessagesReader(request, self.id, prefix, allow_server_tools=self._options.allow_server_tools)
-        return Attempt(path, body, self._options, reader, constrained)
+        return MessagesReader(request, self.id, self._allow_server_tools, prefix)

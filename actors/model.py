@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
-import trio
 
-from hookbus import Actor, Block, Document, HookbusError, Image, Message, Request, ToolSpec, Usage, freeze, receive
+from hookbus import Actor, Block, Document, HookbusError, Image, Message, Request, ToolSpec, Usage, receive
+from hookbus.lowlevel import allow_ctrl_c, freeze
 
 __all__ = ["Failure", "Model", "ModelError", "ModelReply", "ModelRequest"]
 
@@ -27,11 +27,7 @@ class ModelReply(msgspec.Struct, frozen=True):
 
 
 async def _unheard(*piece: str) -> None:
-    pass
-
-
-def _uncounted(usage: Usage) -> None:
-    pass
+    """The callback for pieces that nobody listens to."""
 
 
 class ModelRequest(Request[ModelReply], frozen=True):
@@ -43,6 +39,7 @@ class ModelRequest(Request[ModelReply], frozen=True):
         on_tool_input: Takes a call's id, its tool's name and a piece of its input's JSON.
         on_usage: Takes the attempt's usage so far, so that a reply which is cut short still counts.
         output_schema: The JSON Schema of the final reply. `system` asks for it too, so a provider may ignore this.
+        has_called: The invocation has made a tool call already, so a forced `tool_choice` has had its turn.
     """
 
     messages: Sequence[Message]
@@ -51,8 +48,9 @@ class ModelRequest(Request[ModelReply], frozen=True):
     on_text: Callable[[str], Awaitable[None]]
     on_thinking: Callable[[str], Awaitable[None]] = _unheard
     on_tool_input: Callable[[str, str, str], Awaitable[None]] = _unheard
-    on_usage: Callable[[Usage], None] = _uncounted
+    on_usage: Callable[[Usage], None] = lambda usage: None
     output_schema: Mapping[str, Any] | None = None
+    has_called: bool = False
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -107,6 +105,6 @@ class Model(Actor, ABC):
         return None
 
     @receive(concurrent=True)
-    @trio.lowlevel.disable_ki_protection
+    @allow_ctrl_c
     async def _answer(self, request: ModelRequest) -> ModelReply:
         return await self.respond(request)

@@ -12,7 +12,7 @@ from hookbus import Message, ToolResult
 
 from ._providers.claude.messages import encode_messages
 from ._providers.logged import as_dict, read_message
-from ._providers.openai import chat_messages
+from ._providers.openai import chat_request
 
 __all__ = ["read", "to_anthropic", "to_openai"]
 
@@ -81,16 +81,16 @@ def to_openai(messages: Iterable[Message]) -> list[dict[str, Any]]:
     for message in _checked(messages):
         if message.role == "user":
             written += [_tool_message(result, names) for result in message.results]
-            written += chat_messages.user_messages(message)
+            written += chat_request.user_messages(message)
         else:
             names = {call.id: call.name for call in message.calls}
-            calls = [chat_messages.tool_call(call, call.id, call.name, origin="") for call in message.calls]
-            written += chat_messages.assistant_messages(message, calls, origin="")
+            calls = [chat_request.tool_call(call, call.id, call.name) for call in message.calls]
+            written += chat_request.assistant_messages(message, calls)
     return _plain(written)
 
 
 def _tool_message(result: ToolResult, names: Mapping[str, str]) -> dict[str, Any]:
-    written = chat_messages.tool_message(result, result.call_id)
+    written = chat_request.tool_message(result, result.call_id)
     if result.content == _NO_OUTPUT and not result.is_error:
         written["content"] = ""
     if result.call_id in names:

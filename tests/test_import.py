@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 import re
@@ -6,7 +7,6 @@ import shlex
 from pathlib import Path
 
 import pytest
-import trio
 
 from actors import Agent, transcripts
 from actors.cli import main
@@ -61,7 +61,7 @@ def hookbus(tmp_path, capsys, monkeypatch):
 
 
 def messages(session):
-    return list(trio.run(read_session, SQLiteStore("db"), session).messages)
+    return list(asyncio.run(read_session(SQLiteStore("db"), session)).messages)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_an_agent_that_continues_it_shows_it_to_its_subscribers_first(hookbus):
             return await agent.invoke("And 3.")
 
     hookbus(log=LINES)
-    assert trio.run(go_on).decisions[-1].code == "untrusted_context"
+    assert asyncio.run(go_on()).decisions[-1].code == "untrusted_context"
     assert messages("careful")[0].text == "Cancel [redacted]'s booking 1."
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 import struct
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hookbus import Document, Image
 
@@ -17,11 +17,9 @@ _SIGNATURES = {
     "image/gif": re.compile(rb"GIF8"),
     "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
 }
-_NOT_UTF8 = "A text/plain Document is not UTF-8. Save it as UTF-8."
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     """A provider's limits for one file: its bytes before base64, and the pixels of an image's longer side."""
 
     image_bytes: int
@@ -29,9 +27,7 @@ class Limits:
     pixels: int | None = None
 
     def refusal(self, attachment: Image | Document) -> str | None:
-        if isinstance(attachment, Image):
-            return self._of_image(attachment)
-        return self._of_document(attachment)
+        return self._of_image(attachment) if isinstance(attachment, Image) else self._of_document(attachment)
 
     def _of_image(self, image: Image) -> str | None:
         found = _image_type(image.data)
@@ -85,4 +81,4 @@ def plain_text(document: Document) -> str:
     try:
         return document.data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise ModelError(_NOT_UTF8, code="invalid_request") from None
+        raise ModelError("A text/plain Document is not UTF-8. Save it as UTF-8.", code="invalid_request") from None

@@ -9,7 +9,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from hookbus import Block, Message, Opaque, ToolResult, ToolUse
+from hookbus import Block, Message, Opaque, ToolResult, ToolSpec, ToolUse
+
+from ..model import ModelRequest
 
 Json: TypeAlias = dict[str, Any]
 
@@ -42,6 +44,21 @@ def all_blocks(messages: Iterable[Message]) -> Iterator[Block]:
                 yield from block.content
 
 
+def found_tools(request: ModelRequest) -> dict[str, list[ToolSpec]]:
+    """The tools that were found by a call, by its id, as far as that call's result is in the request."""
+    found = defaultdict(list)
+    for tool in request.tools:
+        if tool.found_by:
+            found[tool.found_by].append(tool)
+    results = (result for message in request.messages if found for result in message.results)
+    return {each.call_id: found[each.call_id] for each in results if each.call_id in found and not each.is_error}
+
+
+def from_a_result(call_id: str) -> str:
+    """What stands before a part of a result that has to travel outside it."""
+    return f"[From the result of the tool call {call_id}, not from the user:]"
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
 
@@ -57,15 +74,14 @@ class CallIds:
     def of_call(self, call_id: str) -> str:
         sent = call_id
         while sent in self._taken or not self._is_valid(sent):
-            sent = f"call_{digest(sent)}"  # Not random, or the prompt cache would miss at every request.
+            sent = digest(sent)[:9]  # Every API takes nine. If it were random, the prompt cache would always miss.
         self._taken.add(sent)
         self._unanswered[call_id].append(sent)
         return sent
 
     def of_result(self, call_id: str) -> str:
-        if waiting := self._unanswered[call_id]:
-            return waiting.popleft()
-        return call_id
+        waiting = self._unanswered[call_id]
+        return waiting.popleft() if waiting else call_id
 
 
 def read_input(written: str, *, cut_off: bool = False) -> tuple[Any, str | None]:
@@ -75,7 +91,9 @@ def read_input(written: str, *, cut_off: bool = False) -> tuple[Any, str | None]
     if written.strip() in ("", "null"):
         return {}, None
     try:
-        return json.loads(written), None
+        input = json.loads(written)
+        # Some models and gateways encode it twice.
+        return json.loads(input) if isinstance(input, str) and input.lstrip().startswith("{") else input, None
     except ValueError as error:
         return {}, f"The input is not valid JSON: {error}."
     except RecursionError:

@@ -1,39 +1,68 @@
 """The connections that all models of one event loop share.
 
 A service starts an agent for each request. A client for each would load the certificates again and shake hands again,
-which costs more than all the rest of the request.
+which costs more than all the rest of the request. Models with different keys use the same pool, so it keeps no cookie.
 """
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+from urllib.request import getproxies
 
+import anyio
 import httpx2
-import trio
 
-_CLOSING_TIME = 1.0
-# With a cap, one model's calls would wait for another's, and the wait would look like a stall.
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
+from hookbus.lowlevel import LoopLocal, on_trio
 
-_pools: trio.lowlevel.RunVar[dict[object, httpx2.AsyncClient]] = trio.lowlevel.RunVar("pools")
+LONGEST_ERROR = 2**20
+
+# By the process too: after a fork, the parent's sockets must be neither used nor closed.
+_pools: LoopLocal[dict[tuple[int, object], tuple[httpx2.AsyncClient, object]]] = LoopLocal(dict)
 
 
-def shared_pool(kind: Callable[..., httpx2.AsyncClient]) -> httpx2.AsyncClient:
-    """This trio run's one HTTP client of an SDK's kind. It closes when the run ends."""
-    pools = _pools.get({})
-    if kind not in pools:
-        certificates = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        # Models with different keys share it, so it must carry nothing from one request to the next.
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        pools[kind] = kind(verify=certificates, limits=_LIMITS, cookies=no_cookies)
-        _pools.set(pools)
-        trio.lowlevel.spawn_system_task(_close_at_the_end, pools[kind], context=contextvars.Context())
-    return pools[kind]
+async def shared_pool(sdk: Any) -> httpx2.AsyncClient:
+    """This event loop's one HTTP client for an SDK. It closes when the loop ends."""
+    pools, key = _pools.get(), (os.getpid(), sdk)
+    if key not in pools:
+        lifetime = _until_the_loop_ends(_new_pool(sdk))
+        pools[key] = await anext(lifetime), lifetime
+    return pools[key][0]
+
+
+async def _until_the_loop_ends(pool: httpx2.AsyncClient) -> AsyncIterator[httpx2.AsyncClient]:
+    """Both loops close their unfinished generators at the end. A task would hang a program that awaits all tasks."""
+    try:
+        yield pool
+    finally:
+        with anyio.move_on_after(1, shield=True):
+            await pool.aclose()
+
+
+def _new_pool(sdk: Any) -> Any:
+    certificates = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    settings = {
+        "verify": certificates,
+        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        "event_hooks": {"response": [_read_start_of_error]},
+    }
+    # There is no cap on connections. With one, a call would wait for another's, and that would look like a stall.
+    if on_trio() or getproxies().keys() & {"http", "https", "all"}:  # aiohttp knows neither trio nor SOCKS.
+        return sdk.DefaultAsyncHttpxClient(limits=httpx2.Limits(max_keepalive_connections=100), **settings)
+    import aiohttp
+
+    pool = sdk.DefaultAioHttpClient(**settings)
+    # The SDK has no option for this, and the session that it would make has a cap of 100 and keeps cookies.
+    pool._transport.client = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=certificates, keepalive_timeout=5),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    return pool
 
 
 @functools.cache
@@ -42,9 +71,14 @@ def _certificates(*settings: str | None) -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-async def _close_at_the_end(pool: httpx2.AsyncClient) -> None:
-    try:
-        await trio.sleep_forever()
-    finally:
-        with trio.move_on_after(_CLOSING_TIME, shield=True):
-            await pool.aclose()
+async def _read_start_of_error(response: httpx2.Response) -> None:
+    """The SDK would read an error's body to its end, however long that is."""
+    if response.is_success:
+        return
+    body = bytearray()
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) >= LONGEST_ERROR:
+                break
+    response._content = bytes(body[:LONGEST_ERROR])

@@ -1,4 +1,8 @@
-"""What an HTTP error means, for any provider: a stable code, whether to try again, and which blocks are to blame."""
+"""What a server's error means: a stable code, whether to try again, and which blocks are to blame.
+
+Servers agree on little here. An overflow comes as a 400, a 413 or a 500, and an empty account as a 400, a 402 or a 429.
+So an error's `code` or `type` counts first, then its words, and its status last.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,44 @@ from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from hookbus import Block, Document, Image, Opaque
+from hookbus import Block, Document, Image, Opaque, Thinking
 
 from ..model import Failure
 from .blocks import Json, Traced, image_link
 
+_NO_IMAGES = (
+    r"\bsupport (images|vision|image input)|(images|image_url|image inputs?) (is|are) (not|only) supported"
+    r"|unknown variant `image_url`|not a multimodal model|required for image input|content must be a string"
+)
+_STALE_REASONING = (
+    r"encrypted.content|thought.signature|signature\W+in\W+thinking|thinking\W+ blocks.{0,60} cannot be modified"
+    r"|reasoning(_content|_details)?' is unsupported"
+)
+# Each failure with what an error's code or type matches, and what its words do.
+_KNOWN = [
+    (
+        Failure("context_overflow"),
+        r"context_length_exceeded|exceed_context_size_error",
+        r"(prompt|input)( is)? too long|(exceed(s|ed)?|longer than|greater than) [\w' ]{0,30}context"
+        r"|maximum (context|prompt|allowed input|model) length|input token count.{0,30} exceeds"
+        r"|exceeded model token limit|reduce the length of the messages",
+    ),
+    (
+        Failure("billing"),
+        r"insufficient_quota|billing_(hard_limit_reached|not_active)|exceeded_current_quota_error|.*spend_limit_reached",
+        r"credit balance is too low|insufficient (balance|credits|funds)|(any|all available) credits"
+        r"|specified (workspace )?API usage limits",
+    ),
+    (
+        Failure("refusal"),
+        r"content_filter|invalid_prompt|data_inspection_failed|(?!.*image).*_policy(_violation)?",
+        r"blocked by content filtering|requires moderation|content exists risk",
+    ),
+    (Failure("authentication"), r"invalid_api_key", r"API key not valid|pass a valid API key"),
+    (Failure("invalid_request"), r"invalid_encrypted_content|.*image.*", f"{_NO_IMAGES}|{_STALE_REASONING}"),
+    (Failure("not_found"), r"model_not_found", None),
+    (Failure("bad_reply", retryable=True), r"tool_use_failed", None),  # Groq's, for a call that is not valid.
+]
 _CODES = {
     401: "authentication",
     402: "billing",
@@ -26,28 +63,76 @@ _CODES = {
     504: "timeout",
     529: "overloaded",
 }
-# Few servers have a code for an overflow. These words are from Anthropic, Bedrock, llama.cpp, OpenAI, vLLM and Gemini.
-_OVERFLOW = re.compile(
-    r"(prompt|input) is too long|exceeds? (the )?(available )?context|maximum (context|prompt) length"
-    r"|input token count .* exceeds",
-    re.IGNORECASE,
-)
+# An error in mid-stream arrives under the status 200. Its code or type says what the status would be.
+_STATUSES = {
+    **{str(status): status for status in range(400, 600)},
+    **dict.fromkeys(("invalid_request_error", "validationException"), 400),
+    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "too_many_requests", "throttlingException"), 429),
+    **dict.fromkeys(("overloaded_error", "server_is_overloaded"), 529),
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "timeout_error": 504,
+}
+_LONGEST_COMPLAINT = 2000  # Some servers quote the whole request after it.
 # As in `messages.2.content.0.image` and `input[2].content[0].file_data`.
 _PATH = re.compile(r"\b(?:messages|input)(?:\.?\[\d+]|\.\w+)+")
 _ABOUT_AN_IMAGE = re.compile(r"\bimage(s|_url)?\b", re.IGNORECASE)
-_ABOUT_A_DOCUMENT = re.compile(r"\b(pdf|file)s?\b", re.IGNORECASE)
+# "Expected text or image_url" is how a server that reads no documents refuses one.
+_ABOUT_A_DOCUMENT = re.compile(r"\b(pdf|file)s?\b|text or image", re.IGNORECASE)
 # A tool or an option may be called "image" or "file" too.
 _ABOUT_THE_SETUP = re.compile(r"\b(tools|function|schema|parameter)\b", re.IGNORECASE)
 
 
-def of_status(status: int, message: str, headers: Mapping[str, str]) -> Failure:
-    if status in (400, 422) and _OVERFLOW.search(message):
-        return Failure("context_overflow")
+def error_fields(body: object) -> Json:
+    """The object that describes an error, out of whatever its server wraps it in. It has a `message`."""
+    while True:
+        match body:
+            case [inner, *_] | {"error": dict(inner)}:
+                body = inner
+            case dict():
+                return {**body, "message": body.get("message") or body.get("error") or body.get("detail") or ""}
+            case _:
+                return {"message": body or ""}
+
+
+def complaint_in(error: Exception) -> str:
+    """The server's words. OpenRouter keeps those of the server behind it apart from its own."""
+    match error_fields(getattr(error, "body", None)):
+        case {"message": message, "metadata": {"raw": raw}}:
+            return f"{message} {raw}"[:_LONGEST_COMPLAINT]
+        case fields:
+            return str(fields["message"] or error)[:_LONGEST_COMPLAINT]
+
+
+def classify(sdk: Any, error: Any) -> Failure | None:
+    """What an exception of this SDK means, or None for any other."""
+    if isinstance(error, (sdk.APIConnectionError, getattr(sdk, "RetryableError", ()))):
+        return Failure("connection", retryable=True)
+    if isinstance(error, getattr(sdk, "CredentialsError", ())):
+        return Failure("authentication")
+    if not isinstance(error, sdk.APIStatusError):
+        return None
+    fields, complaint = error_fields(error.body), complaint_in(error)
+    names = [str(fields.get(key)) for key in ("code", "status_code", "type")] + [str(getattr(error, "error_code", ""))]
+    for failure, named, worded in _KNOWN:
+        if any(re.fullmatch(named, name[:100]) for name in names) or (worded and _says(worded, complaint)):
+            return failure
+    status, headers = error.status_code, error.response.headers
+    if status == 200:
+        status = next((_STATUSES[name] for name in names if name in _STATUSES), 500)
+    if status == 503 and _says("overloaded", complaint):
+        status = 529
     code = _CODES.get(status, "server_error" if status >= 500 else "invalid_request")
-    retryable = status in (408, 409, 429) or status >= 500
-    if (advice := headers.get("x-should-retry")) in ("true", "false"):
-        retryable = advice == "true"
+    is_passing = status in (408, 409, 429) or status >= 500
+    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry"), is_passing)
     return Failure(code, retryable, _retry_after(headers))
+
+
+def _says(pattern: str, complaint: str) -> bool:
+    return re.search(pattern, complaint, re.IGNORECASE) is not None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -64,35 +149,32 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return max(seconds, 0.0) if math.isfinite(seconds) else None
 
 
-def refused_blocks(complaint: str, body: Json) -> tuple[Block, ...]:
-    """The files, reasoning and providers' own blocks that a refusal of this request is about."""
+def refused_blocks(complaint: str, body: Json, blocks: list[Block]) -> list[Block]:
+    """The files, reasoning and providers' own blocks that a refusal is about, among all the `blocks` of its request."""
+    # What is wrong with one of these is wrong with all, and to find them one by one would use up the retries.
+    if _says(_STALE_REASONING, complaint):
+        return [block for block in blocks if type(block) is Thinking]
+    if _says(_NO_IMAGES, complaint):
+        return list(filter(_is_image, blocks))
     messages = body.get("messages") or body.get("input") or []
     if path := _PATH.search(complaint):
         place = _follow(path[0], body)
         if isinstance(place, Traced):
-            return (place.block,)
+            return [place.block]
         if place is not messages:
             messages = [place]
     for part in _traced(messages):
         if isinstance(part.get("id"), str) and re.search(rf"\b{re.escape(part['id'])}\b", complaint):
-            return (part.block,)
+            return [part.block]
     if _ABOUT_THE_SETUP.search(complaint):
-        return ()
+        return []
     # It does not say which file. The earlier ones have been taken before, so the latest are to blame.
     for message in reversed(messages):
-        if suspects := _suspects(complaint, [part.block for part in _traced(message)]):
-            return suspects
-    return ()
-
-
-def _suspects(complaint: str, blocks: list[Block]) -> tuple[Block, ...]:
-    # "Expected text or image_url" is how a server that reads no documents refuses one.
-    documents = tuple(filter(_is_document, blocks))
-    if documents and (_ABOUT_A_DOCUMENT.search(complaint) or "text or image" in complaint):
-        return documents
-    if _ABOUT_AN_IMAGE.search(complaint):
-        return tuple(filter(_is_image, blocks))
-    return ()
+        for words, is_of_that_kind in (_ABOUT_A_DOCUMENT, _is_document), (_ABOUT_AN_IMAGE, _is_image):
+            suspects = [part.block for part in _traced(message) if is_of_that_kind(part.block)]
+            if suspects and words.search(complaint):
+                return suspects
+    return []
 
 
 def _follow(path: str, body: Json) -> object:

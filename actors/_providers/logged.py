@@ -10,7 +10,7 @@ from typing import Any
 from hookbus import Block, Document, Image, Message, Opaque, Text, Thinking, ToolResult, ToolUse
 
 from .blocks import OPENAI, Json, as_written, image_link, read_call
-from .openai.chat_messages import REASONING
+from .openai.chat_request import REASONING
 
 
 def read_message(logged: object, made_up_id: str) -> Message | None:

@@ -1,96 +1,135 @@
-"""What every model behind an SDK does: it asks for an output's schema where it can, and says what a failure means."""
+"""What every model behind an SDK does: it makes an attempt, counts what that cost, and says what a failure means."""
 
 from __future__ import annotations
 
+import os
 from abc import abstractmethod
+from collections.abc import Collection
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec.structs import replace
 
-from hookbus import Document, Image
+from hookbus import Document, Image, Message, Usage
 
 from ..model import Failure, Model, ModelError, ModelReply, ModelRequest
 from .attachments import Limits
-from .blocks import all_blocks
-from .failures import refused_blocks
-from .options import Options, require_count
-from .transport import Attempt, Transport
+from .blocks import Json, all_blocks
+from .failures import classify, complaint_in, refused_blocks
+from .options import check_options, for_telemetry, require_count, unforced
+from .reader import Reader
+from .servers import server_for
+from .transport import Transport
 
 
 class Provider(Model):
-    """A subclass has `_limits`, and turns a request into an `Attempt`."""
+    """A subclass has `_limits` and `_path`, calls `_set_options`, and writes the body of a request."""
 
     _limits: Limits
+    _path: str
 
-    def __init__(self, model: str, transport: Transport, options: Options, max_retries: int) -> None:
+    def __init__(
+        self, model: str, transport: Transport, max_retries: int, allow_server_tools: bool, host: str | None = None
+    ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise TypeError(f"model is an id, as in {type(self).__name__}('its-id'). Your own client goes in client=.")
         require_count("max_retries", max_retries, 0)
         self.id = model
         self.max_retries = max_retries
-        self.telemetry_settings = options.for_telemetry(transport.address)
         self._transport = transport
-        self._sdk = transport.sdk
-        self._options = options
+        self._allow_server_tools = allow_server_tools
+        maker = transport.sdk.__name__
+        address = transport.address or os.environ.get(f"{maker.upper()}_BASE_URL") or f"//api.{maker}.com"
+        self._host = str(urlsplit(address).hostname)
+        self._server = server_for(host or self._host, model)
+        self.provider = self._server.provider or maker
         self._refused_schemas: set[bytes] = set()
         # Kept beside each exception, so that the exception stays the SDK's own.
         self._failures: WeakKeyDictionary[Exception, Failure] = WeakKeyDictionary()
 
+    def _set_options(self, given: Json, known: Collection[str]) -> None:
+        self._options, self._sdk_options = check_options(
+            type(self).__name__, given, known, allow_server_tools=self._allow_server_tools
+        )
+        self.telemetry_settings = for_telemetry(self._options, self._transport.address)
+
     @abstractmethod
-    def _prepare(self, request: ModelRequest) -> Attempt: ...
+    def _write(self, request: ModelRequest, body: Json) -> Reader:
+        """Add the request to a body that holds the options, and return what will read the reply."""
 
     async def respond(self, request: ModelRequest) -> ModelReply:
         """Make one attempt at a reply, and pass its pieces to the request's callbacks as they arrive."""
-        if request.output_schema is None:
-            return await self._answer_with(self._prepared(request), request)
-        schema = msgspec.json.encode(request.output_schema)
-        if schema not in self._refused_schemas:
-            attempt = self._prepared(request)
-            try:
-                return await self._answer_with(attempt, request)
-            except self._sdk.error as error:
-                if not attempt.constrained or not self._may_be_about_the_schema(error):
-                    raise
+        schema, plain = msgspec.json.encode(request.output_schema), replace(request, output_schema=None)
+        if request.output_schema is None or schema in self._refused_schemas:
+            return await self._attempt(plain)
+        try:
+            return await self._attempt(request)
+        except self._transport.sdk.APIStatusError as error:
+            is_unexplained = error.status_code in (400, 422) and self.diagnose(error) == Failure("invalid_request")
+            if not is_unexplained or self._prepare(plain)[0] == self._prepare(request)[0]:
+                raise
         # Servers and models differ in the schemas that they can enforce, and only a refusal tells. It cost nothing,
         # and the system prompt asks for the same JSON.
-        request = msgspec.structs.replace(request, output_schema=None)
-        reply = await self._answer_with(self._prepared(request), request)
+        reply = await self._attempt(plain)
         self._refused_schemas.add(schema)
         return reply
 
     def diagnose(self, error: Exception) -> Failure:
         """Give an exception from `respond` its code, and say what the attempt cost and which blocks were refused."""
-        if isinstance(error, self._sdk.error):
-            return self._failures.get(error) or self._sdk.classify(error)
-        if isinstance(error, ModelError) and error in self._failures:
+        if error in self._failures:
             return self._failures[error]
-        return super().diagnose(error)
+        return classify(self._transport.sdk, error) or super().diagnose(error)
 
     def refuses(self, attachment: Image | Document) -> str | None:
         """Say why the API would not take this file, going by its type and size."""
         return self._limits.refusal(attachment)
 
-    def _may_be_about_the_schema(self, error: Exception) -> bool:
-        failure = self.diagnose(error)
-        before_any_reply = getattr(error, "status_code", None) in (400, 422)
-        return before_any_reply and failure.code == "invalid_request" and not failure.refused
+    def _prepare(self, request: ModelRequest) -> tuple[Json, Reader]:
+        body = {**self._options, "model": self.id, "stream": True}
+        # A choice that forces a call would force it again after each result, and the model could never answer.
+        if "tool_choice" in body and (request.has_called or any(last.results for last in request.messages[-1:])):
+            body["tool_choice"] = unforced(body["tool_choice"])
+        return body, self._write(request, body)
 
-    def _prepared(self, request: ModelRequest) -> Attempt:
+    async def _attempt(self, request: ModelRequest) -> ModelReply:
+        body: Json = {}
+        reader = None
         try:
-            return self._prepare(request)
-        except ModelError as error:  # A file that has no form in this API.
-            files = [block for block in all_blocks(request.messages) if isinstance(block, Image | Document)]
-            self._failures[error] = Failure(error.code, refused=tuple([file for file in files if self.refuses(file)]))
-            raise
+            body, reader = self._prepare(request)
+            reply = await self._transport.exchange(self._path, body, self._sdk_options, reader)
+        except BaseException as error:
+            # A provider charges for what it has begun, and reports that only at the end.
+            usage = Usage()
+            if reader:
+                has_begun = reader.written or not isinstance(error, Exception)
+                usage = self._charged(reader.estimated_usage() if has_begun else reader.usage)
+            request.on_usage(usage)
+            if not isinstance(error, self._transport.sdk.APIError | ModelError):
+                raise
+            if self._note_failure(error, request, body, usage).code != "refusal":
+                raise
+            # A filter reports as an error what a model reports as a reply. As a reply, the loop takes the turn out of
+            # the history, where it would have every later prompt refused.
+            return ModelReply(Message.assistant(), "refusal", usage)
+        reply = replace(reply, usage=self._charged(reply.usage))
+        request.on_usage(reply.usage)
+        return reply
 
-    async def _answer_with(self, attempt: Attempt, request: ModelRequest) -> ModelReply:
-        try:
-            return await self._transport.exchange(attempt, request)
-        except (self._sdk.error, ModelError) as error:
-            failure = msgspec.structs.replace(self.diagnose(error), usage=attempt.reader.usage)
-            if failure.code == "invalid_request":
-                failure = msgspec.structs.replace(failure, refused=refused_blocks(str(error), attempt.body))
-            elif failure.code == "authentication":
-                self._transport.forget_key()
-            self._failures[error] = failure
-            raise
+    def _charged(self, usage: Usage) -> Usage:
+        if self.provider == self._transport.sdk.__name__ or not usage.total_tokens:
+            return usage
+        return replace(usage, provider=self.provider)
+
+    def _note_failure(self, error: Exception, request: ModelRequest, body: Json, usage: Usage) -> Failure:
+        failure = replace(self.diagnose(error), usage=usage)
+        if failure.code == "invalid_request":
+            blocks = list(all_blocks(request.messages))
+            unsendable = [block for block in blocks if isinstance(block, Image | Document) and self.refuses(block)]
+            failure = replace(failure, refused=tuple(unsendable or refused_blocks(complaint_in(error), body, blocks)))
+        elif failure.code == "authentication":
+            self._transport.forget_key()
+        if isinstance(getattr(error, "body", None), list):  # Gemini's form, whose words the SDK leaves out.
+            error.args = (f"{error} - {complaint_in(error)}",)
+        self._failures[error] = failure
+        return failure

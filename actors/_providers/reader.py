@@ -1,17 +1,30 @@
-"""What the readers of all three APIs' replies have in common. None of them does I/O."""
+"""What the readers of all three APIs' replies have in common.
+
+A reader is fed the events of one network read. It joins their pieces of text, reasoning or input as far as they are of
+one kind, so a burst costs the subscribers one event, and nothing waits for more to come.
+"""
 
 from __future__ import annotations
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 
 import msgspec
+from msgspec.structs import replace
 
-from hookbus import Block, Message, Usage
+from hookbus import Block, Document, Image, Message, Text, Thinking, ToolResult, Usage
 
 from ..model import ModelError, ModelReply, ModelRequest
-from .blocks import Json
+from .blocks import Json, all_blocks
+
+_CHARACTERS_A_TOKEN = 4
+_TOKENS_A_FILE = 1500
+_STANDARD_TIERS = (None, "auto", "default", "standard", "on_demand")
+_OPEN, _CLOSE = "<think>", "</think>"
+# Some chat templates write the opening tag themselves, so that a reply has only the closing one, on its own line.
+_THOUGHTS = re.compile(r"(?:\s*<think>.*?(?:</think>\s*|\Z))+|(?!.*<think>).*?\n</think>\n\s*", re.DOTALL)
 
 _decode = msgspec.json.Decoder().decode
 
@@ -24,87 +37,145 @@ class ErrorInStream(Exception):
 
 
 def bad_reply() -> ModelError:
-    message = "The server sent something that is not a reply of this API. If that goes on, check base_url."
+    message = "The server sent something that is not a reply of this API, or is nested over 100 deep. Check base_url."
     return ModelError(message, code="bad_reply", retryable=True)
-
-
-def server_tool(owner: str) -> ModelError:
-    """No option of ours asked for the tool, so a gateway, the client's middleware or the model itself did."""
-    return ModelError(
-        "The provider began a tool of its own, which no guard can see. "
-        f"To accept that, pass {owner}(allow_server_tools=True).",
-        code="server_tool",
-    )
 
 
 class Reader(ABC):
     """Gathers one reply from its events.
 
     Attributes:
-        pieces: The calls of the request's callbacks that are due, with their arguments. The caller makes them.
         usage: What the server has reported so far.
+        written: How many characters of text, reasoning and input have come.
         reply: The reply, once it is known to be whole.
     """
 
-    def __init__(self, request: ModelRequest, model: str) -> None:
+    usage = Usage()
+    written = 0
+    reply: ModelReply | None = None
+    _answering: object = None  # The model that the server names.
+    _held: str | None = ""  # Text that may be a part of a think tag. It is None once the answer has begun.
+    _is_in_tags = False
+    _had_tags = False
+
+    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool) -> None:
         self._request = request
         self._model = model
-        self._answering: object = None
-        self.pieces: list[tuple[Callable[..., Awaitable[None]], tuple[str, ...]]] = []
-        self.usage = Usage()
-        self.reply: ModelReply | None = None
+        self._allow_server_tools = allow_server_tools
+        self._pieces: list[tuple[Callable[..., Awaitable[None]], tuple[str, ...], list[str]]] = []
 
-    def feed(self, data: bytes | None) -> None:
-        """Take an event's data, or None when the body has ended."""
+    def feed(self, events: list[bytearray], *, is_last: bool = False) -> None:
+        """Take the data of the events that one read has brought."""
         try:
-            if data is None:
-                self._body_ended()
-            elif data == b"[DONE]":
-                self._told_done()
-            else:
-                self._take(_parse(data))
+            for data in events:
+                if data == b"[DONE]":
+                    self._end(told_done=True)
+                else:
+                    self._take(_parse(data))
+                if self.reply:
+                    return
+            if is_last:
+                self._end(told_done=False)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise bad_reply() from error
+        if is_last and not self.reply:
+            raise ModelError("The server's reply ended before it was complete.", code="incomplete", retryable=True)
+
+    async def pass_pieces_on(self) -> None:
+        """Give the request's callbacks what has come since the last time."""
+        for callback, call, texts in self._pieces:
+            await callback(*call, "".join(texts))
+        self._pieces.clear()
+
+    def estimated_usage(self) -> Usage:
+        """For a reply that was cut off, or came with no counts. What the server did report is the least."""
+        usage, request = self.usage, self._request
+        if usage.total_tokens == usage.output_tokens:
+            blocks = [block for block in all_blocks(request.messages) if type(block) is not ToolResult]
+            words = [block for block in blocks if not isinstance(block, Image | Document)]
+            size = len(msgspec.json.encode([request.system, list(request.tools), words]))
+            files = len(blocks) - len(words)
+            usage = replace(usage, input_tokens=size // _CHARACTERS_A_TOKEN + files * _TOKENS_A_FILE)
+        return replace(usage, output_tokens=max(usage.output_tokens, self.written // _CHARACTERS_A_TOKEN))
 
     @abstractmethod
     def _take(self, event: Json) -> None:
         """An event of the wrong shape may raise whatever Python raises for it."""
 
-    def _told_done(self) -> None:
-        self._body_ended()
-
-    def _body_ended(self) -> None:  # noqa: B027
+    def _end(self, *, told_done: bool) -> None:  # noqa: B027
         """For an API whose replies have no last event."""
 
+    def _begin_server_tool(self) -> None:
+        """If no option of ours asked for the tool, a gateway, the client's middleware or the model itself did."""
+        if not self._allow_server_tools:
+            message = "The provider began a tool of its own, which no guard can see."
+            raise ModelError(f"{message} To accept that, give the model allow_server_tools=True.", code="server_tool")
+
+    def _report(self, usage: Usage, tier: object) -> None:
+        self.usage = replace(usage, tier=None if tier in _STANDARD_TIERS else str(tier))
+
     def _say(self, text: str) -> None:
-        if _is_piece(text):
-            self.pieces.append((self._request.on_text, (text,)))
+        if self._held is not None:
+            text = self._after_think_tags(self._held + text)
+        self._queue(self._request.on_text, text)
 
     def _think(self, text: str) -> None:
-        if _is_piece(text):
-            self.pieces.append((self._request.on_thinking, (text,)))
+        self._queue(self._request.on_thinking, text)
 
     def _write_input(self, call_id: str, name: str, text: str) -> None:
-        if _is_piece(text):
-            self.pieces.append((self._request.on_tool_input, (call_id, name, text)))
+        self._queue(self._request.on_tool_input, text, (call_id, name))
+
+    def _queue(self, callback: Callable[..., Awaitable[None]], text: str, call: tuple[str, ...] = ()) -> None:
+        if not require_text(text):
+            return
+        self.written += len(text)
+        if self._pieces and self._pieces[-1][:2] == (callback, call):
+            self._pieces[-1][2].append(text)
+        else:
+            self._pieces.append((callback, call, [text]))
+
+    def _after_think_tags(self, text: str) -> str:
+        """Pass on as reasoning what stands in think tags at the reply's start, and return the answer's part."""
+        if not self._is_in_tags:
+            start = text.lstrip()
+            if not start.startswith(_OPEN):
+                text = start if self._had_tags else text
+                self._held = text if _OPEN.startswith(start) and len(text) < 100 else None
+                return text if self._held is None else ""
+            self._had_tags, text = True, start.removeprefix(_OPEN)
+        thought, closed, answer = text.partition(_CLOSE)
+        if not closed:
+            thought, self._held = text[: -len(_CLOSE)], text[-len(_CLOSE) :]
+        self._think(thought)
+        self._is_in_tags = not closed
+        return self._after_think_tags(answer) if closed else ""
 
     def _conclude(self, blocks: list[Block], stop_reason: str) -> None:
-        served_by = None
-        if isinstance(self._answering, str) and self._answering not in ("", self._model):
-            served_by = self._answering
-        self.reply = ModelReply(Message.assistant(*blocks), require_text(stop_reason), self.usage, served_by)
+        self._queue(self._request.on_thinking if self._is_in_tags else self._request.on_text, self._held or "")
+        is_another = isinstance(self._answering, str) and self._answering not in ("", self._model)
+        usage = self.usage if self.usage.total_tokens else self.estimated_usage()
+        message = Message.assistant(*_with_thoughts_apart(blocks))
+        self.reply = ModelReply(message, require_text(stop_reason), usage, str(self._answering) if is_another else None)
 
 
-def _parse(data: bytes) -> Json:
+def _with_thoughts_apart(blocks: list[Block]) -> list[Block]:
+    for place, block in enumerate(blocks):
+        if type(block) is Text and block.text:
+            thoughts = _THOUGHTS.match(block.text)
+            if thoughts:
+                thought = thoughts[0].replace(_OPEN, "").replace(_CLOSE, "").strip()
+                answer = Text(block.text[thoughts.end() :], block.extra)
+                blocks[place : place + 1] = Thinking({"type": "thinking", "thinking": thought}), answer
+            break
+    return blocks
+
+
+def _parse(data: bytearray) -> Json:
     try:
         event: Json = _decode(data)
     except msgspec.DecodeError:
         event = json.loads(data)  # A server may cut an emoji between two deltas, and only this reads half of one.
     return event
-
-
-def _is_piece(text: str) -> bool:
-    return require_text(text) != ""
 
 
 def require_text(value: object) -> str:

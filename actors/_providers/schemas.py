@@ -43,13 +43,15 @@ class _TooOpen(Exception):
     pass
 
 
-def for_output(schema: Mapping[str, Any], *, all_required: bool) -> Json | None:
+def for_output(schema: Mapping[str, Any] | None, *, all_required: bool) -> Json | None:
     """A schema for constrained decoding, or None if that would rule out replies which `schema` is meant to allow.
 
     Args:
         schema: The output's.
         all_required: The API wants every property written, which is harmless for one that has a default.
     """
+    if schema is None:
+        return None
     definitions = schema.get("$defs", {})
     root = definitions.get(schema.get("$ref", "").removeprefix("#/$defs/"), schema)
     try:

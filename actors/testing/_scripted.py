@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import Block, Message, Text, Thinking, ToolUse, Usage
 
-from ..model import Model, ModelError, ModelReply, ModelRequest
+from ..model import Model, ModelError, ModelReply, ModelRequest, _unheard
 
 # Ids differ between processes too, since a resumed session holds an earlier process's calls.
 _ids = map(f"call_{os.urandom(4).hex()}_{{}}".format, itertools.count(1))
@@ -84,10 +84,6 @@ def _as_turn(step: object) -> _Turn:
     raise TypeError(f"A script holds texts, call(...), lists of calls, turn(...) and functions, not {step!r}.")
 
 
-def _checked(step: object) -> Any:
-    return step if callable(step) else _as_turn(step)
-
-
 class ScriptedModel(Model):
     """Plays its turns in order, and keeps the `requests` that it received.
 
@@ -100,20 +96,21 @@ class ScriptedModel(Model):
             raise TypeError("ScriptedModel takes a list of turns, as in ScriptedModel(['Hello.']).")
         self.id = id
         self.requests: list[ModelRequest] = []
-        self._steps = itertools.repeat(turns) if callable(turns) else iter([_checked(step) for step in turns])
+        self._steps: Iterator[Any] = itertools.repeat(turns)
+        if not callable(turns):
+            self._steps = iter([step if callable(step) else _as_turn(step) for step in turns])
 
     async def respond(self, request: ModelRequest) -> ModelReply:
         # Without its callbacks, which would keep the whole run alive.
-        kept = ModelRequest(
-            request.messages, request.system, request.tools, _ignore, output_schema=request.output_schema
+        self.requests.append(
+            ModelRequest(request.messages, request.system, request.tools, _unheard, output_schema=request.output_schema)
         )
-        self.requests.append(kept)
         step = next(self._steps, None)
         if step is None:
             raise ModelError(f"The script has no turn {len(self.requests)}. Add one.", code="script_ended")
         played = _as_turn(step(request)) if callable(step) else step
         if played.delay:
-            await trio.sleep(played.delay)
+            await anyio.sleep(played.delay)
         calls = [ToolUse(use.id or next(_ids), use.name, use.input, None, use.problem) for use in played.calls]
         for thought in played.thoughts:
             await request.on_thinking(thought)
@@ -138,7 +135,3 @@ async def _stream_inputs(request: ModelRequest, calls: list[ToolUse], size: int)
         written = msgspec.json.encode(use.input).decode()
         for start in range(0, len(written), size):
             await request.on_tool_input(use.id, use.name, written[start : start + size])
-
-
-async def _ignore(text: str) -> None:
-    pass

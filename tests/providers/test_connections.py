@@ -6,13 +6,12 @@ import ssl
 import warnings
 
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled
-from actors.bridges.asyncio import AsyncioAgent
 from actors.model import Failure, ModelError
 from hookbus import TextDeltaEvent
 from tests.fake_api import HttpError, Reply
+from tests.loops import run
 
 from .support import Service, ask
 
@@ -31,6 +30,7 @@ async def test_agents_that_follow_one_another_share_a_connection_and_load_no_cer
 
 async def test_models_that_share_connections_share_no_key_and_no_cookie(kind):
     with Service(kind, [HttpError(500, headers={"set-cookie": "tenant=ann"}), "Hi"]) as service:
+        service.url = service.url.replace("127.0.0.1", "localhost")  # aiohttp keeps no cookie for an address anyway.
         with pytest.raises(service.sdk.InternalServerError):
             await ask(service.model(api_key="ann"))
         await ask(service.model(api_key="bob"))
@@ -39,11 +39,12 @@ async def test_models_that_share_connections_share_no_key_and_no_cookie(kind):
 
 
 def test_one_model_serves_one_event_loop_after_another_and_leaves_nothing_open(kind):
-    with Service(kind, ["One", "Two"]) as service, warnings.catch_warnings(record=True) as leaks:
+    with Service(kind, ["One", "Two", "Three"]) as service, warnings.catch_warnings(record=True) as leaks:
         gc.collect()
         warnings.simplefilter("always", ResourceWarning)
         model = service.model()
-        assert [trio.run(ask, model).message.text for _ in range(2)] == ["One", "Two"]
+        replies = [run(loop, ask, model) for loop in ("asyncio", "trio", "asyncio")]
+        assert [reply.message.text for reply in replies] == ["One", "Two", "Three"]
         del model
         gc.collect()
     assert [str(each.message) for each in leaks] == []
@@ -59,7 +60,7 @@ def test_a_users_asyncio_client_works_before_and_after_an_agent_and_closes(kind)
             body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
             body |= {"max_tokens": 9} if kind == "messages" else {}
             await client.post(path, body=body, cast_to=str)
-            async with AsyncioAgent(service.model(client=client)) as agent:
+            async with Agent(service.model(client=client)) as agent:
                 first = await agent.invoke("Hello")
                 with pytest.raises(InvocationCancelled):
                     await agent.invoke("Go on", hooks=[enough])

@@ -2,9 +2,9 @@
 
 import itertools
 
+import anyio
 import msgspec
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, tool
 from actors.policies import Approval, Retry
@@ -154,10 +154,10 @@ async def test_the_history_is_valid_after_a_cancel_in_mid_reply_and_in_mid_call(
     async def wait() -> None:
         """Wait."""
         nursery.start_soon(agent.cancel)
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     with Service(kind, [Reply(LONG, fault="stall"), Reply(thinking("Hm."), tool_use("wait")), "Done"]) as service:
-        async with Agent(service.model(), tools=[wait]) as agent, trio.open_nursery() as nursery:
+        async with Agent(service.model(), tools=[wait]) as agent, anyio.create_task_group() as nursery:
             for hooks in [enough], []:
                 with pytest.raises(InvocationCancelled):
                     await agent.invoke("Go.", hooks=hooks)

@@ -161,7 +161,7 @@ async def test_a_server_tool_works_once_allowed_and_is_an_error_otherwise():
         model = service.model(tools=[{"type": "web_search"}], allow_server_tools=True)
         await ask(model, [*HELLO, (await ask(model)).message, *HELLO])
         assert SEARCH in service.api.requests[1]["input"]
-        with pytest.raises(ModelError, match=r"OpenAI\(allow_server_tools=True\)"):
+        with pytest.raises(ModelError, match="allow_server_tools=True"):
             await ask(service.model())
 
 
@@ -194,7 +194,9 @@ async def test_an_error_keeps_the_sdks_type_gets_a_stable_code_and_is_not_retrie
         model = service.model()
         with pytest.raises(openai.APIError) as caught:
             await ask(model)
-    assert (model.diagnose(caught.value), len(service.api.requests)) == (expected, 1)
+    failure = model.diagnose(caught.value)
+    assert (msgspec.structs.replace(failure, usage=Usage()), len(service.api.requests)) == (expected, 1)
+    assert bool(failure.usage.total_tokens) == isinstance(turn, Reply)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +212,7 @@ async def test_a_server_that_never_finishes_is_given_up(fault, options, code):
         model = service.model(**options)
         with pytest.raises(ModelError) as caught:
             await ask(model)
-    assert model.diagnose(caught.value) == Failure(code, True)
+    assert (model.diagnose(caught.value).code, model.diagnose(caught.value).retryable) == (code, True)
 
 
 async def test_options_reach_the_request(api):

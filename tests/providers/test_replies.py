@@ -17,17 +17,16 @@ def with_result(*content, is_error=False, call_id="call_1", name="look"):
     return [*HELLO, Message.assistant(ToolUse(call_id, name, {})), Message.user(result)]
 
 
-async def test_thinking_text_input_and_usage_are_passed_on_as_they_arrive(kind):
+async def test_the_pieces_of_one_read_are_passed_on_joined_by_their_kind_and_call(kind):
     usage = {"input_tokens": 7, "output_tokens": 40, "cache_read_input_tokens": 900}
     script = Reply(
         thinking("Let me see."), "Grüße 👋", tool_use("look", at="a"), tool_use("touch", n=2), usage=usage, chunk=4
     )
     with Service(kind, [script]) as service:
         reply = await service.model().respond((heard := Listener()).request)
-    assert (heard.thinking, heard.text) == (["Let ", "me s", "ee."], ["Grüß", "e 👋"])
+    assert (heard.thinking, heard.text) == (["Let me see."], ["Grüße 👋"])
     look, touch = reply.message.calls
-    assert heard.inputs[:3] == [(look.id, "look", piece) for piece in ('{"at', '": "', 'a"}')]
-    assert heard.inputs[3:] == [(touch.id, "touch", piece) for piece in ('{"n"', ": 2}")]
+    assert heard.inputs == [(look.id, "look", '{"at": "a"}'), (touch.id, "touch", '{"n": 2}')]
     assert (look.input, touch.input, reply.stop_reason) == ({"at": "a"}, {"n": 2}, "tool_use")
     assert reply.usage == heard.usages[-1] == Usage(7, 40, 900)
     assert reply.served_by is None

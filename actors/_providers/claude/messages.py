@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from hookbus import Block, Document, Image, Message, Opaque, Text, Thinking, ToolResult, ToolUse
+from hookbus import Block, Document, Image, Message, Opaque, Text, Thinking, ToolResult, ToolSpec, ToolUse
 
 from ..attachments import as_base64, media_type, plain_text
-from ..blocks import CHAT_PARTS, OPENAI, RESPONSES_PARTS, CallIds, Json, image_link, left_out, traced
+from ..blocks import CHAT_PARTS, OPENAI, RESPONSES_PARTS, CallIds, Json, from_a_result, image_link, left_out, traced
 
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # The type of the `Opaque` in which a reply keeps its code's container. It goes back beside the messages, not in them.
@@ -38,19 +38,27 @@ class Prefix:
         return self._hash.hexdigest()[:32]
 
 
-def encode_messages(messages: Sequence[Message], prefix: Prefix | None, *, resumable: bool = True) -> list[Json]:
+def encode_messages(
+    messages: Sequence[Message],
+    prefix: Prefix | None,
+    *,
+    resumable: bool = True,
+    found: Mapping[str, list[ToolSpec]] = {},
+) -> list[Json]:
     """Encode a conversation, and add what is sent to `prefix`.
 
     Args:
         messages: The conversation.
         prefix: Thinking that does not match it is left out. With None, all of Claude's signed thinking is kept.
         resumable: Whether the server can still finish a call of its own that the last turn left open.
+        found: The deferred tools, by the call whose result loads them.
     """
     ids = CallIds(r"[a-zA-Z0-9_-]+")
     unpaired = _unpaired_server_calls(messages, resumable)
     encoded = []
     for message in messages:
-        content = []
+        content: list[Json] = []
+        displaced: list[Json] = []
         for block in _sendable(message, unpaired):
             if type(block) is Thinking and not _is_valid(block, prefix):
                 continue
@@ -59,11 +67,14 @@ def encode_messages(messages: Sequence[Message], prefix: Prefix | None, *, resum
                 _mend_call(fields, ids, unpaired)
             elif type(block) is ToolResult:
                 fields["tool_use_id"] = ids.of_result(block.call_id)
+                if block.call_id in found:  # The API takes nothing else in a result that has references.
+                    displaced += [{"type": "text", "text": from_a_result(block.call_id)}, *fields["content"]]
+                    fields["content"] = [{"type": "tool_reference", "tool_name": t.name} for t in found[block.call_id]]
             content.append(fields)
             if prefix:
                 prefix.add(message.role, fields)
         if content:
-            encoded.append({"role": message.role, "content": content})
+            encoded.append({"role": message.role, "content": content + displaced})
     return encoded
 
 
@@ -143,9 +154,7 @@ def encode_block(block: Block) -> Json:
 
 
 def _own(extra: Mapping[str, Any] | None) -> Json:
-    if not extra:
-        return {}
-    return {key: value for key, value in extra.items() if key != OPENAI}
+    return {key: value for key, value in extra.items() if key != OPENAI} if extra else {}
 
 
 def _result(result: ToolResult) -> Json:

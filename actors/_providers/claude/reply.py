@@ -8,7 +8,7 @@ from hookbus import Block, Opaque, Text, Thinking, ToolUse, Usage
 
 from ...model import ModelRequest
 from ..blocks import Json, read_input
-from ..reader import ErrorInStream, Reader, count, require_text, server_tool
+from ..reader import ErrorInStream, Reader, count, require_text
 from .messages import CONTAINER, SERVER_CALLS, Prefix, encode_block
 
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
@@ -53,10 +53,9 @@ class _Draft:
 
 
 class MessagesReader(Reader):
-    def __init__(self, request: ModelRequest, model: str, prefix: Prefix, *, allow_server_tools: bool) -> None:
-        super().__init__(request, model)
+    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool, prefix: Prefix) -> None:
+        super().__init__(request, model, allow_server_tools)
         self._prefix = prefix
-        self._allow_server_tools = allow_server_tools
         self._drafts: list[_Draft] = []
         self._by_index: dict[int, _Draft] = {}
         self._counts: Json = {}
@@ -82,14 +81,15 @@ class MessagesReader(Reader):
                 self._container = event["delta"].get("container") or self._container
                 self._count(event.get("usage"))
             case "message_stop" if self._stop_reason:
-                self._conclude(self._blocks(), self._stop_reason)
+                # After a compaction the model goes on as it does after any pause.
+                self._conclude(self._blocks(), "pause_turn" if self._stop_reason == "compaction" else self._stop_reason)
             case _ if "error" in event:
                 raise ErrorInStream(event)
 
     def _begin(self, index: int, draft: _Draft) -> None:
-        if draft.kind in SERVER_CALLS and not self._allow_server_tools:
-            raise server_tool("Claude")
-        if draft.kind == "text":
+        if draft.kind in SERVER_CALLS:
+            self._begin_server_tool()
+        elif draft.kind == "text":
             self._say(draft.fields["text"])
         elif draft.kind == "thinking":
             self._think(draft.fields["thinking"])
@@ -128,7 +128,9 @@ class MessagesReader(Reader):
         self._counts.update({key: value for key, value in (usage or {}).items() if value is not None})
         # Only the iterations hold what a compaction, an advisor or a model that declined has used.
         iterations = sum(map(_usage, self._counts.get("iterations", ())), Usage())
-        self.usage = max(_usage(self._counts), iterations, key=lambda usage: usage.total_tokens)
+        tokens = max(_usage(self._counts), iterations, key=lambda usage: usage.total_tokens)
+        searches = count(self._counts.get("server_tool_use"), "web_search_requests")
+        self._report(tokens + Usage(web_searches=searches), self._counts.get("speed"))
 
     def _blocks(self) -> list[Block]:
         blocks: list[Block] = []

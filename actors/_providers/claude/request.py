@@ -10,31 +10,36 @@ from typing import Any
 from hookbus import Message, Opaque, ToolSpec
 
 from ...model import ModelRequest
-from ..blocks import Json
+from ..blocks import Json, found_tools
 from ..schemas import for_output, for_tool
 from .messages import CONTAINER, Prefix, encode_messages, is_prompt
 
 
-def build(request: ModelRequest, model: str, options: Json) -> tuple[Json, Prefix]:
-    """Return the body, and the digest of its conversation, to which the reply's thinking is bound."""
-    body = {**options, "model": model, "stream": True}
-    system = [{"type": "text", "text": request.system}] if request.system and request.system.strip() else []
-    tools = [*map(_tool, request.tools), *body.pop("tools", [])]
-    if system:
-        body["system"] = [*system]
-    if tools:
-        body["tools"] = [*tools]
-    else:  # A hook may have taken every tool away, and the API refuses a choice among none.
-        body.pop("tool_choice", None)
+def write_request(body: Json, request: ModelRequest, *, loads_tools: bool) -> Prefix:
+    """Add the request to the body. Return the digest of its conversation, to which the reply's thinking is bound."""
     # Only a server that still has the tools can finish a call that it left open.
-    resumable = bool(options.get("tools") or options.get("mcp_servers"))
+    resumable = bool(body.get("tools") or body.get("mcp_servers"))
     if resumable and (container := _container_in_use(request.messages)):
         resumable = not _has_expired(container)
         if resumable:
-            _name_container(body, container["id"])
-    prefix = Prefix(model, system, tools)
-    body["messages"] = encode_messages(request.messages, prefix, resumable=resumable)
-    return body, prefix
+            own = body.get("container")  # The user's may have skills.
+            body["container"] = {**own, "id": container["id"]} if isinstance(own, dict) else container["id"]
+    found = found_tools(request) if loads_tools else {}
+    system = [{"type": "text", "text": request.system}] if request.system and request.system.strip() else []
+    tools = [_tool(tool) for tool in request.tools if tool.found_by not in found] + body.pop("tools", [])
+    deferred = [_tool(tool) | {"defer_loading": True} for tool in request.tools if tool.found_by in found]
+    if system:
+        body["system"] = [*system]
+    if tools or deferred:
+        body["tools"] = deferred + tools  # In this order, since a deferred tool cannot bear a cache breakpoint.
+    else:  # A hook may have taken every tool away, and the API refuses a choice among none.
+        body.pop("tool_choice", None)
+    prefix = Prefix(body["model"], system, tools)
+    body["messages"] = encode_messages(request.messages, prefix, resumable=resumable, found=found)
+    config = body.get("output_config", {})
+    if not config.get("format") and (schema := for_output(request.output_schema, all_required=False)):
+        body["output_config"] = {**config, "format": {"type": "json_schema", "schema": schema}}
+    return prefix
 
 
 def _tool(tool: ToolSpec) -> Json:
@@ -59,22 +64,6 @@ def _has_expired(container: Mapping[str, Any]) -> bool:
         return datetime.fromisoformat(container["expires_at"]) < datetime.now(UTC)
     except (KeyError, TypeError, ValueError):
         return False
-
-
-def _name_container(body: Json, container_id: str) -> None:
-    if isinstance(body.get("container"), dict):  # The user's, with its skills.
-        body["container"] = {**body["container"], "id": container_id}
-    else:
-        body["container"] = container_id
-
-
-def constrain(body: Json, schema: Mapping[str, Any] | None) -> bool:
-    """Have the API enforce the output's schema, if it can and the user has set no format. Return whether it will."""
-    config = body.get("output_config", {})
-    if schema is None or config.get("format") or (closed := for_output(schema, all_required=False)) is None:
-        return False
-    body["output_config"] = {**config, "format": {"type": "json_schema", "schema": closed}}
-    return True
 
 
 def mark_for_cache(body: Json, control: Mapping[str, str]) -> None:

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+import msgspec
+
 from hookbus import Block, Text, Thinking
 
 from ...model import ModelRequest
 from ..blocks import Json, as_written, read_call, read_input
-from ..reader import ErrorInStream, Reader, require_text, server_tool
-from .chat_messages import REASONING
-from .parts import CallNames, keep, read_usage
+from ..reader import ErrorInStream, require_text
+from .chat_request import REASONING
+from .shared import OpenAIReader, read_usage
 
-_STOP_REASONS = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
+_FILTERED = ("content_filter", "safety", "prohibited_content", "recitation", "sensitive", "guardrail_intervened")
+_STOP_REASONS = {"length": "max_tokens", "model_length": "max_tokens", **dict.fromkeys(_FILTERED, "refusal")}
 # Servers disagree about which of these ends a reply that has calls, so the calls themselves decide.
 _NATURAL_ENDS = ("", "stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "tool_use", "function_call")
-_FAILED_ENDS = ("error", "abort", "insufficient_system_resource", "network_error")
+_FAILED_ENDS = (
+    "error",
+    "abort",
+    "insufficient_system_resource",
+    "network_error",
+    "function_call_filter",
+    "malformed_function_call",
+)
 
 
-class _Call:
+class _Call(msgspec.Struct):
     """A call that is still arriving. `given_id` is the server's, which may be missing or repeated."""
 
-    def __init__(self, given_id: str, call_id: str) -> None:
-        self.given_id = given_id
-        self.id = call_id
-        self.name = ""
-        self.pieces: list[str] = []
-        self.extra: Json = {}
+    given_id: str
+    id: str
+    name: str = ""
+    pieces: list[str] = []
+    extra: Json = {}
 
     def has_whole_input(self) -> bool:
         if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
@@ -32,13 +41,9 @@ class _Call:
         return read_input("".join(self.pieces))[1] is None
 
 
-class ChatReader(Reader):
-    def __init__(self, request: ModelRequest, model: str, origin: str, *, allow_server_tools: bool) -> None:
-        super().__init__(request, model)
-        self._origin = origin
-        self._allow_server_tools = allow_server_tools
-        self._names = CallNames(request.tools)
-        self._text: list[str] = []
+class ChatReader(OpenAIReader):
+    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool, origin: str) -> None:
+        super().__init__(request, model, allow_server_tools, origin)
         self._reasoning: list[str] = []
         self._reasoning_field: str | None = None
         self._details: list[Json] = []
@@ -47,14 +52,16 @@ class ChatReader(Reader):
         self._refused = False
         self._finish_reason: str | None = None
         self._counted_last = False
+        self._tier = None
 
     def _take(self, event: Json) -> None:
         self._answering = event.get("model") or self._answering
         usage = event.get("usage") or (event.get("x_groq") or {}).get("usage")
+        self._tier = event.get("service_tier") or self._tier
         if usage:
-            self.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
+            self._report(read_usage(usage, "prompt_tokens", "completion_tokens"), self._tier)
         if event.get("error") or event.get("object") == "error":
-            raise ErrorInStream(event.get("error") or event)
+            raise ErrorInStream(event)
         self._counted_last = bool(usage) and not event.get("choices")
         for choice in event.get("choices") or ():
             if choice.get("error"):
@@ -62,7 +69,7 @@ class ChatReader(Reader):
             is_whole = "message" in choice and self._is_whole(choice)
             self._add((choice["message"] if is_whole else choice.get("delta")) or {}, is_whole)
             if reason := choice.get("finish_reason"):
-                self._finish_reason = require_text(reason).lower()
+                self._finish_reason = reason.lower().partition(":")[0]  # Gemini adds the cause.
             elif is_whole:
                 self._finish_reason = ""
 
@@ -73,8 +80,8 @@ class ChatReader(Reader):
         return choice.get("delta") is None or bool(choice.get("finish_reason"))
 
     def _add(self, delta: Json, is_whole: bool) -> None:
-        if delta.get("executed_tools") and not self._allow_server_tools:
-            raise server_tool("OpenAI")
+        if delta.get("executed_tools"):
+            self._begin_server_tool()
         self._add_reasoning(delta)
         if content := delta.get("content"):
             self._add_content(content)
@@ -134,7 +141,7 @@ class ChatReader(Reader):
         written, index = as_written(function.get("arguments")), fragment.get("index")
         call = None if is_whole else self._continued(index, given_id, name, written)
         if call is None:
-            call = _Call(given_id, self._names.new_id(given_id))
+            call = _Call(given_id, self._new_id(given_id))
             self._calls.append(call)
         elif given_id and name and written == "".join(call.pieces):
             written = ""  # Some servers end a call by sending all of it again.
@@ -145,7 +152,7 @@ class ChatReader(Reader):
             call.extra = {"extra_content": fragment["extra_content"]}
         if written:
             call.pieces.append(written)
-            self._write_input(call.id, self._names.of(call.name), written)
+            self._write_input(call.id, self._own_name(call.name), written)
 
     def _continued(self, index: object, given_id: str, name: str, written: str) -> _Call | None:
         """The call to which a fragment belongs, or None if it begins one. Neither the index nor the id is reliable."""
@@ -167,26 +174,23 @@ class ChatReader(Reader):
             return None if index is None else call
         return call
 
-    def _told_done(self) -> None:
+    def _end(self, *, told_done: bool) -> None:
         # Snowflake gives no reason. A proxy's [DONE] after a stream that broke has no final count before it.
-        if self._finish_reason is None and self._counted_last:
+        if self._finish_reason is None and told_done and self._counted_last:
             self._finish_reason = ""
-        self._body_ended()
-
-    def _body_ended(self) -> None:
         if self._finish_reason is None:
             return
         if self._finish_reason in _FAILED_ENDS:
             raise ErrorInStream({"message": f"The reply ended with the reason {self._finish_reason!r}."})
         stop_reason = self._stop_reason(self._finish_reason)
         blocks: list[Block] = []
-        if self._reasoning or self._details:
+        if self._reasoning or self._details or any(call.extra for call in self._calls):
             thought = {"type": REASONING, "thinking": "".join(self._reasoning), "field": self._reasoning_field}
             blocks.append(Thinking(thought | {"details": self._details}, self._origin))
         blocks.append(Text("".join(self._text)))
         for call in self._calls:
             cut_off = call is self._calls[-1] and stop_reason == "max_tokens"
-            name, extra = self._names.of(call.name), keep(self._origin, call.extra)
+            name, extra = self._own_name(call.name), self._keep(call.extra)
             blocks.append(read_call(call.id, name, "".join(call.pieces), extra, cut_off=cut_off))
         self._conclude(blocks, stop_reason)
 

@@ -1,33 +1,47 @@
-"""Our messages as the items of the Responses API. The server keeps nothing, so each request holds them all."""
+"""The body of a request to the Responses API. The server keeps nothing, so each request holds all the items."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from hookbus import Block, Message, Opaque, Text, Thinking, ToolResult, ToolSpec, ToolUse
 
-from hookbus import Block, Document, Image, Message, Opaque, Text, Thinking, ToolResult, ToolUse
+from ...model import ModelRequest
+from ..blocks import OPENAI, CallIds, Json, found_tools, traced
+from ..servers import Server
+from .shared import add_tools, call_of, function_of, kept, output_format, result_text, tool_name, user_part
 
-from ..attachments import data_url
-from ..blocks import OPENAI, RESPONSES_PARTS, CallIds, Json, image_link, left_out, traced
-from .parts import arguments, document_text, file_name, kept, result_text, tool_name
+# The type of a `Thinking` that the model wrote as a message, on its way to the answer.
+COMMENTARY = "commentary"
 
 
-def encode_items(messages: Iterable[Message], origin: str) -> list[Json]:
-    """Encode a conversation for the server and model that `origin` stands for."""
+def write_request(body: Json, request: ModelRequest, server: Server, origin: str) -> None:
+    """Add the request to the body, for the server and model that `origin` stands for."""
+    found = found_tools(request) if server.loads_tools else {}
+    add_tools(body, [_tool(tool) for tool in request.tools if tool.found_by not in found])
+    if named := output_format(request, server):
+        body["text"] = {"format": {"type": "json_schema", **named}, **body.get("text", {})}
+    if request.system and request.system.strip():
+        body["instructions"] = request.system
     ids = CallIds(r".{1,64}")
-    items: list[Json] = []
-    for message in messages:
+    items = body["input"] = []
+    for message in request.messages:
         if message.role == "assistant":
             items += _reply_items(message, ids, origin)
             continue
         items += [_output(result, ids.of_result(result.call_id)) for result in message.results]
-        if parts := [_part(block) for block in message.content if type(block) is not ToolResult]:
+        if loaded := [_tool(tool) for result in message.results for tool in found.get(result.call_id, ())]:
+            items.append({"type": "additional_tools", "role": "developer", "tools": loaded})
+        if parts := [user_part(block, "responses") for block in message.content if type(block) is not ToolResult]:
             items.append({"role": "user", "content": parts})
-    return items
+
+
+def _tool(tool: ToolSpec) -> Json:
+    # This API is strict unless told otherwise, and would then have the model fill in every optional parameter.
+    return {"type": "function", **function_of(tool), "strict": False}
 
 
 def _reply_items(message: Message, ids: CallIds, origin: str) -> list[Json]:
     """The API takes reasoning only together with the items that followed it, and their ids only together with it."""
-    blocks = [block for block in message.content if _is_sendable(block, message, origin)]
+    blocks = [_as_message(block) for block in message.content if _is_sendable(block, message, origin)]
     while blocks and type(blocks[-1]) is Thinking:
         blocks.pop()
     has_reasoning = any(type(block) is Thinking for block in blocks)
@@ -47,10 +61,16 @@ def _reply_items(message: Message, ids: CallIds, origin: str) -> list[Json]:
             case Text():
                 items.append({**_without_id(block, origin), "role": "assistant", "content": block.text})
             case ToolUse():
-                call = {"call_id": ids.of_call(block.id), "name": tool_name(block.name), "arguments": arguments(block)}
-                fields = dict(kept(block, origin)) if linked else _without_id(block, origin)
+                call = {"call_id": ids.of_call(block.id), **call_of(block, tool_name(block.name))}
+                fields = kept(block, origin) if linked else _without_id(block, origin)
                 items.append({**fields, "type": "function_call", **call})
     return items
+
+
+def _as_message(block: Block) -> Block:
+    if type(block) is Thinking and block.data.get("type") == COMMENTARY:
+        return Text(block.data["thinking"], block.data["extra"])
+    return block
 
 
 def _is_sendable(block: Block, message: Message, origin: str) -> bool:
@@ -79,31 +99,6 @@ def _without_id(block: Text | ToolUse, origin: str) -> Json:
 def _output(result: ToolResult, call_id: str) -> Json:
     text = result_text(result)
     output: str | list[Json] = text
-    if files := [_part(part) for part in result.content if type(part) is not Text]:
-        output = [_text(text), *files] if text else files
+    if files := [user_part(part, "responses") for part in result.content if type(part) is not Text]:
+        output = [{"type": "input_text", "text": text}, *files] if text else files
     return {"type": "function_call_output", "call_id": call_id, "output": output}
-
-
-def _part(block: Block) -> Json:
-    match block:
-        case Image():
-            return _image(block, data_url(block))
-        case Document(media_type="text/plain"):
-            return _text(document_text(block))
-        case Document():
-            return traced(block, {"type": "input_file", "filename": file_name(block), "file_data": data_url(block)})
-        case Opaque() if block.data.get("type") in RESPONSES_PARTS:
-            return traced(block, block.data)
-        case Opaque():
-            url = image_link(block)
-            return _image(block, url) if url else _text(left_out(block))
-    assert isinstance(block, Text)
-    return _text(block.text)
-
-
-def _image(block: Block, url: str) -> Json:
-    return traced(block, {"type": "input_image", "image_url": url, "detail": "auto"})
-
-
-def _text(text: str) -> Json:
-    return {"type": "input_text", "text": text}

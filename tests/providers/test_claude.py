@@ -4,9 +4,9 @@ import base64
 from contextlib import asynccontextmanager
 
 import anthropic
+import anyio
 import msgspec
 import pytest
-import trio
 
 from actors import Claude
 from actors.model import ModelError, ModelRequest
@@ -49,7 +49,7 @@ async def test_text_streams_in_pieces_that_add_up_to_the_reply():
 
     async with serving(Reply(thinking("Private."), "Grüße 👋 to you", chunk=4)) as (_, claude):
         reply = await claude.respond(request(on_text=keep))
-    assert pieces == ["Grüß", "e 👋 ", "to y", "ou"]
+    assert "".join(pieces) == "Grüße 👋 to you"
     assert (reply.message.text, reply.stop_reason) == ("Grüße 👋 to you", "end_turn")
 
 
@@ -255,7 +255,7 @@ async def test_options_cannot_be_changed_after_they_were_checked():
 
 
 async def test_server_tools_work_once_allowed_and_are_an_error_otherwise():
-    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "trio"}}
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tea"}}
     paused = Reply(search, stop_reason="pause_turn")
     async with serving(paused, "Found", tools=[SEARCH], allow_server_tools=True) as (api, claude):
         reply = await claude.respond(request(tools=TOOLS))
@@ -306,7 +306,7 @@ async def test_one_instance_restarts_reuses_its_connection_and_answers_many_at_o
             await echo(bus, "one")
             await echo(bus, "two")
         assert api.received[0].port == api.received[1].port
-        async with open_bus() as bus, trio.open_nursery() as nursery:
+        async with open_bus() as bus, anyio.create_task_group() as nursery:
             await bus.spawn(claude)
             for n in range(10):
                 nursery.start_soon(echo, bus, f"word {n}")

@@ -6,17 +6,18 @@ import sys
 import warnings
 
 import anthropic
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Claude, tool
 from actors.model import Failure, ModelError
 from hookbus import BeforeModelCallEvent, Message, Usage, open_bus
 from tests.fake_api import FakeAPI, HttpError, Reply, thinking, tool_use
-from tests.test_claude import request, serving
+
+from .test_claude import request, serving
 
 LONG = "word " * 40
-SPENT = Usage(input_tokens=10, output_tokens=1)
+SPENT = Usage(input_tokens=10, output_tokens=24)  # The server has counted the input, and half of LONG is estimated.
 
 
 async def failure_of(claude, kind):
@@ -34,7 +35,7 @@ async def failure_of(claude, kind):
         ("drop", {}, anthropic.APIConnectionError, Failure("connection", True, usage=SPENT)),
         ("error", {}, anthropic.APIStatusError, Failure("overloaded", True, usage=SPENT)),
         ("garbage", {}, ModelError, Failure("bad_reply", True, usage=SPENT)),
-        ("early_end", {}, ModelError, Failure("incomplete", True, usage=Usage(10, 5))),
+        ("early_end", {}, ModelError, Failure("incomplete", True, usage=Usage(10, 50))),
     ],
 )
 async def test_a_broken_stream_is_a_retryable_error_that_says_what_it_cost(fault, options, kind, expected):
@@ -76,7 +77,7 @@ async def test_a_whole_reply_is_kept_though_the_server_never_ends_the_body():
 
 async def test_a_slow_listener_is_not_a_stall():
     async with serving(Reply("Hi"), stall_timeout=1) as (_, claude):
-        assert (await claude.respond(request(on_text=lambda text: trio.sleep(1.2)))).message.text == "Hi"
+        assert (await claude.respond(request(on_text=lambda text: anyio.sleep(1.2)))).message.text == "Hi"
 
 
 @pytest.mark.parametrize("how", ["raise", "cancel"])
@@ -85,13 +86,13 @@ async def test_leaving_a_stream_half_read_leaks_nothing(how):
         if how == "raise":
             raise KeyError("mine")
         scope.cancel()
-        await trio.lowlevel.checkpoint()
+        await anyio.lowlevel.checkpoint()
 
     async with serving(Reply(LONG, fault="stall"), "Next") as (_, claude):
         gc.collect()
         with warnings.catch_warnings(record=True) as leaks:
             warnings.simplefilter("always")
-            with trio.CancelScope() as scope, pytest.raises(KeyError, match="mine"):
+            with anyio.CancelScope() as scope, pytest.raises(KeyError, match="mine"):
                 await claude.respond(request(on_text=leave))
             gc.collect()
         assert [str(each.message) for each in leaks] == []
