@@ -15,7 +15,7 @@ when { context.input.amount.greaterThan(decimal("5.0")) };
 """
 ENTITIES = [{"uid": {"type": "User", "id": "ann"}, "attrs": {}, "parents": [{"type": "Team", "id": "support"}]}]
 CEDAR = Cedar(POLICIES, principal=lambda event: event.context, entities=ENTITIES)
-ANN, BOB = 'User::"ann"', 'User::"bob"'
+ANN, BOB = ("User", "ann"), ("User", "bob")
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,11 @@ ANN, BOB = 'User::"ann"', 'User::"bob"'
         (BOB, "look", {}, None),
         (BOB, 'look" || "', {}, "no policy permits it"),
         (BOB, "refund", {"amount": 1}, "no policy permits it"),
+        ('User::"ann"', "refund", {"amount": 1}, None),
+        (("User", r"\u{61}nn"), "refund", {"amount": 1}, "no policy permits it"),
+        (("User", 'O"Neil\\'), "look", {}, None),
+        (r'User::"\u{61}nn"', "refund", {"amount": 1}, "it is not known who it is made for"),
+        (("User", None), "look", {}, "it is not known who it is made for"),
         ("bob", "look", {}, "Cedar could not read the request"),
         (None, "look", {}, "it is not known who it is made for"),
     ],
@@ -42,6 +47,32 @@ async def test_verdicts(user, tool_name, input, refusal):
     cancel = (await dispatch(event, CEDAR)).event.cancel
     expected = refusal and ("cedar_denied", f"This call to {tool_name} is refused: {refusal}.")
     assert (cancel and (cancel.code, cancel.message)) == expected
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "context.input.n == 7",
+        'decimal("7.0") == context.input.n',
+        "!(context.input.n != 7)",
+        '!(context.input.n != decimal("7.0"))',
+        "(context.input.n != 7) == false",
+        "[6, 7].contains(context.input.n)",
+        '[decimal("7.0")].contains(context.input.deep.n)',
+        "context.input.all.containsAny([7])",
+        "context.input.deep == {n: 7}",
+        "context.input.n + 1 == 8",
+        'context.input.n < 8 && context.input.n.greaterThan(decimal("6.5"))',
+    ],
+)
+async def test_a_rule_holds_however_the_number_is_written(rule):
+    policies = f"permit (principal, action, resource); forbid (principal, action, resource) when {{ {rule} }};"
+    cedar, reasons = Cedar(policies, principal=lambda event: ANN), []
+    for n in (7, 7.0, 9, 9.0):
+        event = BeforeToolCallEvent(tool_name="pay", input={"n": n, "deep": {"n": n}, "all": [n]})
+        cancel = (await dispatch(event, cedar)).event.cancel
+        reasons.append(cancel and cancel.message)
+    assert reasons == ["This call to pay is refused: the policy policy1 forbids it."] * 2 + [None] * 2
 
 
 async def test_an_agent_runs_only_what_is_permitted():
