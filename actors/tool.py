@@ -8,7 +8,7 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 
@@ -24,9 +24,19 @@ __all__ = ["FunctionTool", "Tool", "ToolContext", "tool"]
 
 T = TypeVar("T")
 
+if TYPE_CHECKING:  # Python gives a type variable a default only from 3.13.
+    import typing_extensions
 
-class ToolContext(msgspec.Struct, frozen=True, kw_only=True):
-    """Annotate a tool's parameter with this to learn who calls. The model never sees that parameter."""
+    Deps = typing_extensions.TypeVar("Deps", default=Any, covariant=True)
+else:
+    Deps = TypeVar("Deps")
+
+
+class ToolContext(msgspec.Struct, Generic[Deps], frozen=True, kw_only=True):
+    """Annotate a tool's parameter with this to learn who calls. The model never sees that parameter.
+
+    `ToolContext[Deps]` tells type checkers that `context` is a `Deps`.
+    """
 
     call_id: str = ""
     agent: str = ""
@@ -34,7 +44,7 @@ class ToolContext(msgspec.Struct, frozen=True, kw_only=True):
     invocation_id: str = ""
     state: dict[str, Any] = {}
     invocation_state: dict[str, Any] = {}
-    context: Any = None
+    context: Deps = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"ToolContext(call_id={self.call_id!r}, agent={self.agent!r}, session_id={self.session_id!r})"
