@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
+import collections
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -69,12 +72,14 @@ def file_tools(folder: str | os.PathLike[str], *, max_bytes: int = 256_000) -> l
             content: The whole text.
         """
         data = content.encode()
-        _check_size(path, len(data), max_bytes)
         with _inside(root, path) as target:
             if os.path.lexists(target):
                 _regular(target, path)
                 if not os.access(target, os.W_OK):
                     raise PermissionError(f"{path!r} is read-only.")
+                with target.open("rb") as old:
+                    data = _saved_like(old.read(max_bytes), data)
+            _check_size(path, len(data), max_bytes)
             _replace(target, data)
         return f"Wrote {len(data)} bytes to {path}."
 
@@ -135,6 +140,26 @@ def _label(entry: os.DirEntry[str]) -> str:
     if entry.is_symlink():
         return f"{entry.name} (a link, not followed)"
     return f"{entry.name}/" if entry.is_dir() else entry.name
+
+
+def _saved_like(old: bytes, new: bytes) -> bytes:
+    """The model reads no byte order mark, and LF for every line end, so an edit must put the file's own back.
+
+    A line that is still there keeps its end, and a new one gets the commonest. A text that has a CR is meant as it is.
+    """
+    mark = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
+    if mark:
+        old, new = old.removeprefix(mark), new.removeprefix(mark)
+    parts = re.split(rb"(\r\n|\r|\n)", old)
+    lines, ends = parts[:-1:2], parts[1::2]
+    if b"\r" in new or b"\0" in old or not ends:
+        return mark + new
+    commonest = max((b"\n", b"\r\n", b"\r"), key=ends.count)
+    known: dict[bytes, collections.deque[bytes]] = collections.defaultdict(collections.deque)
+    for line, end in zip(lines, ends, strict=True):
+        known[line].append(end)
+    *whole, rest = new.split(b"\n")
+    return mark + b"".join(line + (known[line].popleft() if known[line] else commonest) for line in whole) + rest
 
 
 def _replace(target: Path, data: bytes) -> None:

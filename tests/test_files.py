@@ -63,6 +63,22 @@ async def test_a_write_keeps_the_mode_and_leaves_a_hard_links_other_name_alone(f
     assert sorted(os.listdir(folder)) == ["docs", "twin.txt"]
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [b"\xef\xbb\xbftea,3\r\ncake,4\r\n", b"tea,3\rcake,4", b"\r\ntea,3\r\n\ncake,4\n\r\n", b"\xef\xbb\xbftea,3"],
+)
+async def test_an_edit_leaves_the_line_ends_and_the_byte_order_mark(folder, saved):
+    (folder / "prices.csv").write_bytes(saved)
+    read = (await use(folder, "read_file", path="prices.csv")).text
+    await use(folder, "write_file", path="prices.csv", content=read.replace("3", "5"))
+    assert (folder / "prices.csv").read_bytes() == saved.replace(b"3", b"5")
+
+
+async def test_line_ends_that_the_model_writes_out_are_meant(folder):
+    await use(folder, "write_file", path="docs/a.txt", content="one\r\ntwo\n")
+    assert (folder / "docs/a.txt").read_bytes() == b"one\r\ntwo\n"
+
+
 @pytest.mark.parametrize("saved", [b"\xef\xbb\xbfone\ntwo\n", b"one\r\ntwo\r\n", b"one\rtwo\r"])
 async def test_a_bom_or_other_line_ends_read_as_the_clean_file(folder, saved):
     (folder / "saved.txt").write_bytes(saved)

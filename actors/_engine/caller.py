@@ -15,6 +15,7 @@ from hookbus.lowlevel import (
 
 from .._journal.call import Call
 from .._journal.fold import Frame
+from .._threads import carry_into_threads
 from .run import Run, Suspend
 
 
@@ -69,3 +70,4 @@ class Caller:
 
 
 caller: contextvars.ContextVar[Caller | None] = contextvars.ContextVar("actors.caller", default=None)
+carry_into_threads(caller)

@@ -1,6 +1,6 @@
 """Any type, put into the terms that Pydantic reads.
 
-Pydantic does not know structs, attrs classes, `msgspec.Meta`, or a description that is a plain text, and it takes `true`
+Pydantic does not know structs, attrs classes, `msgspec.Meta`, or a text as a description, and it takes `true`
 for an `int`. So a type is rebuilt from the inside out. Each record gets a stand-in with the same fields, a `TypedDict`
 or a `NamedTuple`, and a validator that calls the record's own constructor. Pydantic's own models stay as they are.
 

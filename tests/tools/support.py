@@ -34,7 +34,7 @@ async def at_once(made, input, hooks=()):
     return (await run(chain(0, call(made.name, **input), tools=[made], hooks=hooks))).tool_calls[0]
 
 
-async def after_a_restart(made, input, hooks=(), answer="y"):
+async def after_a_restart(made, input, hooks=(), answer=True):
     """The same, with a pause for approval from which another agent goes on."""
     store = MemoryStore()
 

@@ -185,6 +185,11 @@ async def test_an_anchor_takes_no_newline_and_a_multiple_is_one_in_decimals(hint
     assert [(await at_once(made, {"value": value})).status for value in (good, bad)] == ["ok", "invalid"]
 
 
+@pydantic.dataclasses.dataclass
+class Validated:
+    amount: Cents
+
+
 class Purge(BaseModel, populate_by_name=True):
     dry_run: bool = Field(False, alias="dry")
 
@@ -256,11 +261,6 @@ class AdjustedStruct(msgspec.Struct):
 
 class Masked(BaseModel):
     amount: Annotated[Cents, pydantic.PlainSerializer(lambda cents: 0), Field(exclude=True)]
-
-
-@pydantic.dataclasses.dataclass
-class Validated:
-    amount: Cents
 
 
 @either_way
@@ -358,14 +358,14 @@ async def test_a_rewrite_of_one_parameter_leaves_the_others_as_they_were(pay, wa
 
 
 async def test_an_edit_of_one_parameter_leaves_the_others_as_they_were(pay):
-    edit = Answer("y", input={"amount": 500, "memo": "checked"})
+    edit = Answer(True, input={"amount": 500, "memo": "checked"})
     ended = await after_a_restart(pay, {"amount": 5, "memo": ""}, answer=edit)
     assert (ended.input["memo"], ended.result.text) == ("checked", "500")
 
 
 async def test_an_edit_passes_the_validators_that_no_schema_shows():
     made = taking(Annotated[str, at.Predicate(str.islower)])
-    ended = await after_a_restart(made, {"value": "a"}, answer=Answer("y", input={"value": "A"}))
+    ended = await after_a_restart(made, {"value": "a"}, answer=Answer(True, input={"value": "A"}))
     assert (ended.status, made.got) == ("invalid", [])
 
 
@@ -432,6 +432,7 @@ class OwnContext(ToolContext, frozen=True):
 @pytest.mark.parametrize(
     "hint",
     [
+        ToolContext[Tree],
         Annotated[ToolContext | None, "Who."],
         Annotated[ToolContext, "Who."] | None,
         NewType("Caller", ToolContext),
@@ -445,7 +446,9 @@ async def test_a_wrapped_context_is_filled_in_and_cannot_be_written(hint):
     assert [context.call_id for context in made.got] == [ended.call_id]
 
 
-@pytest.mark.parametrize("hint", [OwnContext, OwnContext | None, list[ToolContext], Box[ToolContext | None]])
+@pytest.mark.parametrize(
+    "hint", [OwnContext, OwnContext | None, list[ToolContext], list[ToolContext[int]], Box[ToolContext | None]]
+)
 def test_a_context_that_a_model_could_write_is_refused(hint):
     with pytest.raises(TypeError, match="must not write a ToolContext"):
         taking(hint)
