@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from hookbus import Message, ToolResult
+from hookbus import Message, Thinking, ToolResult
 
 from ._providers.claude.messages import encode_messages
 from ._providers.logged import as_dict, read_message
@@ -47,7 +47,7 @@ def read(messages: Iterable[Any]) -> list[Message]:
             continue
         message = _with_call_ids(message, unanswered)
         # The Responses API spreads one reply over several items.
-        after_item, in_items = in_items, "role" not in as_dict(logged)
+        after_item, in_items = in_items, "role" not in as_dict(logged) or type(message.content[-1]) is Thinking
         if conversation and _belong_together(conversation[-1], message, items=after_item or in_items):
             message = Message(message.role, conversation.pop().content + message.content)
         conversation.append(message)

@@ -4,6 +4,8 @@ import json
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,6 +88,41 @@ def test_a_log_goes_in_once_however_it_was_saved(hookbus, log):
 def test_conversations_longer_than_one_read_and_with_no_id_go_in_once(hookbus, form):
     log = form([{"messages": [said("user", letter * 100_000)]} for letter in "abca"])
     assert hookbus(log=log)[:2] == (0, "Imported 3 conversations; 1 already there.\n")
+
+
+@pytest.mark.parametrize(
+    ("log", "count"),
+    [
+        (json.dumps(CAREFUL, indent=2), 1),
+        (json.dumps([CAREFUL, HASTY]), 2),
+        (f"{json.dumps(HASTY)}\n{json.dumps(CAREFUL)}\n", 2),
+        (f"{json.dumps(LOG[1])}\n{json.dumps(CAREFUL)}\n", 2),
+    ],
+    ids=["dumped", "array of lists", "lines of lists", "lines of both"],
+)
+def test_a_list_of_messages_is_one_conversation(hookbus, log, count):
+    assert hookbus(log=log)[1].split()[:2] == ["Imported", str(count)]
+    assert hookbus(log=json.dumps({"messages": CAREFUL}))[1] == "Imported 0 conversations; 1 already there.\n"
+
+
+def test_a_form_that_is_not_read_is_named_once(hookbus):
+    line = json.dumps({"type": "user", "message": said("user", "Go on.")})
+    code, out, err = hookbus(log=f"{line}\n" * 200)
+    assert (code, out, err.count("\n")) == (1, "Imported 0 conversations; 200 left out.\n", 2)
+    assert "199 more left out for the same reason as line 1, at line 2, 3," in err
+
+
+@pytest.mark.parametrize(("start", "imported"), [(b"", 2), (b"[", 0)], ids=["lines", "array"])
+def test_a_line_of_300_megabytes_is_refused_in_little_memory(tmp_path, start, imported):
+    opening = gzip.compress(start + b'{"messages": [{"role": "user", "content": "')
+    ending = gzip.compress(b'"}]}\n' + LINES.encode())
+    (tmp_path / "log").write_bytes(opening + gzip.compress(b"a" * 10**6) * 300 + ending)
+    capped = "import resource, sys; resource.setrlimit(resource.RLIMIT_DATA, (300 * 10**6,) * 2)"
+    program = f"{capped}; from actors.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", program, "import", tmp_path / "db", tmp_path / "log"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout) == (1, f"Imported {imported} conversations; 1 left out.\n")
+    assert "line 1: left out, because it is longer than the limit of 32,000,000 characters" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,12 @@ from hookbus import Block, Document, Image, Message, Opaque, Text, Thinking, Too
 
 from .blocks import OPENAI, Json, as_written, image_link, read_call
 from .openai.chat_request import REASONING
+
+# The Responses API's items for what the server did or noted itself. They are kept as they are.
+_SERVERS_ITEM = re.compile(
+    r".*_call|(mcp|compaction|program|tool_search).*|item_reference|configuration_update|reasoning_deadline|.*_reminder"
+)
+_NOT_INPUT = ("type", "id", "call_id", "name", "status", "caller", "namespace", "async", "execution")
 
 
 def read_message(logged: object, made_up_id: str) -> Message | None:
@@ -21,8 +28,12 @@ def read_message(logged: object, made_up_id: str) -> Message | None:
             return None
         case {"role": "user"}:
             return Message.user(*_blocks(fields["content"]))
+        case {"role": "assistant", "phase": "commentary"}:  # It is no part of the answer.
+            text = Message.assistant(*_blocks(fields["content"])).text
+            return Message.assistant(Thinking({"type": "thinking", "thinking": text}))
         case {"role": "assistant"}:
-            return Message.assistant(*_reasoning(fields), *_said(fields), *_calls(fields, made_up_id))
+            said = _blocks(fields.get("content")) + _blocks(fields.get("refusal"))
+            return Message.assistant(*_reasoning(fields), *said, *_calls(fields, made_up_id))
         case {"role": "tool" | "function"}:
             return Message.user(_result(fields.get("content"), fields.get("tool_call_id")))
         case {"role": role}:
@@ -30,13 +41,19 @@ def read_message(logged: object, made_up_id: str) -> Message | None:
         # The Responses API has items with no role.
         case {"type": "function_call"}:
             return Message.assistant(_call(fields.get("call_id") or made_up_id, fields))
-        case {"type": "function_call_output"}:
-            return Message.user(_result(fields["output"], fields["call_id"]))
+        case {"type": str(kind), "call_id": str(call_id)} if kind.endswith("_call"):
+            input = {key: value for key, value in fields.items() if key not in _NOT_INPUT}
+            return Message.assistant(ToolUse(call_id, fields.get("name") or kind.removesuffix("_call"), input))
+        case {"type": "tool_search_output", "call_id": str(call_id)}:
+            return Message.user(_result(json.dumps(fields["tools"]), call_id))
+        case {"type": str(kind)} if kind.endswith("_call_output"):
+            call_id = fields.get("call_id") or fields.get("id")
+            return Message.user(_result(fields.get("output"), call_id, fields.get("status") == "failed"))
         case {"type": "reasoning"}:
             return Message.assistant(Thinking(fields))
-        case {"type": str(kind)} if kind.endswith("_call"):
+        case {"type": str(kind)} if _SERVERS_ITEM.fullmatch(kind):
             return Message.assistant(Opaque({"type": OPENAI, "origin": "", "item": fields}))
-    raise ValueError("it has no role")
+    raise ValueError("it has no role, and is no item of the Responses API")
 
 
 def as_dict(logged: Any) -> Json:
@@ -54,24 +71,27 @@ def _reasoning(fields: Json) -> list[Block]:
     return []
 
 
-def _said(fields: Json) -> list[Block]:
-    return _blocks(fields.get("content")) + _blocks(fields.get("refusal"))
-
-
 def _calls(fields: Json, made_up_id: str) -> list[Block]:
     calls = [as_dict(call) for call in fields.get("tool_calls") or ()]
     if (older := fields.get("function_call")) and older.get("name"):
         calls.append({"function": older})
-    return [_call(call.get("id") or f"{made_up_id}_{n}", call["function"]) for n, call in enumerate(calls)]
+    return [
+        _call(call.get("id") or f"{made_up_id}_{n}", call.get("custom") or call["function"])
+        for n, call in enumerate(calls)
+    ]
 
 
 def _call(call_id: object, function: Json) -> ToolUse:
     if not isinstance(function["name"], str):
         raise ValueError("the name of a call in it is not a text")
-    return read_call(str(call_id), function["name"], as_written(function.get("arguments")))
+    # A custom tool's input is free text.
+    arguments = {"input": function["input"]} if "input" in function else function.get("arguments")
+    return read_call(str(call_id), function["name"], as_written(arguments))
 
 
 def _result(content: object, call_id: object, is_error: bool = False) -> ToolResult:
+    if isinstance(content, Mapping) and "image_url" in content:  # A screenshot.
+        content = [content]
     if not _is_content(content):  # Some frameworks log the value that the tool returned.
         content = json.dumps(content, ensure_ascii=False)
     parts: list[Any] = []

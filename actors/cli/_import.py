@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import io
+import re
 import sys
-import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from hookbus import now
@@ -16,9 +16,11 @@ from .._journal.writer import Journal
 from .._trace import words
 from ..journal import Store
 from ..stores import open_store
-from ._logged import Logged
-from ._records import Record, records
+from ._import_entries import Logged
+from ._import_file import Record, records
 from ._terminal import STORE_HELP, CommandError, Commands, note, write
+
+_LINES_LISTED = 20
 
 
 def register(commands: Commands) -> None:
@@ -34,33 +36,37 @@ def register(commands: Commands) -> None:
         "file",
         metavar="FILE",
         type=Path,
-        help='JSON Lines or one JSON array, gzipped or not, of {"id": ..., "messages": [...]}',
+        help='JSON Lines or one JSON array, gzipped or not, of {"id": ..., "messages": [...]} or lists of messages',
     )
     parser.set_defaults(run=_import)
 
 
 async def _import(args: argparse.Namespace) -> int:
     totals: Counter[str] = Counter()
+    # By the problem, less its numbers: a form that is not read would otherwise be named on each of its lines.
+    bad_lines: defaultdict[str, list[int]] = defaultdict(list)
     with _open(args.file) as file:
-        store, progress = open_store(args.store), _Progress()
+        store = open_store(args.store)
         for record in records(file):
             try:
-                outcome = await _add(store, record, args.file.name, progress)
+                totals[await _add(store, record, args.file.name)] += 1
             except (ValueError, SessionError) as error:
-                outcome = "bad"
-                progress.note(f"{args.file}, line {record.line}: left out, because {str(error).rstrip('.')}.")
-            totals[outcome] += 1
-            progress.show(totals.total())
-        progress.clear()
+                totals["left out"] += 1
+                lines = bad_lines[re.sub(r"\b(column |messages\[)\d+", "", str(error))]
+                lines.append(record.line)
+                if len(lines) == 1:
+                    note(f"{args.file}, line {record.line}: left out, because {str(error).rstrip('.')}.")
+            if sys.stderr.isatty() and totals.total() % 100 == 0:
+                write(sys.stderr, f"Read {totals.total():,}...\r")
     if not totals:
         raise CommandError(f"{args.file} holds no conversation.")
-    parts = [f"Imported {words.counted(totals['new'], 'conversation')}"]
-    if totals["old"]:
-        parts.append(f"{totals['old']:,} already there")
-    if totals["bad"]:
-        parts.append(f"{totals['bad']:,} left out")
-    print(f"{'; '.join(parts)}.")
-    return 1 if totals["bad"] else 0
+    for first, *others in bad_lines.values():
+        if others:
+            listed = ", ".join(map(str, others[:_LINES_LISTED])) + (", ..." if others[_LINES_LISTED:] else ".")
+            note(f"{args.file}: {len(others):,} more left out for the same reason as line {first}, at line {listed}")
+    rest = [f"; {totals[outcome]:,} {outcome}" for outcome in ("already there", "left out") if totals[outcome]]
+    print(f"Imported {words.counted(totals['new'], 'conversation')}{''.join(rest)}.")
+    return 1 if bad_lines else 0
 
 
 def _open(path: Path) -> io.BufferedReader:
@@ -70,8 +76,8 @@ def _open(path: Path) -> io.BufferedReader:
         raise CommandError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-async def _add(store: Store, record: Record, source: str, progress: _Progress) -> str:
-    """Return whether it is `new` or `old`. A conversation is stored whole or not at all."""
+async def _add(store: Store, record: Record, source: str) -> str:
+    """Return whether it is "new" or "already there". A conversation is stored whole or not at all."""
     if record.problem:
         raise ValueError(record.problem)
     try:
@@ -80,7 +86,7 @@ async def _add(store: Store, record: Record, source: str, progress: _Progress) -
         raise ValueError("it is nested too deeply") from None
     if stored := await store.read(logged.session):
         if logged.is_start_of(stored[0]):
-            return "old"
+            return "already there"
         raise ValueError(f"the store has another conversation with the id {logged.session!r}")
     entries = list(logged.entries(source, now()))
     async with Journal(store, logged.session, {}).writer() as writer:
@@ -90,31 +96,5 @@ async def _add(store: Store, record: Record, source: str, progress: _Progress) -
             writer.record(entry)
         await writer.commit()
     if logged.orphans:
-        progress.note(f"{source}, line {record.line}: {words.counted(logged.orphans, 'result')} with no call dropped.")
+        note(f"{source}, line {record.line}: {words.counted(logged.orphans, 'result')} with no call dropped.")
     return "new"
-
-
-class _Progress:
-    """A line that is rewritten on a terminal, and a new one now and then in a log."""
-
-    def __init__(self) -> None:
-        self._on_terminal = sys.stderr.isatty()
-        self._interval = 0.1 if self._on_terminal else 2
-        self._due = time.monotonic() + self._interval
-
-    def show(self, count: int) -> None:
-        if time.monotonic() < self._due:
-            return
-        self._due = time.monotonic() + self._interval
-        self.clear()
-        write(sys.stderr, f"Read {words.counted(count, 'conversation')}...")
-        if not self._on_terminal:
-            write(sys.stderr, "\n")
-
-    def note(self, text: str) -> None:
-        self.clear()
-        note(text)
-
-    def clear(self) -> None:
-        if self._on_terminal:
-            write(sys.stderr, "\r\x1b[K")

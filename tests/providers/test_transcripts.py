@@ -1,9 +1,12 @@
 """Conversations to and from the APIs' JSON."""
 
 import base64
+import re
+from typing import get_args, get_type_hints
 
 import pytest
 from openai.types.chat import ChatCompletionMessage
+from openai.types.responses import ResponseInputItemParam
 
 from actors.transcripts import read, to_anthropic, to_openai
 from hookbus import Document, Image, Message, ToolResult, ToolUse
@@ -75,6 +78,44 @@ def test_the_responses_apis_items_and_the_sdks_objects_are_read():
     ]
 
 
+@pytest.mark.parametrize(
+    ("item", "output", "name", "input"),
+    [
+        ({"type": "custom_tool_call", "name": "patch", "input": "-a"}, {"output": "Done."}, "patch", {"input": "-a"}),
+        ({"type": "shell_call", "action": {"commands": ["ls"]}}, {"output": "Done."}, "shell", None),
+        ({"type": "apply_patch_call", "operation": {"path": "a"}}, {"output": "Done."}, "apply_patch", None),
+        (
+            {"type": "local_shell_call", "action": {}},
+            {"call_id": None, "id": "a", "output": "Done."},
+            "local_shell",
+            None,
+        ),
+    ],
+)
+def test_a_call_of_any_tool_that_the_client_ran_is_a_call_with_its_result(item, output, name, input):
+    logged = [{**item, "call_id": "a"}, {"type": f"{item['type']}_output", "call_id": "a", **output}]
+    input = input or {key: value for key, value in item.items() if key != "type"}
+    assert read(logged) == [
+        Message.assistant(ToolUse("a", name, input)),
+        Message.user(ToolResult.of("Done.", call_id="a")),
+    ]
+
+
+def test_every_type_of_item_that_the_sdk_knows_is_read():
+    for item in get_args(ResponseInputItemParam):
+        hints = get_type_hints(item)
+        kind = re.search(r"'(\w+)'", str(hints["type"]))[1]
+        fields = dict.fromkeys(hints.keys() & {"call_id", "name", "arguments", "output", "tools"}, "{}")
+        if "role" not in hints:
+            assert len(read([{"type": kind, **fields}])) == 1, kind
+
+
+def test_logged_commentary_is_no_part_of_the_answer():
+    phases = {"commentary": "Let me see.", "final_answer": "Yes."}
+    (reply,) = read({"role": "assistant", "phase": phase, "content": text} for phase, text in phases.items())
+    assert (reply.text, reply.content[0].data["thinking"]) == ("Yes.", "Let me see.")
+
+
 def test_reasoning_is_written_only_for_its_own_provider():
     signed = {"type": "thinking", "thinking": "Private.", "signature": "s"}
     claudes = read([LOG[0], {"role": "assistant", "content": [signed, {"type": "text", "text": "Hi"}]}])
@@ -85,7 +126,12 @@ def test_reasoning_is_written_only_for_its_own_provider():
 
 @pytest.mark.parametrize(
     ("logged", "why"),
-    [({"role": "robot"}, "role is 'robot'"), ({"role": "user"}, "lacks 'content'"), ("Hi", "a str stands")],
+    [
+        ({"role": "robot"}, "role is 'robot'"),
+        ({"role": "user"}, "lacks 'content'"),
+        ("Hi", "a str stands"),
+        ({"type": "human"}, "no role"),
+    ],
 )
 def test_a_message_that_cannot_be_read_is_named(logged, why):
     with pytest.raises(ValueError, match=rf"messages\[1\] cannot be read: .*{why}"):

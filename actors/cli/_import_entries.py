@@ -29,7 +29,7 @@ class Logged:
 
     def __init__(self, record: Any) -> None:
         if not isinstance(record, dict) or not isinstance(record.get("messages"), list):
-            raise ValueError('it has no list of "messages". Each conversation is written {"messages": [...]}')
+            raise ValueError('it has no list of "messages". Write a conversation as {"messages": [...]}, or as a list')
         messages = transcripts.read(record["messages"])
         self._results: dict[str, ToolResult] = {}
         self.orphans = 0
@@ -88,12 +88,8 @@ class Logged:
         yield j.Copied("", time, source)
 
     def _reply(self, invocation: str, time: float, message: Message, *, is_last: bool) -> Iterator[j.Entry]:
-        if message.calls:
-            stop_reason = "tool_use"
-        elif is_last:
-            stop_reason = "end_turn"
-        else:
-            stop_reason = "pause_turn"  # The model went on with no prompt.
+        # A reply with no calls that is not the last is one from which the model went on with no prompt.
+        stop_reason = "tool_use" if message.calls else "end_turn" if is_last else "pause_turn"
         yield j.Requested(invocation, time, self._model)
         yield j.Replied(invocation, time, self._model, stop_reason, Usage(), 0.0, message)
         for call in message.calls:
