@@ -12,6 +12,9 @@ class SessionError(HookbusError):
 class AnswerError(SessionError, ValueError):
     """An answer fits no pending question. None of the answers that came with it was used."""
 
+    problem: tuple[str, str] | None = None
+    """If a value does not fit its schema: what is wrong with it, and where, as in `$.amount`."""
+
 
 class StateError(HookbusError, ValueError):
     """A value in `state` or `invocation_state` cannot be saved. The message names its key."""

@@ -7,9 +7,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any, NamedTuple
+from uuid import UUID
 
+import msgspec
+
+_FORMATS = {"date": date, "date-time": datetime, "time": time, "uuid": UUID}
 _DEEPEST_DEFAULT = 8  # A recursive schema can have defaults without end.
 _LONGEST_PROBLEM = 500  # jsonschema quotes the whole value.
 
@@ -22,9 +27,9 @@ class Problem(NamedTuple):
 
 
 class Schema:
-    """Raises `ValueError` if `schema` is none."""
+    """Raises `ValueError` if `schema` is none. With `formats`, a date, a time or a UUID must be one."""
 
-    def __init__(self, schema: Mapping[str, Any]) -> None:
+    def __init__(self, schema: Mapping[str, Any], *, formats: bool = False) -> None:
         import jsonschema
         import referencing.jsonschema
 
@@ -35,7 +40,9 @@ class Schema:
             kind.check_schema(self._schema, format_checker=None)  # Which would refuse the patterns that `re` does.
         except jsonschema.SchemaError as error:
             raise ValueError(f"its schema is wrong at {error.json_path}: {error.message}") from None
-        checks = {"pattern": _check_pattern, "multipleOf": _check_multiple}
+        checks: dict[str, Any] = {"pattern": _check_pattern, "multipleOf": _check_multiple}
+        if formats:
+            checks["format"] = _check_format
         extended: Any = jsonschema.validators.extend(kind, checks)  # type: ignore[no-untyped-call]
         self._validator = extended(_with_anchored_keys(self._schema), registry=referencing.Registry())
         root = referencing.jsonschema.DRAFT202012.create_resource(self._schema)
@@ -116,6 +123,15 @@ def _check_pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Ite
             yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
     except regex.error:
         yield jsonschema.ValidationError(f"its schema has the pattern {pattern!r}, which cannot be read")
+
+
+def _check_format(validator: Any, name: str, value: Any, schema: Any) -> Iterator[Exception]:
+    import jsonschema
+
+    try:
+        msgspec.convert(value, _FORMATS.get(name, Any) if isinstance(value, str) else Any)
+    except msgspec.ValidationError:
+        yield jsonschema.ValidationError(f"{value!r} is not a valid {name}")
 
 
 def _check_multiple(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:

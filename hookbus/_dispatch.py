@@ -234,7 +234,7 @@ async def _settle(event: Event, dispatch: Dispatch, rest: _Awaited | None, obser
     if event.cancel:
         await _screen_reasons(event, dispatch, event.cancel)
         _withhold(event, dispatch)
-    if observe and dispatch.route.observers and not event.interrupts:
+    if observe and dispatch.route.observers and (event.cancel or not dispatch.pending):
         await show(event, dispatch)
     elif dispatch.failures:
         await report_failures(event, dispatch)

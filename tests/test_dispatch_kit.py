@@ -1,5 +1,7 @@
+import asyncio
+
+import anyio
 import pytest
-import trio
 
 from actors import Answer, AnswerError
 from actors.policies import Approval, Budget, Redact, SlidingWindow, ToolCallLimit
@@ -65,7 +67,7 @@ def test_hooks_run_once_and_guards_again_for_each_answer():
         runs.append(event.input["amount"])
         event.cancel = event.interrupt("first") != event.interrupt("second")
 
-    outcome = dispatch_sync(event := refund(), [two_keys, halve], answers={"first": 1, "second": 1})
+    outcome = dispatch_sync(event := refund(), [two_keys, halve], answers={"first": True, "second": True})
     assert (outcome.verdict, runs, event.input) == ("allowed", [250] * 3, {"amount": 500})
 
 
@@ -84,7 +86,7 @@ def test_askers_are_answered_by_name_and_an_edit_voids_the_others_answers():
     [
         ({"aproval": True}, "Nobody asked"),
         ({"approval": "y"}, "boolean"),
-        ({"approval": Answer(False, input={"amount": 1})}, "refuses"),
+        ({"approval": Answer(False, input={"amount": 1})}, "only with True"),
     ],
 )
 def test_an_answer_that_fits_nothing_is_an_error(answers, message):
@@ -97,7 +99,7 @@ def typo(event: BeforeToolCallEvent):
 
 
 async def late_typo(event: BeforeToolCallEvent):
-    await trio.lowlevel.checkpoint()
+    await anyio.sleep(0)
     typo(event)
 
 
@@ -110,7 +112,7 @@ def test_a_crash_does_not_pass_for_a_denial(broken):
 def test_nor_does_a_crash_after_the_answer_or_a_write_to_the_input():
     @guard
     def asks(event: BeforeToolCallEvent):
-        event.input["amount"] = event.interrupt("amount")
+        event.input["amount"] = event.interrupt("amount", answer_type=int)
 
     with pytest.raises(TypeError, match="read-only"):
         dispatch_sync(refund(), asks, answers={"amount": 1})
@@ -122,7 +124,7 @@ async def test_nor_does_a_timeout(autojump_clock):
 
 
 async def sleeps(event):
-    await trio.sleep_forever()
+    await anyio.sleep_forever()
 
 
 def test_states_carry_over_from_one_event_to_the_next():
@@ -164,5 +166,31 @@ async def test_mistakes_are_named():
         await dispatch(Order(price=1), ceiling)
     with pytest.raises(TypeError, match="event comes first"):
         await dispatch(ceiling, refund())
+
+
+@pytest.mark.loops("trio")
+async def test_dispatch_sync_under_trio_names_the_call_to_use():
     with pytest.raises(RuntimeError, match="await dispatch"):
         dispatch_sync(refund(), ceiling)
+
+
+@pytest.mark.loops("asyncio")
+async def test_dispatch_sync_runs_asyncio_code_though_a_loop_is_running():
+    @guard
+    async def rights(event: BeforeToolCallEvent):
+        event.cancel = await asyncio.to_thread(str, "Not for this user.")
+
+    assert dispatch_sync(refund(), rights).event.cancel.message == "Not for this user."
+
+
+def test_when_a_hook_changes_an_edit_the_reviewer_is_asked_about_what_would_run():
+    def clamp(event: BeforeToolCallEvent):
+        event.input = {"amount": min(event.input["amount"], 700)}
+
+    @guard
+    def review(event: BeforeToolCallEvent):
+        approved.append(event.interrupt("review") and event.input["amount"])
+
+    approved = []
+    outcome = dispatch_sync(refund(), [clamp, review], answers={"review": Answer(True, input={"amount": 900})})
+    assert (outcome.verdict, approved) == ("allowed", [700])

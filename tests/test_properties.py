@@ -70,7 +70,9 @@ class Story:
     def witnesses(self):
         @hook(priority=99)
         def first(event: BeforeToolCallEvent | AfterToolCallEvent):
-            self.hooked[type(event), event.call_id, event.attempt] += 1
+            self.hooked[type(event), event.call_id, event.attempt] += (
+                getattr(event, "unedited", None) is None
+            )  # An edit is a new proposal.
 
         @hook(priority=-99)
         def scrub(event: AfterToolCallEvent):
@@ -116,7 +118,7 @@ class Story:
             event.stop("Enough.")
 
     def ask(self, event):
-        if event.interrupt("approval", expires_in=self.random.choice([None, 10])) != "y":
+        if not event.interrupt("approval", expires_in=self.random.choice([None, 10])):
             self.cancel(event)
 
     def rewrite(self, event):
@@ -168,10 +170,10 @@ class Story:
 
     def answers(self, questions):
         chosen = self.random.sample(questions, self.random.randint(1, len(questions)))
-        answers = {question.id: self.random.choice("yyyn") for question in chosen}
+        answers = {question.id: self.chance(0.75) for question in chosen}
         held_call = chosen[0].tool_name in ("alone", "together") and chosen[0].call_id not in self.closing()
         if held_call and self.chance(0.3):
-            answers[chosen[0].id] = Answer("y", input={"n": 7})
+            answers[chosen[0].id] = Answer(True, input={"n": 7})
         return answers
 
     def closing(self):

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from hookbus import Answer, Bus, Interrupt, freeze, now
+from hookbus import Answer, Bus, Interrupt, now
+from hookbus.lowlevel import freeze
 
 from .. import journal as j
 from .._errors import AnswerError, SessionError
@@ -14,6 +15,8 @@ from .._journal.fold import Frame
 from .._journal.names import renames
 from .._json_schema import Schema
 from .run import deciders
+
+_YES_OR_NO = " Answer True or False. To take another kind of answer, ask with a type: interrupt(..., answer_type=str)."
 
 
 class Accepted(NamedTuple):
@@ -59,17 +62,23 @@ def accept(root: Frame, answers: Mapping[str, Any]) -> list[Accepted]:
 def checked(question: Interrupt, given: object, call: j.HeldCall | None) -> Answer:
     """Return `given` as an answer that can be saved. `call` is what the question is about, if that has yet to run."""
     answer = given if isinstance(given, Answer) else Answer(given)
-    value = _conforming(answer.value, question.answer_schema, f"The answer to {question.id!r}")
-    note = _checked_note(question, answer.note)
+    label, note = f"The answer to {question.id!r}", _checked_note(question, answer.note)
+    # False refuses any question. The question may come from another process, so its type is known only by its schema.
+    schema = None if answer.value is False else question.answer_schema
+    fix = _YES_OR_NO if schema == {"type": "boolean"} else ""
+    value = _conforming(answer.value, Schema(schema, formats=True) if schema else None, label, fix)
     if answer.input is None:
         return Answer(value, None, note)
     if call is None:
         raise AnswerError(f"{question.id!r} is not about a call that has yet to run, so its answer takes no input=.")
-    edit = _conforming(answer.input, {"type": "object", **call.schema}, f"The input in the answer to {question.id!r}")
+    edit = _conforming(answer.input, Schema({"type": "object", **call.schema}), f"The input for {question.id!r}")
     if edit == call.input:
         return Answer(value, None, note)
-    if value is False:
-        raise AnswerError(f"An edit approves the call, and False refuses it. To refuse {question.id!r}, omit input=.")
+    if value is not True:
+        raise AnswerError(
+            f"An edit approves the call, so it goes only with True: Answer(True, input=...). To refuse {question.id!r}, "
+            "answer False with no input=."
+        )
     return Answer(value, edit, note)
 
 
@@ -84,12 +93,13 @@ def _checked_note(question: Interrupt, note: object) -> str | None:
     return text
 
 
-def _conforming(value: object, schema: Mapping[str, Any] | None, label: str) -> Any:
+def _conforming(value: object, schema: Schema | None, label: str, fix: str = "") -> Any:
     try:
         plain = freeze(value)
     except ValueError as error:
         raise AnswerError(f"{label} cannot be saved. {error}") from None
-    # The question may come from another process, so its type is known only by its schema.
-    if schema and (problem := Schema(schema).problem(plain)):
-        raise AnswerError(f"{label} is wrong at {problem.path}: {problem.message}. It is still waiting.")
+    if schema and (problem := schema.problem(plain)):
+        refusal = AnswerError(f"{label} is wrong at {problem.path}: {problem.message}. It is still waiting.{fix}")
+        refusal.problem = problem
+        raise refusal
     return plain

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
+import asyncio
 import itertools
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
-import trio
 
 from hookbus import (
     AfterToolCallEvent,
@@ -23,10 +24,10 @@ from hookbus import (
     Interrupt,
     Subscribable,
     ToolResult,
-    freeze,
     now,
     observer,
 )
+from hookbus.lowlevel import freeze, in_loop, on_trio
 
 from .._engine.answers import checked
 from .._errors import AnswerError
@@ -78,10 +79,18 @@ async def dispatch(event: E, hooks: Subscribable, *, answers: Mapping[str, Any] 
 
 
 def dispatch_sync(event: E, hooks: Subscribable, *, answers: Mapping[str, Any] | None = None) -> Outcome[E]:
-    """`dispatch`, for a test that is not async. The subscribers may be."""
-    if trio.lowlevel.in_trio_run():
+    """`dispatch`, for a test that is not async. Async subscribers run on an asyncio loop of their own."""
+    if on_trio():
         raise RuntimeError("This test is async already. Use `await dispatch(...)`.")
-    return trio.run(functools.partial(dispatch, event, hooks, answers=answers))
+
+    def run() -> Outcome[E]:
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # It leaves the thread's own loop set.
+            return runner.run(dispatch(event, hooks, answers=answers))
+
+    if not in_loop():
+        return run()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, run).result()
 
 
 def _completed(event: E) -> E:
@@ -105,10 +114,10 @@ def _completed(event: E) -> E:
 async def _answer(bus: Bus, event: E, answers: Mapping[str, Any]) -> E:
     asked: dict[str, Interrupt] = {}
     given: dict[str, Answer] = {}
-    used: set[str] = set()
+    used: list[str] = []
     while found := next(((q, k) for q in event.interrupts for k in (q.subscriber, q.name) if k in answers), None):
         question, key = found
-        if len(given) >= _MOST_ANSWERS:
+        if len(used) >= _MOST_ANSWERS:
             raise AnswerError(f"The answer to {key!r} was given again and again, and its guard never takes it.")
         waiting = event.interrupts
         asked |= {pending.id: pending for pending in waiting}
@@ -116,9 +125,11 @@ async def _answer(bus: Bus, event: E, answers: Mapping[str, Any]) -> E:
         answer = checked(question, answers[key], call)
         if key in used:  # An edit is made once. Otherwise two of them would undo each other for ever.
             answer = Answer(answer.value)
-        used.add(key)
+        used.append(key)
         given[question.id] = answer
         event = await bus.resume(_edited(event, answer.input), asked.values(), given, waiting=waiting)
+        if any(decision.slot == "input" for decision in event.decisions):  # Hooks have changed an edit.
+            asked, given = {}, {}
     if (unused := [key for key in answers if key not in used]) and not event.cancel:
         names = ", ".join(repr(question.name) for question in event.interrupts) or "none"
         raise AnswerError(f"Nobody asked {unused[0]!r}. The questions that wait are: {names}.")

@@ -48,7 +48,7 @@ async def test_a_manager_approves_a_sub_agents_refund_tomorrow_in_another_proces
     ((session, question),) = [pair async for pair in pending_interrupts(store)]
     assert (session, question.tool_name, shop.ran) == ("ticket", "refund", [])
     async with build() as agent:
-        result = await agent.resume({question.id: "y"}, by="manager")
+        result = await agent.resume({question.id: True}, by="manager")
     assert (result.text, shop.ran, judged) == ("done", [question.input["amount"]], [question.input] * 2)
     assert [pair async for pair in pending_interrupts(store)] == []
 
@@ -181,7 +181,7 @@ async def test_an_interrupt_inside_any_tool_surfaces_at_the_root_and_survives_a_
         return chain(0, call("outsource"), tools=[outsource], store=store, session="s")
 
     assert (await run(build())).interrupts[0].tool_name == "refund"
-    result = await resumed(build(), Answer("y", input={"amount": 4}))
+    result = await resumed(build(), Answer(True, input={"amount": 4}))
     assert (shop.ran, result.tool_calls[0].result.text) == ([4], "done")
 
 
@@ -227,8 +227,8 @@ async def test_a_pause_waits_for_the_delegates_siblings_and_gathers_their_questi
     fan_out = fanning_out(work(REFUND), work(call("look", item="a", seconds=9)), work(call("refund", amount=6)))
     async with chain(0, call("fan_out"), tools=[fan_out, shop], hooks=[approval()]) as agent:
         five, six = sorted((await agent.invoke("Go.")).interrupts, key=lambda question: question.input["amount"])
-        assert ((await agent.resume({six.id: "y"})).interrupts, shop.ran) == ((five,), ["a", 6])
-        assert ((await agent.resume({five.id: "y"})).text, shop.ran) == ("done", ["a", 6, 5])
+        assert ((await agent.resume({six.id: True})).interrupts, shop.ran) == ((five,), ["a", 6])
+        assert ((await agent.resume({five.id: True})).text, shop.ran) == ("done", ["a", 6, 5])
 
 
 async def test_a_tool_that_fails_beside_a_paused_delegate_fails_and_voids_the_question(shop, log, autojump_clock):
@@ -252,8 +252,8 @@ async def test_parallel_delegations_pause_and_resume_apart(shop, store):
 
     one, two = (await run(build())).interrupts
     async with build() as agent:
-        assert ((await agent.resume({two.id: "y"})).interrupts, shop.ran) == ((one,), [5])
-    assert ((await resumed(build(), "n")).text, shop.ran) == ("done", [5])
+        assert ((await agent.resume({two.id: True})).interrupts, shop.ran) == ((one,), [5])
+    assert ((await resumed(build(), False)).text, shop.ran) == ("done", [5])
 
 
 async def test_a_delegate_whose_prompt_changed_during_the_pause_starts_anew_and_its_old_question_goes(shop):

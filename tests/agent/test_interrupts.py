@@ -57,16 +57,16 @@ async def test_a_typed_answer_reaches_its_guard_as_that_type(answer, build):
     assert seen == [Verdict(True)]
 
 
-@pytest.mark.parametrize("answer", [None, False, 0, ""])
+@pytest.mark.parametrize("answer", [None, 0, ""])
 async def test_an_empty_answer_is_an_answer(answer, build):
-    await run(build(ask := asking(BeforeToolCallEvent, seen := [])))
+    await run(build(ask := asking(BeforeToolCallEvent, seen := [], answer_type=int | str | None)))
     assert ((await resumed(build(ask), answer)).text, seen) == ("done", [answer])
 
 
 async def test_a_guard_can_ask_one_question_after_another(build, shop):
     @guard
     def two_step(event: BeforeToolCallEvent):
-        event.cancel = event.interrupt("first") + event.interrupt("second") != "ab"
+        event.cancel = event.interrupt("first", answer_type=str) + event.interrupt("second", answer_type=str) != "ab"
 
     await run(build(two_step))
     assert [question.name for question in (await resumed(build(two_step), "a")).interrupts] == ["second"]
@@ -99,9 +99,9 @@ async def test_a_resume_with_no_answer_does_not_extend_the_time_and_then_clears_
 async def test_an_answer_given_in_time_stands_while_another_guard_waits(build, shop):
     async with build(approval("quick", expires_in=60), approval("slow")) as agent:
         quick, slow = (await agent.invoke("Go.")).interrupts
-        await agent.resume({quick.id: "y"})
+        await agent.resume({quick.id: True})
         set_now(now() + 1000)
-        await agent.resume({slow.id: "y"})
+        await agent.resume({slow.id: True})
     assert shop.ran == [5]
 
 
@@ -119,7 +119,7 @@ async def test_who_answered_is_recorded(build, store, log):
     assert (event.by, event.interrupts, [(e.value, e.by) for e in saved]) == (
         "maria",
         paused.interrupts,
-        [("y", "maria")],
+        [(True, "maria")],
     )
 
 
@@ -131,35 +131,34 @@ async def test_a_guard_can_refuse_who_answered(build, shop):
 
 
 async def test_an_edit_replaces_a_result_that_a_hook_supplied(build, shop):
-    hooks = setting(BeforeToolCallEvent, "result", "cached"), approval()
+    def cache(event: BeforeToolCallEvent):
+        if event.input["amount"] == 5:
+            event.result = "cached"
+
+    hooks = cache, approval()
     await run(build(*hooks))
-    await resumed(build(*hooks), Answer("y", input={"amount": 2}))
+    await resumed(build(*hooks), Answer(True, input={"amount": 2}))
     assert shop.ran == [2]
 
 
-async def test_a_refusal_with_an_edit_is_a_refusal(build, shop):
-    await run(build(approval()))
-    result = await resumed(build(approval()), Answer("n", input={"amount": 2}))
-    assert (shop.ran, result.tool_calls[0].result.text) == ([], "The user refused.")
-
-
-async def test_false_with_an_edit_is_refused_since_the_guard_might_not_ask_again(build):
-    await run(build(approval()))
-    with pytest.raises(AnswerError, match="An edit approves the call"):
-        await resumed(build(approval()), Answer(False, input={"amount": 2}))
+@pytest.mark.parametrize("value", [False, "n", "y"])
+async def test_an_edit_goes_only_with_true(build, value):
+    await run(build(ask := approval(answer_type=bool | str)))
+    with pytest.raises(AnswerError, match="goes only with True"):
+        await resumed(build(ask), Answer(value, input={"amount": 2}))
 
 
 async def test_two_edits_of_one_call_are_refused(build):
     await run(build(*(hooks := [approval("one"), approval("two")])))
     with pytest.raises(AnswerError, match="Two answers edit the same call"):
-        await resumed(build(*hooks), Answer("y", input={"amount": 2}))
+        await resumed(build(*hooks), Answer(True, input={"amount": 2}))
 
 
 @pytest.mark.parametrize("kind", [BeforeInvocationEvent, BeforeModelCallEvent, AfterToolCallEvent])
 async def test_only_a_call_that_has_yet_to_run_can_be_edited(kind, build):
     await run(build(ask := asking(kind, [])))
     with pytest.raises(AnswerError, match="takes no input="):
-        await resumed(build(ask), Answer("y", input={"amount": 2}))
+        await resumed(build(ask), Answer(True, input={"amount": 2}))
 
 
 async def test_a_request_for_which_a_hook_chose_the_model_resumes_with_that_model(build):
@@ -216,7 +215,7 @@ async def test_a_guard_can_judge_an_edit_against_the_input_from_before_any(shop,
     result = await run(agent())
     for amount in amounts:
         async with agent() as later:
-            result = await later.resume({result.interrupts[0].id: Answer("y", input={"amount": amount})})
+            result = await later.resume({result.interrupts[0].id: Answer(True, input={"amount": amount})})
     if result.interrupts:  # The second edit voided the first answer.
         await resumed(agent())
     assert shop.ran == ran
@@ -224,16 +223,16 @@ async def test_a_guard_can_judge_an_edit_against_the_input_from_before_any(shop,
 
 async def test_the_test_kit_shows_a_guard_the_unedited_input_too():
     event = BeforeToolCallEvent(tool_name="refund", input={"amount": 5})
-    outcome = await dispatch(event, [never_raised, approval()], answers={"approval": Answer("y", input={"amount": 9})})
+    outcome = await dispatch(event, [never_raised, approval()], answers={"approval": Answer(True, input={"amount": 9})})
     assert outcome.event.cancel.message == "An edit may only lower the amount."
 
 
 async def test_records_say_that_a_call_was_edited_and_with_payloads_what_was_answered(shop, log):
     async with chain(0, REFUND, tools=[shop], hooks=[approval(), log]) as agent:
         (question,) = (await agent.invoke("Go.")).interrupts
-        await agent.resume({question.id: Answer("y", input={"amount": 2})}, by="grace")
+        await agent.resume({question.id: Answer(True, input={"amount": 2})}, by="grace")
     (resumed_event,), (judged,) = log.of(ResumedEvent), log.of(BeforeToolCallEvent)
-    assert to_record(resumed_event, payloads=True)["answers"] == {question.id: {"value": "y", "input": {"amount": 2}}}
+    assert to_record(resumed_event, payloads=True)["answers"] == {question.id: {"value": True, "input": {"amount": 2}}}
     assert to_record(judged, payloads=True)["unedited"] == {"amount": 5, "currency": "EUR"}
     assert to_record(judged)["edited"] is True
     assert {"answers", "unedited"}.isdisjoint(to_record(resumed_event) | to_record(judged))
@@ -242,22 +241,22 @@ async def test_records_say_that_a_call_was_edited_and_with_payloads_what_was_ans
 @guard
 def each_item(event: BeforeToolCallEvent):
     for item in ("tea", "cake", "tea"):
-        if event.interrupt("item", reason=item) != "y":
+        if not event.interrupt("item", reason=item):
             event.cancel = f"No {item}."
 
 
-@pytest.mark.parametrize(("last", "ran"), [("y", [5]), ("n", [])])
+@pytest.mark.parametrize(("last", "ran"), [(True, [5]), (False, [])])
 async def test_a_guard_that_asks_in_a_loop_needs_an_answer_each_time(last, ran, shop, store):
     def build():
         return chain(0, REFUND, tools=[shop], hooks=[each_item], store=store, session="s")
 
     result = await run(build())
-    for item, answer in (("tea", "y"), ("cake", "y"), ("tea", last)):
+    for item, answer in (("tea", True), ("cake", True), ("tea", last)):
         assert [question.reason for question in result.interrupts] == [item]
         result = await resumed(build(), answer)
     assert (result.stop_reason, shop.ran) == ("end_turn", ran)
 
 
 async def test_the_test_kit_answers_a_guard_that_asks_in_a_loop():
-    outcome = await dispatch(BeforeToolCallEvent(tool_name="refund"), [each_item], answers={"item": "y"})
+    outcome = await dispatch(BeforeToolCallEvent(tool_name="refund"), [each_item], answers={"item": True})
     assert outcome.verdict == "allowed"

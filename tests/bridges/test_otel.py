@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import trio
+from actors.bridges.asyncio import AsyncioAgent
+from actors.bridges.asyncio import open_bus as asyncio_bus
 from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -15,8 +17,6 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from actors import Agent, InvocationCancelled, InvocationPaused, Prompt, ToolContext, query, tool
-from actors.bridges.asyncio import AsyncioAgent
-from actors.bridges.asyncio import open_bus as asyncio_bus
 from actors.bridges.otel import Telemetry
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
@@ -293,7 +293,7 @@ async def test_a_pause_ends_the_span_and_a_resume_begins_another(otel):
     async with Agent(one_call(), tools=[echo], hooks=[otel.telemetry, approve, rewrite]) as agent:
         (question,) = (await agent.invoke("Go.")).interrupts
         assert not trace.get_current_span().is_recording()
-        await agent.resume({question.id: "y"}, by="ann")
+        await agent.resume({question.id: True}, by="ann")
     assert otel.tree() == [{"invoke_agent agent": [CHAT]}, {"invoke_agent agent": ["execute_tool echo", CHAT]}]
     before, after = otel.named("invoke_agent agent")
     assert before.attributes["hookbus.invocation_id"] == after.attributes["hookbus.invocation_id"]
@@ -313,7 +313,7 @@ async def test_a_delegates_pause_ends_every_span_and_it_resumes_in_its_place(ote
     async with Agent(model, tools=[other, helper], hooks=[otel.telemetry, approve]) as agent:
         (question,) = (await agent.invoke("Go.")).interrupts
         assert otel.started == len(otel.spans)
-        await agent.resume({question.id: "y"})
+        await agent.resume({question.id: True})
     assert otel.tree() == [
         {
             "invoke_agent agent": [
@@ -359,7 +359,7 @@ async def test_a_direct_call_is_a_tool_span_and_may_pause(otel):
             await agent.call_tool("echo", {"text": "hi"})
             with pytest.raises(InvocationPaused):
                 await agent.call_tool("echo", {"text": "hi"}, hooks=approve)
-            await agent.resume({agent.interrupts[0].id: "y"}, hooks=approve)
+            await agent.resume({agent.interrupts[0].id: True}, hooks=approve)
             assert trace.get_current_span() is request
     resumed = {"invoke_agent agent": ["execute_tool echo"]}
     assert otel.tree() == [{"request": ["execute_tool echo", "invoke_agent agent", resumed]}]
@@ -369,7 +369,7 @@ async def test_a_stream_is_traced_and_a_resume_does_not_need_the_telemetry(otel)
     async with Agent(one_call(), tools=[echo], hooks=approve) as agent:
         async with agent.stream("Go.", hooks=otel.telemetry) as events:
             assert [event async for event in events]
-        assert (await agent.resume({agent.interrupts[0].id: "y"})).text == "Done."
+        assert (await agent.resume({agent.interrupts[0].id: True})).text == "Done."
     assert otel.tree() == [{"invoke_agent agent": [CHAT]}]
 
 

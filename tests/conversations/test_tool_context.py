@@ -65,7 +65,7 @@ async def test_a_tool_whose_question_expired_is_not_entered_again(autojump_clock
 async def test_it_can_ask_one_question_after_another_and_each_has_an_author():
     @tool
     async def book(context: ToolContext):
-        return [context.interrupt("seat"), context.interrupt("seat")]
+        return [context.interrupt("seat", answer_type=int), context.interrupt("seat", answer_type=int)]
 
     async with chain(0, call("book"), tools=[book]) as agent:
         second = await agent.resume(answering(await agent.invoke("Go."), 1))

@@ -48,7 +48,7 @@ async def test_a_lost_call_that_is_not_made_again_stays_unknown(then):
         if then == "cancel":
             await later.cancel()
         elif then == "a reviewer refuses":
-            await later.resume(answering(result, "n"))
+            await later.resume(answering(result, False))
     assert entered == []
     assert (await read_session(store, "crashed")).result.tool_calls[0].status == "unknown"
     assert "unknown whether" in told(later)[0]

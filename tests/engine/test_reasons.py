@@ -78,7 +78,7 @@ async def test_a_note_is_scrubbed(shop, log):
     async with chain(
         0, call("refund", amount=5), tools=[shop], hooks=hooks, store=(store := MemoryStore()), session="s"
     ) as agent:
-        await agent.resume(answering(await agent.invoke("Go."), Answer("n", note="SECRET is closed.")))
+        await agent.resume(answering(await agent.invoke("Go."), Answer(False, note="SECRET is closed.")))
     seen = await everything(store, log)
     assert "SECRET" not in seen and "[redacted] is closed." in agent.messages[2].results[0].text
 

@@ -29,7 +29,7 @@ async def test_a_question_ends_the_guards_turn_even_inside_except_exception(shop
     def careless(event: BeforeToolCallEvent):
         steps.append("top")
         try:
-            steps.append(event.interrupt("approval"))
+            steps.append(event.interrupt("approval", answer_type=str))
         except Exception:
             steps.append("swallowed")
 

@@ -26,8 +26,8 @@ async def test_an_answer_is_used_once(depth, shop):
 async def test_an_answer_is_for_this_guard(shop):
     async with chain(0, REFUND, tools=[shop], hooks=[approval("manager"), approval("auditor")]) as agent:
         manager, auditor = (await agent.invoke("Go.")).interrupts
-        assert ((await agent.resume({manager.id: "y"})).interrupts, shop.ran) == ((auditor,), [])
-        await agent.resume({auditor.id: "y"})
+        assert ((await agent.resume({manager.id: True})).interrupts, shop.ran) == ((auditor,), [])
+        await agent.resume({auditor.id: True})
     assert shop.ran == [5]
 
 
@@ -73,12 +73,12 @@ async def test_a_delegates_guard_cannot_use_the_answer_of_a_roots_guard_of_its_n
     assert (shop.ran, result.interrupts, log.statuses("refund")) == ([], (), ["cancelled"])
 
 
-@pytest.mark.parametrize("bad", [{"unknown": "y"}, 7, object(), Answer("y", input={"item": 1})])
+@pytest.mark.parametrize("bad", [{"unknown": True}, 7, object(), Answer(True, input={"item": 1})])
 async def test_a_bad_set_of_answers_leaves_all_pending(bad, shop):
     async with chain(0, LOOKS, tools=[shop], hooks=[approval(tools="look", answer_type=str)]) as agent:
         a, b = (await agent.invoke("Go.")).interrupts
         with pytest.raises(AnswerError):
-            await agent.resume({a.id: "y"} | (bad if isinstance(bad, dict) else {b.id: bad}))
+            await agent.resume({a.id: True} | (bad if isinstance(bad, dict) else {b.id: bad}))
         assert ((await agent.resume()).interrupts, shop.ran) == ((a, b), [])
 
 
@@ -89,7 +89,7 @@ async def test_a_partial_set_leaves_the_rest_pending(depth, shop, store):
 
     a, b = (await run(build())).interrupts
     async with build() as agent:
-        assert ((await agent.resume({b.id: "y"})).interrupts, shop.ran) == ((a,), ["b"])
+        assert ((await agent.resume({b.id: True})).interrupts, shop.ran) == ((a,), ["b"])
     await resumed(build())
     assert shop.ran == ["b", "a"]
 
@@ -100,7 +100,7 @@ async def test_an_edit_runs_in_place_of_the_call_and_the_model_is_told(depth, sh
         return chain(depth, REFUND, tools=[shop], hooks=[approval(), log], store=store, session="s")
 
     await run(build())
-    await resumed(build(), Answer("y", input={"amount": 2}))
+    await resumed(build(), Answer(True, input={"amount": 2}))
     told = [result.text for event in log.events for message in event.history for result in message.results]
     assert shop.ran == [2]
     assert """refunded 2 EUR\n[A reviewer changed this call's input to: {"amount":2,"currency":"EUR"}]""" in told
@@ -109,7 +109,7 @@ async def test_an_edit_runs_in_place_of_the_call_and_the_model_is_told(depth, sh
 async def test_the_guards_judge_an_edited_input(shop):
     cap = guard(lambda event: setattr(event, "cancel", event.input["amount"] > 10), on=BeforeToolCallEvent)
     async with chain(0, REFUND, tools=[shop], hooks=[approval(), cap]) as agent:
-        result = await agent.resume(answering(await agent.invoke("Go."), Answer("y", input={"amount": 99})))
+        result = await agent.resume(answering(await agent.invoke("Go."), Answer(True, input={"amount": 99})))
     assert (shop.ran, result.tool_calls[0].status) == ([], "cancelled")
 
 
@@ -119,12 +119,12 @@ async def test_an_edit_voids_the_other_answers_on_that_call(together, shop, stor
         return chain(0, REFUND, tools=[shop], hooks=[approval("one"), approval("two")], store=store, session="s")
 
     one, two = (await run(build())).interrupts
-    answers = {two.id: Answer("y", input={"amount": 9})}
+    answers = {two.id: Answer(True, input={"amount": 9})}
     async with build() as agent:
         if together:
-            answers[one.id] = "y"
+            answers[one.id] = True
         else:
-            await agent.resume({one.id: "y"})
+            await agent.resume({one.id: True})
         (again,) = (await agent.resume(answers)).interrupts
     assert (again.subscriber, again.input["amount"], shop.ran) == ("one", 9, [])
     await resumed(build())
@@ -138,7 +138,7 @@ async def test_reviewers_who_edit_in_turn_each_see_the_others_edit(shop, store):
     question = (await run(build())).interrupts[0]
     for amount, next_up in [(6, "two"), (5, "one"), (6, "two")]:
         async with build() as agent:
-            (question,) = (await agent.resume({question.id: Answer("y", input={"amount": amount})})).interrupts
+            (question,) = (await agent.resume({question.id: Answer(True, input={"amount": amount})})).interrupts
         assert (question.subscriber, question.input["amount"], shop.ran) == (next_up, amount, [])
     await resumed(build())
     assert shop.ran == [6]
@@ -159,7 +159,7 @@ async def test_a_resume_that_lacks_a_guard_is_refused_unless_it_was_retired(dept
 
 async def test_a_resume_that_lacks_the_invocations_own_guard_is_refused(shop):
     async with chain(0, REFUND, tools=[shop]) as agent:
-        answers = answering(await agent.invoke("Go.", hooks=[approval()]), "n")
+        answers = answering(await agent.invoke("Go.", hooks=[approval()]), False)
         with pytest.raises(SessionError, match="lacks: approve"):
             await agent.resume(answers)
         await agent.resume(answers, hooks=[approval()])

@@ -93,7 +93,7 @@ async def test_questions_answers_and_edits_are_listed_across_a_restart(depth, sh
         return chain(depth, REFUND, tools=[shop], hooks=[approval()], store=store, session="s")
 
     await run(build())
-    result = await resumed(build(), Answer("y", input={"amount": 1}), by="maria")
+    result = await resumed(build(), Answer(True, input={"amount": 1}), by="maria")
     assert [(made.subscriber, made.slot, made.by) for made in result.decisions] == [
         ("approve", "interrupt", None),
         ("approve", "answer", "maria"),

@@ -63,7 +63,7 @@ async def test_invocations_with_a_delegate_and_a_pause_leave_nothing_behind(fres
         counter, agent = await bus.spawn(Counter()), await bus.spawn(lead())
         for number in range(1, INVOCATIONS + 1):
             (question,) = (await agent.invoke("Go.", hooks=[approve])).interrupts
-            assert (await agent.resume({question.id: "y"}, hooks=[approve])).text == "done"
+            assert (await agent.resume({question.id: True}, hooks=[approve])).text == "done"
             if fresh:
                 await bus.stop(agent)
                 agent = await bus.spawn(lead())
