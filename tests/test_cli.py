@@ -124,7 +124,7 @@ def test_the_reply_is_shown_before_it_ends_and_ctrl_c_stops_it():
 def test_a_write_and_a_deletion_each_wait_for_their_own_answer(notes):
     with FakeAPI([WRITE, DELETE, "Done."]) as api:
         code, out, shown = at_a_terminal(run(api, "Go"), "y\n", "\n")
-    assert (code, out, last_result(api)) == (0, "Done.\n", "The user refused this call.")
+    assert (code, out, last_result(api)) == (0, "Done.\n", "The reviewer refused this call. Do not try it again.")
     assert notes.read_text() == "line one\nline two\n"
     assert "| line one\r\n      | line two" in shown
 
@@ -134,6 +134,12 @@ def test_a_hooks_own_question_is_asked_again_until_the_answer_fits():
         code, _, shown = at_a_terminal(run(api, "Go", "--hooks", "policy.py:count"), "many\n", '"2"\n', "2\n")
     assert (code, last_result(api)) == (0, "Got 3.")
     assert "Just asking" in shown
+
+
+def test_a_typed_question_is_refused_by_no_answer():
+    with FakeAPI([READ, "Done."]) as api:
+        code, _, _ = at_a_terminal(run(api, "Go", "--hooks", "policy.py:count"), "\n")
+    assert code == 0 and "Lisbon" not in last_result(api) and "Got" not in last_result(api)
 
 
 @pytest.mark.parametrize(("answer", "expected"), [("\x04", 3), (signal.SIGINT, 130)])

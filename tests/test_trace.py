@@ -104,6 +104,11 @@ def test_the_records_of_any_run_hold_every_attempt_question_and_decision(hookbus
         assert not {step["status"] for step in steps} & {"unfinished", "paused", "waiting"}
 
 
+def test_the_page_is_as_private_as_the_store(desk, hookbus):
+    assert hookbus("trace", "runs.db", "ticket-4711", "--html", "run.html")[0] == 0
+    assert Path("run.html").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_refused_prompt_shows_its_author(hookbus):
     def refuse(event: BeforeInvocationEvent):
         event.cancel = "No."
@@ -181,7 +186,7 @@ def test_replay_takes_a_context_and_leaves_the_commands_own_guard_to_the_record(
     hookbus("demo", "--store", "runs.db")
     keep = ("--keep", "redact_secrets", "--keep", "protect_env")
     out = hookbus("replay", "runs.db", "--hooks", "policy.py:freeze", "--context", "policy.py:here", *keep)[1]
-    assert "1 difference in" in out and "was  asked by ask_the_user [approve]" in out and "blocked by freeze" in out
+    assert "1 difference in" in out and "was  asked by ask_the_user [approval]" in out and "blocked by freeze" in out
 
 
 def test_recorded_text_cannot_drive_the_terminal(hookbus):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import Answer, BeforeToolCallEvent, Reason, Subscribable, ToolUse, Usage, guard
 
@@ -46,7 +46,7 @@ _TICKETS: dict[str, tuple[str, Answer | None]] = {
 @tool
 async def find_order(order: str) -> str:
     """Look an order up."""
-    await trio.sleep(0.2)
+    await anyio.sleep(0.2)
     item, price, customer = _ORDERS[order]
     return f"{order}: {item}, ${price}, for {customer}, paid with card 4242424242424242"
 
@@ -55,7 +55,7 @@ async def find_order(order: str) -> str:
 async def refund(order: str, amount: int, reason: str, context: ToolContext) -> str:
     """Pay money back."""
     context.progress("Asking the bank")
-    await trio.sleep(0.4)
+    await anyio.sleep(0.4)
     return f"Refunded ${amount} on {order}."
 
 
@@ -116,7 +116,7 @@ class _Typist(ScriptedModel):
 
     async def respond(self, request: ModelRequest) -> ModelReply:
         async def type_out(word: str) -> None:
-            await trio.sleep(0.03)
+            await anyio.sleep(0.03)
             await request.on_text(word)
 
         return await super().respond(msgspec.structs.replace(request, on_text=type_out))
@@ -141,6 +141,6 @@ async def open_tickets(store: Store) -> None:
             if answer:
                 await agent.resume({result.interrupts[0].id: answer}, by="dana")
 
-    async with trio.open_nursery() as tickets:
+    async with anyio.create_task_group() as tickets:
         for session, (prompt, answer) in _TICKETS.items():
             tickets.start_soon(play, session, prompt, answer)

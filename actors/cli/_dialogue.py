@@ -6,44 +6,31 @@ import json
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any, Literal, TextIO
-
-import msgspec
+from typing import Any, TextIO
 
 from hookbus import (
     Actor,
     AfterModelCallEvent,
     AfterToolCallEvent,
     Answer,
-    BeforeToolCallEvent,
     Interrupt,
-    Reason,
     Result,
     TextDeltaEvent,
     ToolProgressEvent,
-    freeze,
-    guard,
     observer,
 )
+from hookbus.lowlevel import freeze
 
 from .._trace.words import one_line, safe
+from ..policies import Approval
 from ._terminal import ask, note, write
 
-_YES_NO_OR_ALWAYS = freeze(msgspec.json.schema(bool | Literal["always"]))
-_ALWAYS = "always_allowed"
+_YES_OR_NO = freeze({"type": "boolean"})
+_ALWAYS = freeze({"enum": ["always"]})
 _VERBS = {"cancel": "blocked", "stop": "stopped the run at", "interrupt": "asked about", "answer": "was answered on"}
 
 
-@guard(tools=["write_file", "delete_file"])
-def ask_the_user(event: BeforeToolCallEvent) -> None:
-    # By session, since a fork copies the state and no answer.
-    if event.state.get(_ALWAYS, {}).get(event.tool_name) == event.session_id:
-        return
-    given = event.interrupt("approve", answer_type=bool | Literal["always"])
-    if given == "always":
-        event.state.setdefault(_ALWAYS, {})[event.tool_name] = event.session_id
-    elif not given:
-        event.cancel = Reason("user_refused", "The user refused this call.")
+ask_the_user = Approval(["write_file", "delete_file"], remember=True, name="ask_the_user")
 
 
 class Narrator(Actor):
@@ -124,34 +111,30 @@ def show(question: Interrupt) -> None:
 async def answer(question: Interrupt) -> object:
     """Ask at the terminal, in the form that the question's type calls for. Raise `EOFError` if the user leaves."""
     show(question)
-    schema = question.answer_schema or {"type": "string"}
-    takes_always = schema == _YES_NO_OR_ALWAYS
-    if takes_always or schema.get("type") == "boolean":
-        return await _approval(question, takes_always)
-    if schema.get("type") == "string":
-        return await ask("Your answer:")
-    while True:
-        line = await ask(f"Your answer, as JSON that fits {json.dumps(question.answer_schema)}:")
+    schema = question.answer_schema or _YES_OR_NO
+    options = schema.get("anyOf", [schema])
+    if all(option in (_YES_OR_NO, _ALWAYS) for option in options):
+        return await _approval(question, takes_always=_ALWAYS in options)
+    is_text = schema.get("type") == "string"
+    note("To refuse, give no answer.")
+    while line := await ask("Your answer:" if is_text else f"Your answer, as JSON that fits {json.dumps(schema)}:"):
         try:
-            return json.loads(line)
+            return line if is_text else json.loads(line)
         except ValueError as error:
             note(f"That is not JSON: {error}.")
+    return False
 
 
-async def _approval(question: Interrupt, takes_always: bool) -> object:
+async def _approval(question: Interrupt, *, takes_always: bool) -> object:
     subject = question.name
     if question.tool_name:
         subject = describe(question.tool_name, question.input or {})
-        hint = "To refuse and tell the model why, type the reason."
-        if takes_always:
-            hint = f"Type 'always' to allow {question.tool_name} for this session. {hint}"
-        note(hint)
+        always = f"Type 'always' to allow {question.tool_name} for this session. " if takes_always else ""
+        note(f"{always}To refuse and tell the model why, type the reason.")
     line = await ask(f"Allow {subject}? [y/N]")
     if line.lower() in ("y", "yes"):
         return True
     if takes_always and line.lower() == "always":
         return "always"
     reason = re.sub(r"(?i)^(no?[,.:!]|no?$|n )\s*", "", line)
-    if reason and question.tool_name:
-        return Answer(False, note=reason)
-    return False
+    return Answer(False, note=reason if reason and question.tool_name else None)

@@ -53,8 +53,7 @@ async def _replay(args: argparse.Namespace) -> int:
     store = open_store(args.store, read_only=True)
     hooks = [each for target in args.hooks for each in load_hooks(target)]
     context = load(args.context) if args.context else None
-    # `hookbus run` adds its own guard, which the user cannot list.
-    keep = [*args.keep, *([] if "ask_the_user" in map(_name, hooks) else [ask_the_user.__name__])]
+    keep = [*args.keep, ask_the_user.name]  # `hookbus run` adds this guard, which the user cannot list.
     logging.getLogger("hookbus").addHandler(logging.NullHandler())  # A subscriber's failure is told with its finding.
     totals: Counter[str] = Counter()
     summary = Summary()
@@ -79,10 +78,6 @@ async def _replay(args: argparse.Namespace) -> int:
     if not args.json:
         _conclude(totals)
     return 1 if totals["difference"] else 0
-
-
-def _name(subscriber: object) -> object:
-    return getattr(subscriber, "__name__", None)
 
 
 def _show(report: Report) -> None:

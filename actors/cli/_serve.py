@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import trio
+import anyio
 
 from .._extras import needs
 from ._loading import load, named_store
@@ -68,7 +68,7 @@ async def _serve(args: argparse.Namespace) -> int:
         )
         if not args.token:
             address += f"#token={token}"  # A browser sends no fragment to the server, so no log can hold it.
-        signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
 
         async def stop_wanted() -> None:
             await anext(signals)

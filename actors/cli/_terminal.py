@@ -9,7 +9,8 @@ import sys
 from typing import TextIO, TypeAlias
 
 import msgspec
-import trio
+
+from hookbus.lowlevel import run_in_thread
 
 from .._trace.words import one_line
 
@@ -54,7 +55,7 @@ async def ask(question: str) -> str:
     """Return a line from the terminal, or raise `EOFError`."""
     write(sys.stderr, f"{one_line(question)} ")
     # Not `input`: after Ctrl-C its thread would still hold the lock on sys.stdin, and Python would abort at exit.
-    line = await trio.to_thread.run_sync(os.read, sys.stdin.fileno(), 4096, abandon_on_cancel=True)
+    line = await run_in_thread(os.read, sys.stdin.fileno(), 4096)
     if not line:
         raise EOFError
     return line.decode(errors="replace").strip()

@@ -9,8 +9,8 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import (
     Bus,
@@ -24,6 +24,7 @@ from hookbus import (
     observer,
     open_bus,
 )
+from hookbus.lowlevel import checkpoint
 
 from ..agent import Agent
 from ..testing import ScriptedModel
@@ -70,12 +71,12 @@ async def time_dispatch(case: Case, seconds: float) -> tuple[float, float]:
     ours, bare = list[float](), list[float]()
     async with open_bus() as bus:
         bus.subscribe(handlers)
-        end = trio.current_time() + seconds
-        while not ours or trio.current_time() < end:
+        end = perf_counter() + seconds
+        while not ours or perf_counter() < end:
             start = perf_counter()
             for _ in range(_BATCH):
                 await bus.publish(_Call(tool_name="search"))
-            await trio.lowlevel.checkpoint()  # Observers catch up on the clock.
+            await checkpoint()  # Observers catch up on the clock.
             ours.append(perf_counter() - start)
             bare.append(await _bare_loop(handlers, case.is_async))
     return statistics.median(ours) / _BATCH, statistics.median(bare) / _BATCH
@@ -118,12 +119,12 @@ class Play:
 
     async def time_turns(self, hooks: Subscribable, seconds: float) -> Turns:
         turns, elapsed = 0, 0.0
-        end = trio.current_time() + seconds
+        end = perf_counter() + seconds
         bus = Bus("bench")
         bus.subscribe(hooks)
         await bus.open()
         try:
-            while not turns or trio.current_time() < end:
+            while not turns or perf_counter() < end:
                 model = ScriptedModel(self._script)
                 elapsed += await self._invoke(bus, model)
                 turns += max(len(model.requests), 1)  # A subscriber may end the run at any point.
@@ -137,7 +138,7 @@ class Play:
         with warnings.catch_warnings(action="ignore"):  # Of filters that match no tool.
             await bus.spawn(agent)
         start = perf_counter()
-        with suppress(InvocationCancelled), trio.move_on_after(_LONGEST):
+        with suppress(InvocationCancelled), anyio.move_on_after(_LONGEST):
             await agent.invoke("Go.", context=self._context)
         elapsed = perf_counter() - start
         await bus.stop(agent)
