@@ -65,7 +65,23 @@ def json_default(value: Any) -> Any:
     """The JSON form of what msgspec does not know, as its `enc_hook`. Raise `TypeError` if there is none."""
     if hasattr(type(value), "__pydantic_serializer__"):
         return type(value).__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
+    if type(value).__name__ in ("Row", "Record"):  # sqlite3, SQLAlchemy, asyncpg.
+        columns = getattr(value, "_fields", None) or getattr(value, "keys", tuple)()
+        if columns:
+            return by_column(columns, value)
+    if hasattr(type(value), "__mapper__"):  # An object of SQLAlchemy's ORM. Its relationships may not be loaded.
+        return {column.key: getattr(value, column.key) for column in value.__mapper__.column_attrs}
     return os.fspath(value)
+
+
+def by_column(columns: Iterable[str], row: Iterable[object]) -> dict[str, object]:
+    """A join may have two columns of one name, and neither may be lost."""
+    named: dict[str, object] = {}
+    for column, item in zip(columns, row, strict=True):
+        while column in named:
+            column += "_"
+        named[column] = item
+    return named
 
 
 def to_json(value: object) -> str:

@@ -24,7 +24,7 @@ from ._loop.core import (
     threadsafe_caller,
 )
 from ._loop.threads import Job, Loop, current_loop, run_in_thread
-from ._messages import freeze, json_default
+from ._messages import by_column, freeze, json_default
 from .questions import Questions, Unanswered
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "Waiters",
     "allow_ctrl_c",
     "as_failure",
+    "by_column",
     "cancel_once",
     "checkpoint",
     "checkpoint_if_cancelled",

@@ -27,6 +27,7 @@ LAYERS = [
     "hookbus._actors.*",
     "hookbus.*",
     "actors._errors actors._accounts actors._citations actors._extras actors._follow_ups actors._json_schema",
+    "actors._secrets actors._threads",
     "actors._tools.* actors.model actors.tool actors._journal.entries actors.journal",
     "actors._states.*",
     "actors._journal.*",

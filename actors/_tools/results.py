@@ -5,42 +5,48 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import enum
-import os
+import logging
+import re
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Mapping, MappingView, Set
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, MappingView, Set
 from typing import Any
 
 import msgspec
 
 from hookbus import Document, Image, Text, ToolResult
+from hookbus.lowlevel import by_column, json_default
+
+from .._secrets import scrub_keys
 
 _MOST_ITEMS = 10_000  # An iterator may have no end.
 _DEEPEST = 100
+_AS_THEY_ARE = frozenset({type(None), bool, float, Text, Image, Document})
+_ADDRESS = re.compile(r"<[^<>]*\bat 0x[0-9a-fA-F]+|> at 0x[0-9a-fA-F]+")
+
+_log = logging.getLogger("hookbus.tools")
 
 
 def result_of(value: object, call_id: str) -> ToolResult:
-    """Return texts and blocks as they are, and anything else as JSON, or failing that as its `repr`."""
-    if type(value) is str:
-        return ToolResult((Text(value),), False, call_id)
-    with suppress(Exception):
-        return ToolResult.of(value, call_id=call_id)
-    plain = _Simplifier().simplified(value, _DEEPEST)
+    """Return texts and blocks as they are, and anything else as JSON. A part that has none is written as its `str`."""
+    plain = value if isinstance(value, ToolResult) else _Simplifier().simplified(value, _DEEPEST)
     if isinstance(plain, list) and any(isinstance(part, Text | Image | Document) for part in plain):
         return ToolResult(tuple(block for part in plain for block in ToolResult.of(part).content), call_id=call_id)
+    if isinstance(plain, str) and not isinstance(value, str):
+        plain = msgspec.json.encode(plain).decode()
     return ToolResult.of(plain, call_id=call_id)
 
 
-def drained(iterator: Iterator[object]) -> list[object]:
-    """The items, and a note if there were too many or the iterator failed."""
+def drained(iterator: Iterator[Any]) -> list[object]:
+    """The items, and a note if there were too many or the iterator failed. A cursor's rows get their columns."""
     items: list[object] = []
     try:
+        columns = [column[0] for column in getattr(iterator, "description", None) or ()]
         for item in iterator:
             if len(items) == _MOST_ITEMS:
                 items.append(f"[Left out: all after the first {_MOST_ITEMS} items.]")
                 break
-            items.append(item)
+            items.append(by_column(columns, item) if columns and type(item) is tuple else item)
     except Exception as error:
         items.append(f"[The rest could not be read: {_shown(error)}]")
     return items
@@ -52,8 +58,12 @@ class _Simplifier:
         self._met_a_cycle = False
 
     def simplified(self, value: Any, depth: int) -> Any:
-        if value is None or type(value) in (bool, float, Text, Image, Document):
+        if type(value) in _AS_THEY_ARE or (type(value) is str and value.isascii()):
             return value
+        if type(value) is int:
+            return value if value.bit_length() < 14_000 else hex(value)  # Python writes at most 4,300 decimal digits.
+        if isinstance(value, str) and not isinstance(value, enum.Enum):
+            return Text(str.__str__(value)).text  # Which mends lone surrogates.
         if id(value) in self._open:
             self._met_a_cycle = True
             return f"[The same {type(value).__name__} as above.]"
@@ -62,13 +72,10 @@ class _Simplifier:
         try:
             return self._opened(value, depth - 1)
         except Exception:
+            self._open.pop(id(value), None)
             return Text(_shown(value)).text
 
     def _opened(self, value: Any, depth: int) -> Any:
-        if isinstance(value, str) and not isinstance(value, enum.Enum):
-            return Text(str.__str__(value)).text  # Which mends lone surrogates.
-        if type(value) is int:
-            return _integer(value)
         self._open[id(value)] = value
         contents = _contents(value)
         if isinstance(contents, dict):
@@ -84,57 +91,39 @@ class _Simplifier:
 
     def _key(self, key: object, depth: int) -> str:
         plain = self.simplified(key, depth)
-        if isinstance(plain, str):
-            return plain
-        return msgspec.json.encode(plain).decode()
-
-
-def _integer(value: int) -> int | str:
-    try:
-        str(value)
-    except ValueError:  # Python refuses to write that many decimal digits.
-        return hex(value)
-    return value
+        return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
 
 
 def _contents(value: Any) -> Any:
     """One step from an object towards JSON."""
-    if isinstance(value, enum.Enum):
-        return value.value
-    if hasattr(type(value), "__pydantic_serializer__"):
-        return _of_pydantic(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, list | tuple | deque | range | Set | MappingView):
-        return _listed(value)
-    if isinstance(value, Iterator):
-        return drained(value)
-    if isinstance(value, AsyncIterator):
-        return "[An async iterator, which was not read. The tool should return a list.]"
-    if isinstance(value, msgspec.Struct):
-        return {field.encode_name: getattr(value, field.name) for field in msgspec.structs.fields(value)}
-    if dataclasses.is_dataclass(value):
+    if isinstance(value, tuple) and hasattr(value, "_fields"):  # msgspec would write it as a list.
+        return by_column(value._fields, value)
+    if isinstance(value, list | tuple | deque | Set | MappingView):
+        return list(value)
+    if isinstance(value, Iterator | range):
+        return drained(iter(value))
+    if dataclasses.is_dataclass(value) and not hasattr(value, "__pydantic_serializer__"):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "__attrs_attrs__"):
-        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame | pandas.Series):
         return _of_pandas(value, pandas)
-    return _of_scalar(value)
-
-
-def _listed(items: Any) -> list[object]:
-    if isinstance(items, range):
-        return drained(iter(items))
-    return list(items)
-
-
-def _of_pydantic(value: Any) -> Any:
-    # Its own serializer knows what is secret or excluded.
-    serializer = value.__pydantic_serializer__
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if type(value).__module__ == "numpy" and value.dtype.kind in "Mm":  # `tolist` would give bare nanoseconds.
+        return value.astype(str).tolist()
+    if hasattr(type(value), "tolist"):  # Arrays, tensors and their numbers.
+        return value.tolist()
+    if isinstance(value, int | float) and not isinstance(value, enum.Enum):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, msgspec.Struct | enum.Enum | bytes) or hasattr(value, "__attrs_attrs__"):
+        return msgspec.to_builtins(value, enc_hook=lambda inner: _Simplifier().simplified(inner, _DEEPEST))
     try:
-        return serializer.to_python(value, mode="json", by_alias=True, warnings=False)
-    except ValueError:  # A field that Pydantic cannot write, such as an array.
-        return serializer.to_python(value, by_alias=True, warnings=False)
+        return json_default(value)
+    except ValueError:  # A model has a field that Pydantic cannot write, such as an array.
+        return value.__pydantic_serializer__.to_python(value, by_alias=True, warnings=False)
+    except TypeError:
+        return msgspec.to_builtins(value)
 
 
 def _of_pandas(table: Any, pandas: Any) -> Any:
@@ -146,31 +135,17 @@ def _of_pandas(table: Any, pandas: Any) -> Any:
         if table.index.is_unique:
             return table.to_dict()
         table = table.to_frame()
-    if numbered and table.columns.is_unique:
-        return table.to_dict(orient="records")
-    return table.to_dict(orient="split")
-
-
-def _of_scalar(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if type(value).__module__ == "numpy" and value.dtype.kind in "Mm":  # `tolist` would give bare nanoseconds.
-        return value.astype(str).tolist()
-    if hasattr(type(value), "tolist"):  # Arrays, tensors and their numbers.
-        return value.tolist()
-    for kind in (int, float):
-        if isinstance(value, kind):
-            return kind(value)
-    return msgspec.to_builtins(value)
+    return table.to_dict(orient="records" if numbered and table.columns.is_unique else "split")
 
 
 def _shown(value: object) -> str:
+    """`str` is what a URL or an IP address is written as. Attributes are never read, since they may be secret."""
+    name = type(value).__name__
     try:
-        # `str` is what a URL or an address is written as. With none of its own, an object's `str` is its `repr`.
-        if isinstance(value, BaseException):
-            return f"{type(value).__name__}: {value}"
-        return str(value)
+        text = f"{name}: {value}" if isinstance(value, BaseException) else str(value)
     except Exception:
-        return f"[A {type(value).__name__}, which cannot be shown.]"
+        text = object.__repr__(value)
+    if not _ADDRESS.search(text):
+        return scrub_keys(text)
+    _log.warning("A tool returned a %s, which has no JSON form. Return a dict, a dataclass or a model.", name)
+    return f"[The tool ran, but it returned a {name}, which cannot be shown.]"

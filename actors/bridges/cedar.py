@@ -1,8 +1,8 @@
 """Let policies in the Cedar language decide each tool call. It needs the `cedar` extra.
 
-JSON has one kind of number and Cedar has two, and to Cedar `7 == decimal("7.0")` is false, with no error. So that a model
-cannot pass a rule by how it spells a number, the input goes in twice: as `context.input`, where a whole number is a long,
-and as `context.decimals`, where every number is a decimal. The policies are rewritten to use the one that fits.
+JSON has one kind of number and Cedar has two, and to Cedar `7 == decimal("7.0")` is false, with no error. A model
+must not pass a rule by how it spells a number. So the input goes in twice: as `context.input`, where a whole number is
+a long, and as `context.decimals`, where each is a decimal. The policies are rewritten to use the one that fits.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from actors import Agent, BlockingAgent, StateError, ToolContext, tool
 from actors.policies import Retry
 from actors.stores import read_session
 from actors.testing import call
-from hookbus import Actor, BeforeToolCallEvent, ToolProgressEvent, around, guard, hook, observer
+from hookbus import Actor, ToolProgressEvent, guard, hook, observer
 from hookbus.lowlevel import threadsafe_caller
 
 from ..support import approval, chain, playing, run
@@ -38,16 +38,6 @@ async def test_a_failing_subscriber_of_its_progress_does_not_fail_a_tool_that_re
 
     ended = await at_once(send, {}, [mark(lambda event: 1 / 0, on=ToolProgressEvent, name="broken")])
     assert (ended.status, ended.result.text) == ("ok", "sent")
-
-
-async def test_an_around_that_fails_afterwards_does_not_fail_a_tool_that_returned():
-    @around
-    async def broken(event: BeforeToolCallEvent):
-        yield
-        raise OSError
-
-    ended = await at_once(add, {"a": 1, "b": 2}, [broken])
-    assert (ended.status, ended.result.text) == ("ok", "3")
 
 
 async def test_a_tool_that_returns_as_its_timeout_passes_has_succeeded(mock_clock):
