@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Callable
 
 _GROUP = re.compile(r"[^\W_]+")
+_HEX_ID = re.compile("[0-9A-F]{32}")
 # The first digits and the lengths of each network's numbers.
 _NETWORKS = re.compile(
     r"""
@@ -25,24 +25,15 @@ _NETWORKS = re.compile(
     """,
     re.VERBOSE,
 )
+_AS_DIGITS = str.maketrans({letter: str(int(letter, 36)) for letter in string.ascii_uppercase})
 _DOUBLED = (0, 2, 4, 6, 8, 1, 3, 5, 7, 9)
 
 
 def card_length(match: str) -> int:
-    return _longest(match, _is_card)
-
-
-def iban_length(match: str) -> int:
-    return _longest(match, _is_iban)
-
-
-def _longest(match: str, passes: Callable[[str], bool]) -> int:
     groups = list(_GROUP.finditer(match))
-    while groups:
-        if passes("".join(group[0] for group in groups)):
-            return groups[-1].end()
+    while groups and not _is_card("".join(group[0] for group in groups)):
         groups.pop()
-    return 0
+    return groups[-1].end() if groups else 0
 
 
 def _is_card(number: str) -> bool:
@@ -52,7 +43,12 @@ def _is_card(number: str) -> bool:
     return (sum(digits[-1::-2]) + sum(_DOUBLED[digit] for digit in digits[-2::-2])) % 10 == 0  # Luhn's check
 
 
-def _is_iban(code: str) -> bool:
-    if len(code) < 15 or (len(code) == 32 and all(char in string.hexdigits for char in code)):
-        return False
-    return int("".join(str(int(char, 36)) for char in code[4:] + code[:4])) % 97 == 1  # ISO 13616's check
+def iban_length(match: str) -> int:
+    """ISO 13616 moves the first four characters to the end, reads letters as numbers, and wants 1 modulo 97."""
+    groups, numbers = match.split(), match.translate(_AS_DIGITS).split()
+    while len(code := "".join(groups)) >= 15:
+        number = "".join(numbers)
+        if int(number[6:] + number[:6]) % 97 == 1 and not _HEX_ID.fullmatch(code):
+            return len(" ".join(groups))
+        del groups[-1], numbers[-1]
+    return 0

@@ -60,6 +60,8 @@ class Matcher:
 
     def decided(self, text: str, start: int) -> int:
         """How far nothing that follows the text could change what matches."""
+        if len(text) - start > 256 and any(probe.match(text, start, partial=True) for probe in self._probes):
+            return start  # A long match is still open. A search of all that it holds may take quadratic time.
         undecided = (probe.search(text, start, partial=True) for probe in self._probes)
         return min((match.start() for match in undecided if match), default=len(text))
 

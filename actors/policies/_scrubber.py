@@ -18,15 +18,16 @@ _WHOLE_CONTENT = re.compile(
 # Each level of JSON in a string is read again. Ordinary escaping needs a megabyte of backslashes to get this deep.
 _DEEPEST = 20
 _LOOKBEHIND = 1024
+_LONGEST_STRETCH = 8192
 
 
 class Scrubber:
     def __init__(self, patterns: Sequence[re.Pattern[str]], replacement: str) -> None:
-        self._matcher = Matcher(patterns)
-        self._replacement = replacement
+        self.matcher = Matcher(patterns)
+        self.replacement = replacement
 
     def text(self, text: str) -> str:
-        if spans := self._matcher.spans(text):
+        if spans := self.matcher.spans(text):
             return self._replaced(text, self._merged(text, spans), 0, len(text))
         return text
 
@@ -35,7 +36,7 @@ class Scrubber:
         if not _JSON_START.match(text) or (depth and "\\" not in text):
             return self.text(text)
         if depth == _DEEPEST:
-            return self._replacement
+            return self.replacement
         cleaned: dict[str, str] = {}
         parts, done = [], 0
         for left, right in _strings(text):
@@ -57,22 +58,19 @@ class Scrubber:
 
     def settled(self, text: str, start: int, *, final: bool) -> tuple[str, int]:
         """Scrub `text` from `start` for as far as nothing that follows it could matter. Return that, and its end."""
-        if final:
-            end = len(text)
-        elif (harmless := self._matcher.harmless(text, start)) is not None:
-            return text[start:harmless], harmless
-        else:
-            end = self._matcher.decided(text, start)
-        spans = self._merged(text, self._matcher.spans(text, start))
+        end = len(text) if final else self.matcher.decided(text, start)
+        if end == start:
+            return "", start
+        spans = self._merged(text, self.matcher.spans(text, start))
         end = next((left for left, right in spans if left < end < right), end)
         return self._replaced(text, [span for span in spans if span[1] <= end], start, end), end
 
     def _merged(self, text: str, spans: list[Span]) -> list[Span]:
         """Every pattern reads the original: if one replaced first, it could leave half of another's match behind."""
         merged: list[Span] = []
-        reach = len(self._replacement)
+        reach = len(self.replacement)
         for left, right in spans:
-            if text.find(self._replacement, max(right - reach, 0), left + reach) >= 0:
+            if text.find(self.replacement, max(right - reach, 0), left + reach) >= 0:
                 continue  # A part of an earlier replacement.
             if merged and left < merged[-1][1]:
                 merged[-1] = (merged[-1][0], max(right, merged[-1][1]))
@@ -82,27 +80,38 @@ class Scrubber:
 
     def _replaced(self, text: str, spans: list[Span], start: int, end: int) -> str:
         edges = [start, *(edge for span in spans for edge in span), end]
-        return self._replacement.join(text[left:right] for left, right in zip(edges[::2], edges[1::2], strict=True))
+        return self.replacement.join(text[left:right] for left, right in zip(edges[::2], edges[1::2], strict=True))
 
 
 class Stream:
-    """Passes a text on as it arrives, holding back only what may yet turn out to be part of a match."""
+    """Passes a text on as it arrives, holding back only what may yet turn out to be part of a match.
+
+    Most pieces need one quick look. Where the text keeps looking like a match, a close look at each piece would be
+    slow, and quadratic for a long match. So there the looks grow rarer, to an eighth of that stretch's length apart.
+    """
 
     def __init__(self, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
         self._text = ""  # What is held back, after the end of what has gone out, for the patterns that look behind.
         self._passed = 0
+        self._stretch = 0  # The characters that have looked like a match of late. Harmless ones wear it down.
         self._next_look = 0
 
     def feed(self, piece: str, *, final: bool) -> str:
         self._text += piece
+        self._stretch = min(self._stretch + len(piece), _LONGEST_STRETCH)
         if len(self._text) < self._next_look and not final:
             return ""
-        clean, self._passed = self._scrubber.settled(self._text, self._passed, final=final)
+        text, start = self._text, self._passed
+        end = None if final else self._scrubber.matcher.harmless(text, start)
+        if end is None:
+            clean, self._passed = self._scrubber.settled(text, start, final=final)
+        else:
+            clean, self._passed = text[start:end], end
+            self._stretch = max(0, self._stretch - 8 * len(clean))
         if self._passed > 2 * _LOOKBEHIND:
-            self._text, self._passed = self._text[self._passed - _LOOKBEHIND :], _LOOKBEHIND
-        # Reading a long match again for each piece would take quadratic time.
-        self._next_look = len(self._text) + (len(self._text) - self._passed) // 256 * 32
+            self._text, self._passed = text[self._passed - _LOOKBEHIND :], _LOOKBEHIND
+        self._next_look = len(self._text) + max(len(self._text) - self._passed, self._stretch) // 256 * 32
         return clean
 
 

@@ -179,3 +179,10 @@ async def test_a_prompt_that_a_hook_puts_among_those_already_read_is_read():
         for prompt in "abcd":
             await agent.invoke(prompt)
     assert [request.messages[2].text for request in model.requests[1:]] == ["b", "[redacted]", "b"]
+
+
+@pytest.mark.parametrize("unit", ["-----BEGIN PRIVATE" + " KEY-----\n", "AB12 ", "BE68 5390 0754 7034 and "])
+async def test_a_long_stream_that_keeps_looking_like_a_match_is_scrubbed_as_a_whole_text_is(unit):
+    text = unit * 600 + KEY
+    chunks = [text[start : start + 8] for start in range(0, len(text), 8)]
+    assert "".join(await pieces(STOCK, TextDeltaEvent, chunks)) == await scrubbed(STOCK, text)
