@@ -1,13 +1,20 @@
-"""`RateLimit`."""
+"""`RateLimit`.
+
+A window maps each call to the time at which it began, or will. A call books the first place that is free, sleeps until
+then, and looks again, since the process may have been held up meanwhile. Once its event has settled, the booking is
+corrected to when the call really begins, or given back.
+"""
 
 from __future__ import annotations
 
 import math
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
-import trio
+import anyio
 
 from hookbus import AfterToolCallEvent, BeforeModelCallEvent, BeforeToolCallEvent, Reason, guard, now, observer
 
@@ -16,8 +23,9 @@ from . import _options as check
 from ._keyed import Keyed, KeyFunction
 from ._policy import Policy, Subscribers, call_key, digest
 
+T = TypeVar("T")
 _Call: TypeAlias = BeforeToolCallEvent | BeforeModelCallEvent
-_Window: TypeAlias = dict[str, float]  # When calls began, or will.
+_Window: TypeAlias = dict[str, float]
 
 _COUNTED = {"tools": BeforeToolCallEvent, "models": BeforeModelCallEvent}
 
@@ -55,27 +63,19 @@ class RateLimit(Policy):
         self._wait = check.flag("wait", wait)
         if shared and key is not None:
             raise TypeError("key= says which sessions share a window, so it does not go with shared=True.")
-        self._shared: _Window | None = None
-        if check.flag("shared", shared):
-            self._shared = {}
-        settings: dict[str, object] = {"tools": self._tools}
-        if counts == "models":
-            settings = {"counts": counts}
+        self._shared: _Window | None = {} if check.flag("shared", shared) else None
+        self._lock = threading.Lock()  # The sessions that share a window may run in several threads.
+        settings = {"counts": counts} if counts == "models" else {"tools": self._tools}
         super().__init__(name, calls, self._seconds, **settings, refuses=not wait, shared=shared, key=key)
-        self._keyed = None
-        if key is not None:
-            # With no number of calls, so that changing it forgets nothing.
-            kind = f"RateLimit({self._seconds:g} s, #{digest([counts, self._tools])[:8]})"
-            self._keyed = Keyed(name or kind, key)
+        # With no number of calls, so that changing it forgets nothing.
+        kind = f"RateLimit({self._seconds:g} s, #{digest([counts, self._tools])[:8]})"
+        self._keyed = None if key is None else Keyed(name or kind, key)
 
     def __iter__(self) -> Subscribers:
         options: dict[str, Any] = {"on": _COUNTED[self._counts], "name": self.name, **check.only(self._tools)}
         # Last of all: a place is for a call that is about to begin, not for one that waits a day for its approval.
         yield guard(self._admit, priority=-math.inf, timeout=None, **options)
-        if self._keyed is None:
-            yield observer(self._settle, **options)
-        else:
-            yield observer(self._settle_by_key, required=True, timeout=None, **options)
+        yield observer(self._settle, required=True, timeout=None, **options)
         if self._counts == "tools":
             yield observer(self._close, name=self.name)
 
@@ -84,73 +84,60 @@ class RateLimit(Policy):
             return
         if isinstance(event, BeforeToolCallEvent) and call_key(event) in self._notes(event.invocation_state):
             return  # It has begun already, and is judged again because its delegate paused.
-        moment = now()
-        start = await self._reserve(event, moment)
-        if start <= moment:
-            return
-        if not self._wait:
-            message = f"The limit is {self._calls} calls in {self._seconds:g} s. Wait {math.ceil(start - moment)} s."
-            event.cancel = Reason("rate_limit", message)
-            return
+        has_waited = False
+        while wait := await self._change(event, partial(self._take_place, _key(event), now(), has_waited)):
+            if not self._wait:
+                message = f"The limit is {self._calls} calls in {self._seconds:g} s. Wait {math.ceil(wait)} s."
+                event.cancel = Reason("rate_limit", message)
+                return
+            await self._sleep(event, wait)
+            has_waited = True
+
+    def _take_place(self, call: str, moment: float, has_waited: bool, window: _Window) -> float:
+        """Return the seconds until the call may begin. It is booked for then, unless it will be refused."""
+        # Its own booking does not count against it. An equal limit, as on a delegate, may have made that too.
+        window.pop(call, None)
+        for old in [other for other, start in window.items() if start + self._seconds <= moment]:
+            del window[old]
+        # A call that has waited keeps its turn, so it gives way only to those that have begun.
+        starts = sorted(start for start in window.values() if start <= moment or not has_waited)
+        start = moment if len(starts) < self._calls else starts[-self._calls] + self._seconds
+        if start == moment or self._wait:
+            window[call] = start
+        return start - moment
+
+    async def _sleep(self, event: _Call, seconds: float) -> None:
         try:
-            await trio.sleep(max(0, start - now()))
-        except trio.Cancelled:
-            await self._give_back(event)
+            await anyio.sleep(seconds)
+        except anyio.get_cancelled_exc_class():
+            with anyio.move_on_after(1, shield=True), suppress(StoreError):  # At worst the place goes unused.
+                await self._change(event, lambda window: window.pop(_key(event), None))
             raise
 
-    async def _reserve(self, event: _Call, moment: float) -> float:
-        if self._keyed is not None:
-            return await self._keyed.change(event, partial(self._take_place, _key(event), moment))
-        own = self._notes(event.state)
-        if self._shared is None:
-            return self._take_place(_key(event), moment, own)
-        # A session keeps its own calls too, and so brings them back to a new process.
-        self._shared.update(own)
-        self._forget_old(moment, own)
-        start = self._take_place(_key(event), moment, self._shared)
-        _book(_key(event), self._shared.get(_key(event)), own)
-        return start
-
-    def _take_place(self, call: str, moment: float, window: _Window) -> float:
-        """Return when the call may begin. It is booked for then, unless it will be refused."""
-        self._forget_old(moment, window)
-        # An equal limit, as on a delegate and its parent, may have booked this very call.
-        starts = sorted(start for other, start in window.items() if other != call)
-        start = moment
-        if len(starts) >= self._calls:
-            start = starts[-self._calls] + self._seconds
-        if start <= moment or self._wait:
-            window[call] = start
-        return start
-
-    def _forget_old(self, moment: float, window: _Window) -> None:
-        for call in [call for call, start in window.items() if start + self._seconds <= moment]:
-            del window[call]
-
-    async def _give_back(self, event: _Call) -> None:
-        if self._keyed is None:
-            self._book_here(event, None)
-            return
-        with trio.CancelScope(shield=True), suppress(StoreError):  # At worst the place goes unused.
-            await self._keyed.change(event, partial(_book, _key(event), None))
-
-    def _settle(self, event: _Call) -> None:
-        self._book_here(event, _real_start(event))
-        self._note_begun(event)
-
-    async def _settle_by_key(self, event: _Call) -> None:
-        assert self._keyed
-        await self._keyed.change(event, partial(_book, _key(event), _real_start(event)))
-        self._note_begun(event)
-
-    def _book_here(self, event: _Call, start: float | None) -> None:
-        _book(_key(event), start, self._notes(event.state))
-        if self._shared is not None:
-            _book(_key(event), start, self._shared)
-
-    def _note_begun(self, event: _Call) -> None:
+    async def _settle(self, event: _Call) -> None:
+        """Another guard may have refused the call since it was booked, or held it up."""
+        moment = now()
+        if event.cancel:
+            await self._change(event, lambda window: window.pop(_key(event), None))
+        else:
+            await self._change(event, lambda window: window.update({_key(event): moment}))
         if isinstance(event, BeforeToolCallEvent):
             self._notes(event.invocation_state)[call_key(event)] = True
+
+    async def _change(self, event: _Call, edit: Callable[[_Window], T]) -> T:
+        """Edit the window that this call counts in."""
+        if self._keyed:
+            return await self._keyed.change(event, edit)
+        own = self._notes(event.state)
+        if self._shared is None:
+            return edit(own)
+        with self._lock:  # A session keeps its own calls too, and so brings them back to a new process.
+            self._shared.update(own)
+            result = edit(self._shared)
+            kept = {call: self._shared[call] for call in (*own, _key(event)) if call in self._shared}
+        own.clear()
+        own.update(kept)
+        return result
 
     def _close(self, event: AfterToolCallEvent) -> None:
         self._notes(event.invocation_state).pop(call_key(event), None)
@@ -158,17 +145,3 @@ class RateLimit(Policy):
 
 def _key(event: _Call) -> str:
     return f"{event.invocation_id}/{event.seq}"
-
-
-def _real_start(event: _Call) -> float | None:
-    """Another guard may have refused the call since it was booked, or held it up."""
-    if event.cancel:
-        return None
-    return now()
-
-
-def _book(call: str, start: float | None, window: _Window) -> None:
-    if start is None:
-        window.pop(call, None)
-    else:
-        window[call] = start

@@ -1,5 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, tool
 from actors.policies import Approval, RateLimit
@@ -17,7 +20,7 @@ async def work(ran):
     @tool(parallel=True)
     async def work(n: int = 0) -> None:
         """Note the time."""
-        ran.append(trio.current_time())
+        ran.append(anyio.current_time())
 
     return work
 
@@ -31,9 +34,9 @@ async def test_or_are_refused_until_there_is_one(autojump_clock, work, ran):
     async with Agent(once(*calls(3)), tools=[work], hooks=[RateLimit(2, 10, wait=False)]) as agent:
         result = await agent.invoke("go")
         assert (codes(result), "Wait 10 s" in result.tool_calls[2].result.text) == (["rate_limit"], True)
-        await trio.sleep(9)
+        await anyio.sleep(9)
         await agent.invoke("go")
-        await trio.sleep(1)
+        await anyio.sleep(1)
         await agent.invoke("go")
     assert ran == [0, 0, 10, 10]
 
@@ -52,9 +55,9 @@ async def test_equal_limits_count_a_call_once(autojump_clock, work, ran):
 @pytest.mark.parametrize(("shared", "times"), [(False, [0] * 12), (True, [n // 3 * 10 for n in range(12)])])
 async def test_agents_share_a_window_if_told_to(autojump_clock, work, ran, shared, times):
     limit = RateLimit(3, 10, shared=shared)
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for _ in range(6):
-            nursery.start_soon(run, once(*calls(2)), [work], [limit])
+            group.start_soon(run, once(*calls(2)), [work], [limit])
     assert ran == times
 
 
@@ -63,12 +66,12 @@ async def test_two_shared_limits_both_hold_in_a_crowd(autojump_clock, work, ran,
     limits = [RateLimit(2, 3, shared=True), RateLimit(5, 20, shared=True)][::order]
 
     async def arrive(delay):
-        await trio.sleep(delay)
+        await anyio.sleep(delay)
         await run(once(*calls(2)), [work], limits)
 
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for n in range(15):
-            nursery.start_soon(arrive, n * n % 47)
+            group.start_soon(arrive, n * n % 47)
     assert len(ran) == 30
     assert all(b - a >= 3 for a, b in zip(ran, ran[2:], strict=False))
     assert all(b - a >= 20 for a, b in zip(ran, ran[5:], strict=False))
@@ -96,7 +99,7 @@ async def test_a_call_that_is_refused_or_abandoned_takes_no_place(autojump_clock
     limit = RateLimit(1, 10, shared=True)
     last = guard(lambda event: setattr(event, "cancel", True), on=BeforeToolCallEvent, priority=float("-inf"))
     await run(once(call("work")), [work], [limit, last])
-    with trio.move_on_after(5):
+    with anyio.move_on_after(5):
         await run(once(*calls(2)), [work], [limit])
     await run(once(call("work")), [work], [limit])
     assert ran == [0, 10]
@@ -121,3 +124,29 @@ async def test_a_question_that_a_later_rewrite_makes_needless_lets_no_call_past(
 
     await run([[call("work", n=500)] * 2, "done"], [work], [ask_if_large, clamp, RateLimit(1, 60, wait=False)])
     assert len(ran) == 1
+
+
+@pytest.mark.parametrize("options", [{"shared": True}, {"key": lambda event: "ann"}])
+async def test_waiting_calls_do_not_begin_at_once_after_the_process_was_held_up(autojump_clock, work, ran, options):
+    limit = RateLimit(1, 10, **options)
+    async with anyio.create_task_group() as group:
+        for _ in range(4):
+            group.start_soon(run, once(call("work")), [work], [limit])
+        await anyio.sleep(1)
+        autojump_clock.jump(60)
+    assert ran == [0, 61, 71, 81]
+
+
+@pytest.mark.parametrize("options", [{"shared": True}, {"key": lambda event: "ann"}])
+def test_one_limit_serves_many_threads_and_both_loops(options):
+    limit = RateLimit(25, 3600, counts="models", wait=False, **options)
+    model = ScriptedModel(lambda request: "Hello.")
+
+    async def chat():
+        for _ in range(10):
+            with suppress(InvocationCancelled):
+                await run(model, [], [limit])
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(lambda loop: anyio.run(chat, backend=loop), ["asyncio", "trio"] * 3))
+    assert len(model.requests) == 25
