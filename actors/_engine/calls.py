@@ -322,6 +322,7 @@ def _closing(run: Run, call: Call, **fields: Any) -> AfterToolCallEvent:
     use, entered = call.use, call.effect is not Effect.NONE
     fields.update(tool_name=use.name, call_id=use.id, input=call.input, attempt=call.attempt, entered=entered)
     tool = run.tools.get(use.name)
+    fields["idempotent"] = bool(tool and tool.idempotent)
     return run.event(AfterToolCallEvent, tool_origin=tool._tool_origin if tool else None, **fields)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from hookbus import AgentEvent, BeforeModelCallEvent, BeforeToolCallEvent, Reason, guard, hook
+from hookbus import AgentEvent, BeforeModelCallEvent, BeforeToolCallEvent, Reason, guard, hook, observer
 
 from . import _options as check
 from ._policy import LATE, Policy, Subscribers
@@ -25,18 +25,20 @@ class ToolAccess(Policy):
         allow, deny = _checked("allow", allow), _checked("deny", deny)
         self._allow = ("*",) if allow is None else allow
         self._deny = () if deny is None else deny
-        # The filter saves little, but it is what warns of a mistyped name, which would deny nothing.
-        self._filter = check.only(deny if allow is None and isinstance(deny, tuple) and deny else None)
+        self._named = [glob for rule in (allow, deny) if isinstance(rule, tuple) for glob in rule]
         super().__init__(name, allow=allow, deny=deny)
 
     def __iter__(self) -> Subscribers:
         yield hook(self._hide, name=self.name, priority=LATE)
         # Hiding does not cover a direct call, nor a rule that changed after the model had replied.
-        yield guard(self._refuse, name=self.name, **self._filter)
+        yield guard(self._refuse, name=self.name)
+        if self._named:  # This is how the agent learns of the names, and refuses one that is mistyped.
+            yield observer(lambda _: None, on=BeforeToolCallEvent, name=self.name, tools=self._named)
 
     def _hide(self, event: BeforeModelCallEvent) -> None:
         permits = self._test(event)
-        if len(tools := [tool for tool in event.tools if permits(tool.name)]) < len(event.tools):
+        tools = [tool for tool in event.tools if permits(tool.name)]
+        if len(tools) < len(event.tools):
             event.tools = tools
 
     def _refuse(self, event: BeforeToolCallEvent) -> None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeAlias
 
-import trio
+import anyio
 
 from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Reason, guard, observer
-from hookbus.adapters import adapted
+from hookbus.lowlevel import cancel_once, run_in_thread
 
 from . import _options as check
 from ._policy import LATE, Policy, Subscribers, call_key, digest, peek
@@ -48,10 +47,8 @@ class Approval(Policy):
 
     def __iter__(self) -> Subscribers:
         # Late, so that a handler is not asked about a call that another guard refuses.
-        if self._handler is None:
-            yield guard(self._ask, name=self.name, priority=LATE, **check.only(self._tools))
-        else:
-            yield guard(self._ask_handler, name=self.name, priority=LATE, timeout=None, **check.only(self._tools))
+        ask = self._ask_handler if self._handler else self._ask
+        yield guard(ask, name=self.name, priority=LATE, timeout=None, **check.only(self._tools))
         if self._handler or self._remember:
             yield observer(self._forget, name=self.name)
 
@@ -76,9 +73,10 @@ class Approval(Policy):
         # Another guard's pause makes this one judge again, and the handler may be a person.
         answers, key, subject = self._notes(event.invocation_state), call_key(event), digest(event.input)
         if answers.get(key, {}).get("input") != subject:
-            with trio.move_on_after(self._expires_in or math.inf) as patience:
-                answers[key] = {"input": subject, "answer": await _answer_of(self._handler, event, self._remember)}
-            if patience.cancelled_caught:
+            with anyio.move_on_after(self._expires_in) as deadline:
+                answer = await cancel_once(_answer_of, self._handler, event, self._remember)
+                answers[key] = {"input": subject, "answer": answer}
+            if deadline.cancelled_caught:
                 event.cancel = Reason("interrupt_expired", "Nobody answered 'approval' in time.")
                 return
         self._decide(event, answers[key]["answer"])
@@ -105,12 +103,9 @@ class Approval(Policy):
 
 
 async def _answer_of(handler: Any, event: BeforeToolCallEvent, remember: bool) -> _Verdict:
-    if check.is_async(handler):
-        answer = handler(event)
-    else:  # In a list, since trio refuses the coroutine that a lambda may return.
-        (answer,) = await trio.to_thread.run_sync(lambda: [handler(event)], abandon_on_cancel=True)
+    answer = handler(event) if check.is_async(handler) else await run_in_thread(handler, event)
     if inspect.isawaitable(answer):
-        answer = await adapted(answer)
+        answer = await answer
     if remember and answer == "always":
         return "always"
     if not isinstance(answer, bool | None):  # The text "no" is true.

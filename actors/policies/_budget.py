@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
+import anyio
 import msgspec
-import trio
 
 from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Reason, Usage, guard, observer
 
@@ -17,6 +17,7 @@ from .._extras import needs
 from .._prices import cost
 from ..journal import Store
 from . import _options as check
+from ._cleaner import size
 from ._keyed import Key, Keyed, KeyFunction
 from ._policy import Policy, Subscribers, digest, notes, peek
 
@@ -78,28 +79,22 @@ class Budget(Policy):
             raise TypeError("prices goes with usd, as in Budget(usd=5, prices={'id': Price(input=3, output=15)}).")
         if key is not None and per != "invocation":
             raise TypeError("key= makes one budget for many sessions, so it does not go with per=. For both, list two.")
-        self._limit: float
+        self._unit = "tokens" if usd is None else "usd"
         if usd is None:
-            self._unit, self._limit = "tokens", check.whole("tokens", tokens, 0)
+            self._limit: float = check.whole("tokens", tokens, 0)
         else:
-            self._unit, self._limit = "usd", check.amount("usd", usd, "dollars", zero=True)
+            self._limit = check.amount("usd", usd, "dollars", zero=True)
         self._per = check.one_of("per", per, "invocation", "session")
         self._prices = dict(prices or {})
         if usd is not None and not prices:
             with needs("prices"):
                 import genai_prices  # noqa: F401
-        settings: dict[str, object] = {self._unit: self._limit, "key": key}
-        if per == "session":
-            settings["per"] = per
-        if prices:
-            settings["prices"] = f"#{digest(self._prices)[:6]}"
-        super().__init__(name, **settings)
+        own_prices = f"#{digest(self._prices)[:6]}" if prices else None
+        super().__init__(name, **{self._unit: self._limit}, key=key, per=per == "session" and per, prices=own_prices)
         self._account = self.name
         if name is None and (per == "session" or key is not None):
             self._account = f"Budget({self._unit})"  # With no amount, so that changing it forgets nothing.
-        self._keyed = None
-        if key is not None:
-            self._keyed = Keyed(self._account, key)
+        self._keyed = None if key is None else Keyed(self._account, key)
 
     def __iter__(self) -> Subscribers:
         if self._keyed is None:
@@ -122,9 +117,7 @@ class Budget(Policy):
         return _spent(await self._keyed.look_up(key, store))
 
     def _state(self, event: BeforeModelCallEvent | AfterModelCallEvent) -> dict[str, Any]:
-        if self._per == "session":
-            return event.state
-        return event.invocation_state
+        return event.state if self._per == "session" else event.invocation_state
 
     def _admit(self, event: BeforeModelCallEvent) -> None:
         self._judge(event, self._per, self.spent(self._state(event)))
@@ -139,7 +132,7 @@ class Budget(Policy):
             event.stop(Reason("budget_exceeded", message))
             return
         try:
-            self._cost(event.model.id, Usage(), event.time)
+            self._cost(event.model.id, Usage(provider=event.model.provider), event.time)
         except LookupError:
             fix = f"Budget(usd=..., prices={{{event.model.id!r}: Price(input=..., output=...)}})"
             event.stop(Reason("unknown_price", f"No price is known for the model {event.model.id!r}. Give one: {fix}."))
@@ -165,22 +158,20 @@ class Budget(Policy):
                 _add(account, amount)
                 account["recent"] = [call, *recent][:_RECENT]
 
-        with trio.CancelScope(shield=True):  # The money is spent, whatever becomes of the run.
+        with anyio.CancelScope(shield=True):  # The money is spent, whatever becomes of the run.
             await self._keyed.change(event, add_once)
         charged[event.invocation_id] = call
 
     def _shown(self, amount: float) -> str:
-        if self._unit == "usd":
-            return f"${amount:g}"
-        return f"{amount:,} tokens"
+        return f"${amount:g}" if self._unit == "usd" else f"{amount:,} tokens"
 
     def _cost_of_reply(self, event: AfterModelCallEvent) -> float:
         """`served_by` may be a fallback, but also another name for the model, which perhaps no table knows."""
-        served_by = event.served_by
+        served_by, usage = event.served_by, _usage(event)
         if served_by and (served_by in self._prices or event.model not in self._prices):
             with suppress(LookupError):
-                return self._cost(served_by, event.usage, event.time)
-        return self._cost(event.model, event.usage, event.time)
+                return self._cost(served_by, usage, event.time)
+        return self._cost(event.model, usage, event.time)
 
     def _cost(self, model_id: str, usage: Usage, time: float) -> float:
         if self._unit == "tokens":
@@ -188,6 +179,15 @@ class Budget(Policy):
         if model_id in self._prices:
             return self._prices[model_id]._of(usage)
         return cost(model_id, usage, at=time)
+
+
+def _usage(event: AfterModelCallEvent) -> Usage:
+    """A model that reports no usage is not free. The estimate is a token for every four characters."""
+    if event.usage.total_tokens or event.error is not None:
+        return event.usage
+    read = sum(size(message.content) for message in event.history)
+    written = size(event.message.content) if event.message else 0
+    return msgspec.structs.replace(event.usage, input_tokens=math.ceil(read / 4), output_tokens=math.ceil(written / 4))
 
 
 def _spent(account: Mapping[str, Any]) -> float:

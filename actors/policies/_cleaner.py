@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from hookbus import Block, Document, Message, Text, Thinking, ToolResult, ToolUse
@@ -17,6 +18,7 @@ from ._scrubber import Scrubber
 B = TypeVar("B", bound=Block)
 
 _REMEMBERED = 50_000
+_SIGNED = ("signature", "encrypted_index", "encrypted_content")  # The provider refuses one that was changed.
 
 
 class Cleaner:
@@ -25,7 +27,7 @@ class Cleaner:
         self._clean: set[int] = set()  # The hashes of texts, so that no text is kept.
 
     def text(self, text: str) -> str:
-        """Every request repeats the system prompt and the earlier prompts, so a clean text is read only once."""
+        """Every request repeats the system prompt and the history, so a clean text is read only once."""
         if hash(text) in self._clean:
             return text
         clean = self.scrubber.data(text)
@@ -35,62 +37,54 @@ class Cleaner:
             self._clean.add(hash(text))
         return clean
 
+    def has_placeholder(self, value: object) -> bool:
+        """Whether the replacement is anywhere in a text, an input or a list of messages."""
+        return msgspec.json.encode(self.scrubber.replacement)[1:-1] in msgspec.json.encode(value)
+
     def blocks(self, blocks: Iterable[B]) -> tuple[B, ...]:
-        return tuple(map(self._block, blocks))
+        return tuple(map(self.block, blocks))
 
-    def prompt(self, message: Message) -> Message:
-        """Its results are left alone: they were scrubbed when their calls ended."""
-        if message.role == "assistant":
-            return message
-        return _with_content(message, self.blocks(message.content))
-
-    def reply(self, message: Message) -> Message:
-        """A match may span the blocks into which citations split a sentence."""
-        message = with_edited_text(message, self.text(message.text))
-        return _with_content(message, tuple(map(self._cited, message.content)))
+    def message(self, message: Message) -> Message:
+        """Its thinking is left alone, since the provider refuses thinking that was edited."""
+        if message.role == "assistant":  # A match may span the blocks into which citations split a sentence.
+            message = with_edited_text(message, self.text(message.text))
+        content = self.blocks(message.content)
+        return message if content == message.content else Message(message.role, content)
 
     def imported(self, message: Message) -> Message:
-        if message.role == "assistant":
-            message = self.reply(message)
-        content: list[Block] = []
-        for block in self.prompt(message).content:
-            if isinstance(block, ToolResult):
-                content.append(replace(block, content=self.blocks(block.content)))
-            elif isinstance(block, ToolUse):
-                content.append(ToolUse(block.id, block.name, self._json(block.input), block.extra, block.problem))
-            elif not isinstance(block, Thinking) or self._json(block.data) == block.data:  # It cannot be edited.
-                content.append(block)
-        return _with_content(message, tuple(content))
+        """Thinking that holds a match is left out."""
+        kept = [b for b in message.content if not isinstance(b, Thinking) or self._json(b.data, _SIGNED) == b.data]
+        return self.message(Message(message.role, tuple(kept)))
 
-    def _block(self, block: Any) -> Any:
-        if isinstance(block, Text):
-            if (text := self.text(block.text)) != block.text:
-                block = Text(text, block.extra)
-            return self._cited(block)
-        if not isinstance(block, Document):
-            return block
-        if block.media_type == "text/plain":
-            block = replace(block, data=self.text(block.data.decode("utf-8-sig")).encode())
-        return replace(block, title=block.title and self.text(block.title))
-
-    def _cited(self, block: Block) -> Block:
-        if isinstance(block, Text) and block.extra:
-            return Text(block.text, self._json(block.extra))
+    def block(self, block: Any) -> Any:
+        match block:
+            case Text():
+                return Text(self.text(block.text), self._json(block.extra, _SIGNED))
+            case ToolResult():
+                return replace(block, content=self.blocks(block.content))
+            case ToolUse():
+                return ToolUse(block.id, block.name, self._input(block.input), block.extra, block.problem)
+            case Document():
+                if block.media_type == "text/plain":
+                    block = replace(block, data=self.text(block.data.decode("utf-8-sig")).encode())
+                return replace(block, title=block.title and self.text(block.title))
         return block
 
-    def _json(self, value: Any) -> Any:
+    def _input(self, input: Mapping[str, Any]) -> Any:
+        """A match may be a number, or span a key and its value. Then the whole input is withheld."""
+        clean = self._json(input)
+        text = msgspec.json.encode(clean).decode()
+        return clean if self.scrubber.text(text) == text else dict.fromkeys(clean, self.scrubber.replacement)
+
+    def _json(self, value: Any, signed: tuple[str, ...] = ()) -> Any:
+        """The members named in `signed` are left as they are."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, list):
-            return [self._json(item) for item in value]
+            return [self._json(item, signed) for item in value]
         if isinstance(value, Mapping):
-            return {self.text(key): self._member(key, item) for key, item in value.items()}
+            return {self.text(k): v if k in signed else self._json(v, signed) for k, v in value.items()}
         return value
-
-    def _member(self, key: str, value: Any) -> Any:
-        if key in ("signature", "encrypted_index", "encrypted_content"):  # The provider refuses one that was changed.
-            return value
-        return self._json(value)
 
 
 @lru_cache(maxsize=64)
@@ -109,10 +103,6 @@ def size(blocks: Iterable[Block]) -> int:
             total += len(block.data)
         elif isinstance(block, ToolResult):
             total += size(block.content)
+        elif isinstance(block, ToolUse):
+            total += len(str(block.input))
     return total
-
-
-def _with_content(message: Message, content: tuple[Block, ...]) -> Message:
-    if content == message.content:
-        return message
-    return Message(message.role, content)

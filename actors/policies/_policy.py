@@ -70,7 +70,7 @@ def call_key(event: BeforeToolCallEvent | AfterToolCallEvent) -> str:
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted", enc_hook=str.__str__)).hexdigest()[:32]
 
 
 def _call(kind: str, main: tuple[object, ...], others: Mapping[str, object]) -> str:

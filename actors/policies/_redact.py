@@ -7,9 +7,6 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import ClassVar, TypeAlias
 
-import trio
-from msgspec.structs import replace
-
 from hookbus import (
     AfterInvocationEvent,
     AfterModelCallEvent,
@@ -21,32 +18,38 @@ from hookbus import (
     BeforeToolCallEvent,
     History,
     Message,
+    Reason,
     ReasonEvent,
     SessionEndEvent,
     TextDeltaEvent,
     ThinkingDeltaEvent,
     ToolInputDeltaEvent,
     ToolProgressEvent,
+    guard,
     hook,
     observer,
 )
+from hookbus.lowlevel import run_in_thread
 
 from .. import _secrets
 from . import _patterns
 from ._cleaner import Cleaner, cleaner, size
 from ._matcher import LONG
-from ._policy import LATE, Policy, Subscribers, digest
+from ._policy import EARLY, LATE, Policy, Subscribers, digest, notes, peek
 from ._scrubber import JsonStream, Scrubber, Stream
 
 _Work: TypeAlias = Awaitable[None] | None
+_Slots: TypeAlias = dict[str, object]
 
-_MANY_MESSAGES = 1000
+_NOTES = "Redact"  # In `state`: the placeholders that the session has written.
+_PER_MESSAGE = 32  # A message, however short, takes as long to read as this many characters.
 
 
 class Redact(Policy):
-    """Replaces what these regular expressions match, in whatever joins a conversation or is shown to its reader.
+    """Replaces what these regular expressions match, in all that is stored, sent to a model or shown to a reader.
 
-    `Redact(*Redact.KEYS, *Redact.PERSONAL)` covers common credentials and personal data.
+    `Redact(*Redact.KEYS, *Redact.PERSONAL)` covers common credentials and personal data. A call whose input holds the
+    replacement is refused, since its tool would take that for the real value.
 
     Args:
         patterns: For a literal text, use `re.escape`.
@@ -73,59 +76,73 @@ class Redact(Policy):
         for scrub in (self._import, self._prompt, requests.scrub, self._result, self._remark, streams.feed):
             yield hook(scrub, name=self.name, priority=LATE, timeout=None)
         yield hook(self._reply, name=self.name, priority=LATE, timeout=None, streaming=True)
+        yield guard(self._refuse_placeholder, name=self.name, priority=EARLY)
         yield observer(requests.drop, name=self.name)
         yield observer(streams.drop, name=self.name)
 
     def _import(self, event: BeforeImportEvent) -> _Work:
-        def scrub() -> dict[str, object]:
+        def scrub() -> _Slots:
             return {"messages": [*map(self._clean.imported, event.messages)]}
 
-        return _rewrite(event, scrub, long=sum(size(message.content) for message in event.messages) > LONG)
+        return _rewrite(event, self._clean, scrub, sum(size(message.content) for message in event.messages))
 
     def _prompt(self, event: BeforeInvocationEvent) -> _Work:
-        def scrub() -> dict[str, object]:
+        def scrub() -> _Slots:
             return {"attachments": self._clean.blocks(event.attachments), "prompt": self._clean.text(event.prompt)}
 
-        return _rewrite(event, scrub, long=len(event.prompt) + size(event.attachments) > LONG)
+        if event.origin and self._clean.has_placeholder(event.prompt):  # The sender's session may have written it.
+            _note_placeholder(event, self._clean)
+        return _rewrite(event, self._clean, scrub, len(event.prompt) + size(event.attachments))
 
     def _result(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> _Work:
         if (result := event.result) is None:
             return None
-
-        def scrub() -> dict[str, object]:
-            return {"result": replace(result, content=self._clean.blocks(result.content))}
-
-        return _rewrite(event, scrub, long=size(result.content) > LONG)
+        return _rewrite(event, self._clean, lambda: {"result": self._clean.block(result)}, size(result.content))
 
     def _reply(self, event: AfterModelCallEvent) -> _Work:
         if (message := event.message) is None:
             return None
-        return _rewrite(event, lambda: {"message": self._clean.reply(message)}, long=size(message.content) > LONG)
+        return _rewrite(event, self._clean, lambda: {"message": self._clean.message(message)}, size(message.content))
 
     def _remark(self, event: ReasonEvent | ToolProgressEvent) -> _Work:
-        return _rewrite(event, lambda: {"text": self._clean.text(event.text)}, long=len(event.text) > LONG)
+        return _rewrite(event, self._clean, lambda: {"text": self._clean.text(event.text)}, len(event.text))
+
+    def _refuse_placeholder(self, event: BeforeToolCallEvent) -> None:
+        placeholder = self._clean.scrubber.replacement
+        if placeholder in peek(event.state, _NOTES) and self._clean.has_placeholder(event.input):
+            event.cancel = Reason(
+                "redacted_input",
+                f"This input holds {placeholder}, which stands for a value that you may not see or send. The tool "
+                "would take it for the real value, and could overwrite that. Leave that part out, or tell the user.",
+            )
 
 
-def _rewrite(event: AgentEvent, scrub: Callable[[], dict[str, object]], *, long: bool) -> _Work:
+def _note_placeholder(event: AgentEvent, clean: Cleaner) -> None:
+    """Until the session has hidden something, the placeholder is a text like any other."""
+    if event.invocation_id:  # Outside an invocation, another process may hold the session.
+        notes(event.state, _NOTES)[clean.scrubber.replacement] = True
+
+
+def _rewrite(event: AgentEvent, clean: Cleaner, scrub: Callable[[], _Slots], characters: int) -> _Work:
     """Write the slots that `scrub` returns. Long work goes to a thread, so that other agents go on meanwhile."""
-    if long:
-        return _rewrite_from_thread(event, scrub)
-    _write(event, scrub())
-    return None
 
+    def write(slots: _Slots) -> None:
+        for slot, value in slots.items():
+            if getattr(event, slot) != value:
+                setattr(event, slot, value)
+                _note_placeholder(event, clean)
 
-async def _rewrite_from_thread(event: AgentEvent, scrub: Callable[[], dict[str, object]]) -> None:
-    _write(event, await trio.to_thread.run_sync(scrub, abandon_on_cancel=True))
+    async def write_from_thread() -> None:
+        write(await run_in_thread(scrub))
 
-
-def _write(event: AgentEvent, slots: dict[str, object]) -> None:
-    for slot, value in slots.items():
-        if getattr(event, slot) != value:
-            setattr(event, slot, value)
+    return write_from_thread() if characters > LONG else write(scrub())
 
 
 class _Requests:
-    """Covers the prompts that pass no `BeforeInvocationEvent` here: a delegate's, a follow-up, a hook's own."""
+    """The last line of defence. It covers what hooks add to a request, and a history from before the policy.
+
+    Each request repeats the one before it, so only the messages that have joined since then are read.
+    """
 
     def __init__(self, clean: Cleaner) -> None:
         self._clean = clean
@@ -139,22 +156,21 @@ class _Requests:
         if not messages.startswith(seen):
             seen, replaced = History(), {}
         new = messages[len(seen) :]
+        if not seen and self._clean.has_placeholder(new[:-1]):  # Nobody knows who wrote it, as after an import.
+            _note_placeholder(event, self._clean)
 
-        def scrub() -> dict[str, object]:
-            slots: dict[str, object] = {}
-            if event.system:
-                slots["system"] = self._clean.text(event.system)
+        def scrub() -> _Slots:
+            slots: _Slots = {"system": event.system and self._clean.text(event.system)}
             changed = dict(replaced)
             for place, message in enumerate(new, len(seen)):
-                if (clean := self._clean.prompt(message)) is not message:
+                if (clean := self._clean.message(message)) is not message:
                     changed[place] = clean
             last[key] = messages, changed
             if changed:
                 slots["messages"] = [changed.get(place, message) for place, message in enumerate(messages)]
             return slots
 
-        long = len(new) > _MANY_MESSAGES or sum(size(message.content) for message in new) > LONG
-        return _rewrite(event, scrub, long=long)
+        return _rewrite(event, self._clean, scrub, sum(_PER_MESSAGE + size(message.content) for message in new))
 
     def drop(self, event: AfterInvocationEvent | SessionEndEvent) -> None:
         if isinstance(event, SessionEndEvent):

@@ -15,10 +15,10 @@ from hookbus import (
     Reason,
     ToolCall,
     ToolResult,
-    freeze,
     guard,
     observer,
 )
+from hookbus.lowlevel import freeze
 
 from . import _options as check
 from . import _recent

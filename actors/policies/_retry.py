@@ -17,7 +17,10 @@ _TAKEOVERS = "Retry"  # The notes that stacked fallbacks share.
 
 
 class Retry(Policy):
-    """Tries failed calls again, doubling the wait each time. It covers all tools and models, unless you name some.
+    """Tries failed calls again, doubling the wait each time.
+
+    By default it covers model calls and the tools that are `idempotent`. Another tool may have done its work before it
+    failed, so it is repeated only if `tools` names it.
 
     Args:
         attempts: The most attempts at one call, the first included.
@@ -64,6 +67,8 @@ class Retry(Policy):
 
     def _after_tool(self, event: AfterToolCallEvent) -> None:
         if event.status not in ("error", "timeout", "unknown") or event.attempt >= self._attempts:
+            return
+        if not self._tools and not event.idempotent:
             return
         # An error that a tool returns is its answer, and a delegate that a policy ended would be ended again.
         broke = not isinstance(event.error, InvocationCancelled | None)

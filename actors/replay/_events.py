@@ -188,6 +188,8 @@ class Events:
         fields |= {
             "status": status,
             "entered": _was_entered(call, held),
+            # The journal does not say. A tool that was repeated then is taken to be safe to repeat.
+            "idempotent": call.attempt > 1 or any(decision.slot == "retry" for decision in recorded),
             "duration": held.duration,
             "reason": held.reason if status == "cancelled" else None,
         }

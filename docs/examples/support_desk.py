@@ -21,7 +21,7 @@ async def find_order(order: str) -> str:
     return f"{order}: espresso machine, $420, paid with card 4242424242424242"
 
 
-@tool
+@tool(idempotent=True)
 async def track_parcel(order: str) -> str:
     """Ask the carrier."""
     await trio.sleep(1.4)

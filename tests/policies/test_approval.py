@@ -1,5 +1,8 @@
+import asyncio
+import threading
+
+import anyio
 import pytest
-import trio
 
 from actors import Agent, AnswerError, tool
 from actors.policies import Approval, ToolCallLimit
@@ -24,7 +27,7 @@ async def test_only_calls_that_meet_the_condition_wait(work, ran):
 async def test_a_late_answer_does_not_count(autojump_clock, work, ran):
     async with Agent(once(call("work")), tools=[work], hooks=[Approval(expires_in=60)]) as agent:
         result = await agent.invoke("go")
-        await trio.sleep(61)
+        await anyio.sleep(61)
         result = await agent.resume(answering(result))
     assert (ran, codes(result)) == ([], ["interrupt_expired"])
 
@@ -44,7 +47,7 @@ def even(event):
 
 
 async def even_async(event):
-    await trio.lowlevel.checkpoint()
+    await anyio.sleep(0)
     return even(event)
 
 
@@ -73,7 +76,7 @@ async def test_a_handler_is_asked_once_and_not_about_what_is_refused_anyway(work
 @pytest.mark.parametrize(("expires_in", "expected"), [(None, []), (600, ["interrupt_expired"])])
 async def test_a_handler_has_as_long_as_the_expiry_gives_it(autojump_clock, work, ran, expires_in, expected):
     async def slow(event):
-        await trio.sleep(3600)
+        await anyio.sleep(3600)
         return True
 
     result = await run(once(call("work")), [work], [Approval(handler=slow, expires_in=expires_in)])
@@ -121,3 +124,36 @@ async def test_a_handler_may_say_always_only_where_it_is_remembered(work, ran, r
     asked = []
     await run(once(*calls(2)), [work], [Approval(handler=lambda e: asked.append(e) or "always", remember=remember)])
     assert (len(asked), ran) == (asks, done)
+
+
+async def test_handlers_that_hang_in_threads_hold_up_no_other(work, ran):
+    release, hanging = threading.Event(), []
+
+    def hang(event):
+        hanging.append(event)
+        return not release.wait(30)
+
+    async with anyio.create_task_group() as group:
+        for _ in range(60):
+            group.start_soon(run, once(call("work")), [work], [Approval(handler=hang)])
+        try:
+            with anyio.fail_after(20):
+                while len(hanging) < 60:
+                    await anyio.sleep(0.01)
+                await run(once(call("work", n=2)), [work], [Approval(handler=even)])
+        finally:
+            release.set()
+    assert ran == [2]
+
+
+async def awaits_a_cancelled_task(event):
+    task = asyncio.ensure_future(asyncio.sleep(60))
+    task.cancel()
+    await task
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("handler", [awaits_a_cancelled_task, lambda e: asyncio.run(awaits_a_cancelled_task(e))])
+async def test_a_cancelled_error_from_a_handler_refuses_its_call_and_the_run_goes_on(work, ran, handler):
+    result = await run(once(call("work")), [work], [Approval(handler=handler)])
+    assert (ran, codes(result), result.text) == ([], ["hook_error"], "done")

@@ -162,3 +162,8 @@ def test_a_reply_costs_what_the_model_that_served_it_does(served_by, prices, dol
     budget = Budget(usd=1, prices=prices)
     outcome = dispatch_sync(AfterModelCallEvent(model="claude-sonnet-4-5", served_by=served_by, usage=DIME), budget)
     assert budget.spent(outcome.event.invocation_state) == pytest.approx(dollars)
+
+
+async def test_a_reply_with_no_usage_counts_by_an_estimate():
+    result = await run(["a" * 400], [], [budget := Budget(tokens=1000)], "b" * 40)
+    assert budget.spent(result.invocation_state) == 110

@@ -3,14 +3,14 @@
 import itertools
 from uuid import UUID
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, tool
 from actors.policies import Budget, RateLimit
 from actors.stores import MemoryStore, SQLiteStore
 from actors.testing import ScriptedModel, call, turn
-from hookbus import BeforeToolCallEvent, ErrorEvent, Usage, guard, observer, set_now
+from hookbus import AfterInvocationEvent, BeforeToolCallEvent, ErrorEvent, Usage, guard, observer, set_now
 
 from .support import calls, codes, once
 
@@ -46,7 +46,7 @@ async def work(ran):
 
     @tool(parallel=True)
     async def work(n: int = 0) -> None:
-        ran.append(trio.current_time())
+        ran.append(anyio.current_time())
 
     return work
 
@@ -73,9 +73,9 @@ async def test_deleting_a_customers_sessions_does_not_refill_their_budget(store)
 
 async def test_a_crowd_is_charged_once_for_each_call_however_many_budgets_share_the_account(store):
     budgets = [Budget(tokens=10**6, key=customer), Budget(tokens=10**7, key=customer)]
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for _ in range(50):
-            nursery.start_soon(serve, "ann", budgets, store)
+            group.start_soon(serve, "ann", budgets, store)
     assert await budgets[0].spent_by("ann", store) == 5000
 
 
@@ -85,7 +85,19 @@ async def test_delegates_and_judges_spend_their_callers_account(store):
         await Agent(hundred_tokens()).invoke("Is this fine?")
 
     budget, helper = Budget(tokens=1000, key=customer), Agent(hundred_tokens(), name="helper")
-    await serve("ann", [budget, judge], store, once(call("helper", prompt="Go.")), [helper.as_tool()])
+    model = ScriptedModel([turn(calls=[call("helper", prompt="Go.")], usage=Usage(1)), turn("Done.", usage=Usage(1))])
+    await serve("ann", [budget, judge], store, model, [helper.as_tool()])
+    assert await budget.spent_by("ann", store) == 202
+
+
+async def test_what_an_observers_agent_spends_after_the_reply_is_charged(store):
+    @observer
+    async def give_a_title(event: AfterInvocationEvent):
+        if not event.depth:
+            await anyio.sleep(0.01)
+            await Agent(hundred_tokens()).invoke("Give this chat a title.")
+
+    await serve("ann", [budget := Budget(tokens=1000, key=customer), give_a_title], store)
     assert await budget.spent_by("ann", store) == 200
 
 
@@ -126,10 +138,10 @@ async def test_each_key_has_a_window_which_a_changed_limit_keeps(store, work, ra
 
 async def test_a_customers_calls_wait_their_turn_under_two_limits(autojump_clock, work, ran):
     store = MemoryStore()
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for _ in range(7):
             limits = [RateLimit(1, 5, key=customer), RateLimit(3, 60, key=customer)]
-            nursery.start_soon(serve, "ann", limits, store, once(call("work")), [work])
+            group.start_soon(serve, "ann", limits, store, once(call("work")), [work])
     assert len(ran) == 7
     assert all(b - a >= 5 for a, b in itertools.pairwise(ran))
     assert all(b - a >= 60 for a, b in zip(ran, ran[3:], strict=False))
@@ -139,7 +151,7 @@ async def test_a_call_that_is_refused_or_abandoned_gives_its_place_back(autojump
     store, limit = MemoryStore(), RateLimit(1, 10, key=customer)
     last = guard(lambda event: setattr(event, "cancel", True), on=BeforeToolCallEvent, priority=float("-inf"))
     await serve("ann", [limit, last], store, once(call("work")), [work])
-    with trio.move_on_after(5):
+    with anyio.move_on_after(5):
         await serve("ann", [limit], store, once(*calls(2)), [work])
     await serve("ann", [limit], store, once(call("work")), [work])
     assert ran == [0, 10]
@@ -152,7 +164,7 @@ async def test_a_call_that_is_refused_or_abandoned_gives_its_place_back(autojump
         (lambda: Budget(tokens=1, key=customer, per="session"), "does not go with per="),
         (lambda: RateLimit(1, 1, key=customer, shared=True), "does not go with shared"),
         (lambda: Budget(tokens=1, key=customer).spent({}), "spent_by"),
-        (lambda: trio.run(Budget(tokens=1).spent_by, "ann"), "has no key="),
+        (lambda: anyio.run(Budget(tokens=1).spent_by, "ann"), "has no key="),
     ],
 )
 def test_a_mistake_is_explained(mistake, cause):

@@ -1,5 +1,5 @@
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Answer, tool
 from actors.policies import Approval, Retry, ToolCallLimit
@@ -100,14 +100,14 @@ async def test_a_delegate_draws_on_the_same_count_across_its_pauses(work, ran):
 
 async def test_one_instance_counts_for_each_agent_apart(work, ran):
     limit = ToolCallLimit(2)
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for _ in range(20):
-            nursery.start_soon(run, once(*calls(5)), [work], [limit])
+            group.start_soon(run, once(*calls(5)), [work], [limit])
     assert sorted(ran) == [0] * 20 + [1] * 20
 
 
 async def test_a_retry_is_not_another_call(autojump_clock, ran):
-    @tool
+    @tool(idempotent=True)
     async def flaky() -> None:
         """Fails twice."""
         ran.append(1)

@@ -3,8 +3,8 @@ import logging
 import os
 import stat
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, tool
 from actors.policies import Approval, AuditLog, LogEvents, ToolCallLimit
@@ -68,9 +68,9 @@ async def test_it_survives_rotation_and_a_torn_line(tmp_path):
 
 async def test_agents_share_a_file(tmp_path, work):
     audit = AuditLog(tmp_path / "a", on=[AfterToolCallEvent])
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for _ in range(10):
-            nursery.start_soon(run, once(*calls(3)), [work], [audit])
+            group.start_soon(run, once(*calls(3)), [work], [audit])
     assert len({(r["session_id"], r["call_id"]) for r in records(tmp_path / "a")}) == 30
 
 

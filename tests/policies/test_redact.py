@@ -2,8 +2,8 @@ import json
 import random
 import re
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, ModelError, tool
 from actors.policies import AuditLog, Redact, Retry
@@ -97,10 +97,10 @@ async def test_text_streams_before_the_reply_ends(autojump_clock):
         async def respond(self, request):
             for piece in ("Hello, ", "the key ", KEY[:9], KEY[9:], " is it"):
                 await request.on_text(piece)
-                await trio.sleep(1)
+                await anyio.sleep(1)
             return await super().respond(request)
 
-    listen = observer(lambda event: seen.append((trio.current_time(), event.text)), on=TextDeltaEvent)
+    listen = observer(lambda event: seen.append((anyio.current_time(), event.text)), on=TextDeltaEvent)
     await run(Slow([turn()]), [], [Redact(*Redact.KEYS), listen])
     assert [each for each in seen if each[1]] == [(0, "Hello, "), (1, "the key "), (4, "[redacted] is it")]
 
@@ -136,15 +136,15 @@ async def test_replies_that_stream_at_once_stay_apart():
         async def respond(self, request):
             for piece in request.messages[0].text + KEY:
                 await request.on_text(piece)
-                await trio.lowlevel.checkpoint()
+                await anyio.sleep(0)
             return await super().respond(request)
 
     async def one(n):
         assert (await run(Taking([turn()]), [], [STOCK], f"{n}: ")).text == f"{n}: [redacted]"
 
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for n in range(5):
-            nursery.start_soon(one, n)
+            group.start_soon(one, n)
 
 
 async def test_two_instances_and_a_hook_that_holds_the_stream_back_work_together():

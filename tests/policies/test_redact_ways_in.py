@@ -1,7 +1,7 @@
 """Each way into a conversation, through a whole agent: the secret reaches no model, no reader and no store."""
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, Prompt, ToolContext, tool
 from actors.policies import Approval, Redact
@@ -19,6 +19,8 @@ from hookbus import (
     to_record,
 )
 
+from .support import codes, run, statuses
+
 SECRET = "ACCT-90210"
 REDACT = Redact(r"ACCT-\d{5}")
 
@@ -27,7 +29,7 @@ REDACT = Redact(r"ACCT-\d{5}")
 async def work(context: ToolContext, note: str = "", seconds: int = 0) -> None:
     """Work."""
     context.progress(f"At {note and SECRET}")
-    await trio.sleep(seconds)
+    await anyio.sleep(seconds)
 
 
 class Desk:
@@ -49,16 +51,16 @@ async def imported(desk):
 
 
 async def steered(desk):
-    async with desk.agent(call("work", seconds=5)) as agent, trio.open_nursery() as nursery:
-        nursery.start_soon(agent.invoke, "go")
-        await trio.sleep(1)
+    async with desk.agent(call("work", seconds=5)) as agent, anyio.create_task_group() as group:
+        group.start_soon(agent.invoke, "go")
+        await anyio.sleep(1)
         await agent.invoke(SECRET, steer=True)
 
 
 async def told(desk):
     async with open_bus() as bus:
         await bus.tell(await bus.spawn(desk.agent()), Prompt(SECRET))
-        await trio.sleep(1)
+        await anyio.sleep(1)
 
 
 async def noted(desk):
@@ -70,6 +72,11 @@ async def noted(desk):
 async def reported(desk):
     async with desk.agent(call("work", note="yes")) as agent:
         await agent.invoke("go")
+
+
+async def written_by_the_model(desk):
+    async with desk.agent(call("work", note=SECRET)) as agent:
+        assert codes(await agent.invoke("go")) == ["redacted_input"]
 
 
 async def refused(desk):
@@ -91,11 +98,11 @@ async def stopped(desk):
 
 async def cancelled(desk):
     async def press():
-        await trio.sleep(1)
+        await anyio.sleep(1)
         await agent.cancel(SECRET)
 
-    async with desk.agent(call("work", seconds=5)) as agent, trio.open_nursery() as nursery:
-        nursery.start_soon(press)
+    async with desk.agent(call("work", seconds=5)) as agent, anyio.create_task_group() as group:
+        group.start_soon(press)
         with pytest.raises(InvocationCancelled, match="redacted"):
             await agent.invoke("go")
 
@@ -107,6 +114,7 @@ async def cancelled_in_a_pause(desk):
 
 
 WAYS = [imported, steered, told, noted, reported, refused, stopped, cancelled, cancelled_in_a_pause]
+WAYS += [written_by_the_model]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -128,6 +136,44 @@ async def test_a_fork_of_a_session_from_before_the_policy_is_scrubbed_before_it_
         await agent.invoke("go")
     assert [message.text for message in desk.models[0].requests[0].messages] == ["[redacted]", "[redacted]", "go"]
     assert agent.messages[1].text == "[redacted]"
+
+
+async def test_a_history_from_before_the_policy_is_scrubbed_in_every_request():
+    desk = Desk()
+    model = ScriptedModel([call("read", hint=SECRET), SECRET])
+    async with Agent(model, tools=[read], store=desk.store, session="s") as agent:
+        await agent.invoke(SECRET)
+    async with desk.agent(call("work")) as agent:
+        await agent.invoke("go")
+    assert [repr(request.messages).count("[redacted]") for request in desk.models[0].requests] == [4, 4]
+    assert SECRET not in repr(desk.models[0].requests)
+
+
+@tool
+async def read(hint: str = "") -> str:
+    """Read a file."""
+    return f"account = {SECRET}"
+
+
+WRITE = call("work", note="account = [redacted]")
+
+
+async def test_a_placeholder_is_refused_as_input_only_once_the_session_has_written_one():
+    result = await run([WRITE, call("read"), WRITE, "done"], [read, work], [REDACT], "Write [redacted] there.")
+    assert (statuses(result), codes(result)) == (["ok", "ok", "cancelled"], ["redacted_input"])
+    assert "could overwrite" in result.tool_calls[-1].result.text
+
+
+async def test_so_is_one_in_a_history_from_elsewhere():
+    messages = [Message.user("It is [redacted]."), Message.assistant("Noted.")]
+    async with Desk().agent(WRITE, messages=messages) as agent:
+        assert codes(await agent.invoke("go")) == ["redacted_input"]
+
+
+async def test_a_match_in_a_number_of_the_models_call_is_not_kept_and_does_not_run():
+    model = ScriptedModel([call("work", seconds=90210), "done"])
+    assert statuses(await run(model, [work], [Redact("90210")])) == ["invalid"]
+    assert "90210" not in repr(model.requests)
 
 
 async def test_thinking_and_arguments_are_scrubbed_as_they_stream():

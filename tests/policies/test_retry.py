@@ -1,5 +1,5 @@
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Claude, ModelError, tool
 from actors.policies import Approval, Retry
@@ -13,12 +13,12 @@ from .support import answering, once, run, statuses
 
 @pytest.fixture
 def broken(ran):
-    @tool(timeout=100)
+    @tool(timeout=100, idempotent=True)
     async def broken(how: str = "raise") -> ToolResult:
         """Never works."""
-        ran.append(trio.current_time())
+        ran.append(anyio.current_time())
         if how == "hang":
-            await trio.sleep_forever()
+            await anyio.sleep_forever()
         if how == "raise":
             raise ConnectionError
         return ToolResult.of("No such row.", is_error=True)
@@ -47,6 +47,18 @@ def down(*, retryable=True, max_retries=0):
 async def test_a_tool_is_tried_again_with_backoff(autojump_clock, broken, ran, retries, how, times):
     result = await run(once(call("broken", how=how)), [broken], retries)
     assert (ran, result.stop_reason, result.tool_calls[0].result.is_error) == (times, "end_turn", True)
+
+
+@pytest.mark.parametrize(("options", "charges"), [({}, 1), ({"when": lambda event: True}, 1), ({"tools": "charge"}, 3)])
+async def test_a_tool_that_is_not_idempotent_is_repeated_only_if_it_is_named(autojump_clock, ran, options, charges):
+    @tool
+    async def charge() -> None:
+        """Charge the card."""
+        ran.append("charged")
+        raise TimeoutError("The bank's reply was lost.")
+
+    await run(once(call("charge")), [charge], [Retry(3, **options)])
+    assert len(ran) == charges
 
 
 async def test_each_attempt_needs_its_approval_and_restarts_add_none(autojump_clock, broken, ran):

@@ -1,10 +1,9 @@
 import asyncio
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent
-from actors.bridges.asyncio import AsyncioAgent
 from actors.policies import Approval, Redact, Shadow, ToolCallLimit
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call, turn
@@ -110,7 +109,7 @@ async def test_an_actor_is_started_for_all_the_agents_that_list_it(work):
 
         @guard
         async def judge(self, event: BeforeToolCallEvent):
-            await trio.lowlevel.checkpoint()
+            await anyio.sleep(0)
             self.count += 1
             event.cancel = self.count > 1
 
@@ -126,7 +125,7 @@ def test_an_asyncio_guard_runs_on_its_own_loop(work):
         event.cancel = True
 
     async def main():
-        async with AsyncioAgent(ScriptedModel([call("work"), "done"]), tools=[work], hooks=[Shadow(slow)]) as agent:
+        async with Agent(ScriptedModel([call("work"), "done"]), tools=[work], hooks=[Shadow(slow)]) as agent:
             return await agent.invoke("go")
 
     assert shadows(asyncio.run(main())) == [("slow", "cancelled")]

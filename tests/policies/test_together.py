@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from actors.bridges.asyncio import AsyncioAgent
 
 from actors import Agent, ModelError, SessionError, policies, tool
-from actors.bridges.asyncio import AsyncioAgent
 from actors.policies import (
     Approval,
     AuditLog,

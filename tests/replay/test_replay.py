@@ -137,12 +137,17 @@ async def test_a_guard_that_waits_for_a_thread_is_not_timed_out():
 
 
 async def test_a_redacted_value_is_unknown_under_its_hook_and_a_difference_without_it():
-    store = await record([call("echo", text="sk-1 for Ann"), "Done."], [Redact(r"sk-\d", name="keys")])
+    @tool
+    async def issue(text: str) -> str:
+        """Issue a key."""
+        return f"sk-1 {text}"
+
+    store = await record([call("issue", text="for Ann"), "Done."], [Redact(r"sk-\d", name="keys")], tools=[issue])
     report = await replayed(store, [Redact(r"sk-\d", name="keys")])
     assert [found.note for found in report.unknowns] == ["keys rewrote the result, and the original is not recorded"]
     assert changes(report) == []
-    assert changes(await replayed(store, [])) == [("sk-1 for Ann", "rewritten", "allowed")]
-    report = await replayed(store, [Redact(r"sk-\d", name="keys"), Redact("Ann", name="names")])
+    assert changes(await replayed(store, [])) == [("for Ann", "rewritten", "allowed")]
+    report = await replayed(store, [Redact(r"sk-\d", name="keys"), Redact("] for", name="names")])
     assert {decision.subscriber for decision in report.differences[0].now.decisions} == {"keys", "names"}
 
 
@@ -227,7 +232,7 @@ async def test_a_trimmed_history_and_a_retry_are_differences():
     store = await record(
         [call("broken", n=1), call("echo", text="a"), call("echo", text="b"), "."], tools=[broken, echo]
     )
-    assert changes(await replayed(store, [Retry()])) == [(1, "allowed", "rewritten")]
+    assert changes(await replayed(store, [Retry(tools="broken")])) == [(1, "allowed", "rewritten")]
     assert changes(await replayed(store, [SlidingWindow(6)])) == [("BeforeModelCallEvent", "allowed", "rewritten")]
 
 
