@@ -252,7 +252,7 @@ def test_a_run_paused_with_no_terminal_is_answered_later_and_only_under_the_same
 
 
 CRASH = """
-import os, trio
+import asyncio, os
 from actors import Agent, tool
 from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel, call
@@ -267,7 +267,7 @@ async def main():
     async with Agent(model, tools=[delete_file], store=SQLiteStore("runs.db", lease_time=0.2), session="s") as agent:
         await agent.invoke("Go")
 
-trio.run(main)
+asyncio.run(main())
 """
 
 

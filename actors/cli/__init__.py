@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
 import atexit
 import gc
 import io
@@ -10,8 +11,6 @@ import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
-
-import trio
 
 from hookbus import HookbusError
 
@@ -47,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     code = 0
     try:
-        code = trio.run(args.run, args)
+        code = asyncio.run(args.run(args))
         sys.stdout.flush()
     except* (CommandError, HookbusError) as errors:
         note(f"hookbus: {_first(errors)}")

@@ -9,7 +9,9 @@ from ._terminal import CommandError
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="ID", help="one of Claude's ids, or openai:NAME for OpenAI and its imitators")
+    parser.add_argument(
+        "--model", metavar="ID", help="one of Claude's ids, or openai:NAME for OpenAI and its imitators"
+    )
     parser.add_argument("--base-url", metavar="URL", help="another server that speaks that model's API")
 
 

@@ -43,7 +43,7 @@ async def _serve(args: argparse.Namespace) -> int:
     _check_options(args)
     try:
         with needs("serve"):
-            import hypercorn.trio
+            import hypercorn.asyncio
 
             from .._console import demo
             from .._console.app import Console
@@ -75,7 +75,7 @@ async def _serve(args: argparse.Namespace) -> int:
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait for the runs to close.
 
         write(sys.stdout, f"The console is at {address}\n")
-        await hypercorn.trio.serve(console, config, shutdown_trigger=stop_wanted)
+        await hypercorn.asyncio.serve(console, config, shutdown_trigger=stop_wanted)
     note("Stopped.")
     return 0
 

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
-import trio
+import anyio
 
 from ._loading import load, named_store
 from ._terminal import CommandError, Commands, note
@@ -56,7 +56,7 @@ async def _run(args: argparse.Namespace) -> int:
             await stack.enter_async_context(open_worker(factory, store, args.temporal, connect=connect, **options))
         except (ModuleNotFoundError, ConnectionError, TypeError, ValueError) as error:
             raise CommandError(str(error)) from error
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             note(f"Working on the task queue {args.task_queue!r} at {args.temporal}.")
             await anext(signals)
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A KeyboardInterrupt would still wait for the SDK to shut down.
