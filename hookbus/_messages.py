@@ -333,13 +333,21 @@ class Message(_Value, frozen=True):
         return tuple([block for block in self.content if type(block) is ToolResult])
 
     def with_text(self, text: str) -> Message:
-        """Return this message with `text` in place of its text blocks, and its other blocks as they were."""
+        """Return this message with `text` in place of its text blocks, and its other blocks as they were.
+
+        A cited passage that `text` still holds, word for word, keeps its citations.
+        """
         if text == self.text:
             return self
-        others: list[Block] = [block for block in self.content if type(block) is not Text]
+        texts: list[Text] = []
+        for block in self.content:
+            if type(block) is Text and block.extra and block.text in text:
+                before, _, text = text.partition(block.text)
+                # A blank block would be left out, and with it the space between two words.
+                texts += [Text(before + block.text, block.extra)] if before.isspace() else [Text(before), block]
+        others = [block for block in self.content if type(block) is not Text]
         place = next((i for i, block in enumerate(self.content) if type(block) in (Text, ToolUse)), len(others))
-        others.insert(place, Text(text))
-        return Message(self.role, tuple(others))
+        return Message(self.role, (*others[:place], *texts, Text(text), *others[place:]))
 
 
 class History(Sequence[Message]):

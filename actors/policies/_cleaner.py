@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from hookbus import Block, Document, Message, Text, Thinking, ToolResult, ToolUse
 
-from .._citations import with_edited_text
 from ._scrubber import Scrubber
 
 B = TypeVar("B", bound=Block)
@@ -47,7 +46,7 @@ class Cleaner:
     def message(self, message: Message) -> Message:
         """Its thinking is left alone, since the provider refuses thinking that was edited."""
         if message.role == "assistant":  # A match may span the blocks into which citations split a sentence.
-            message = with_edited_text(message, self.text(message.text))
+            message = message.with_text(self.text(message.text))
         content = self.blocks(message.content)
         return message if content == message.content else Message(message.role, content)
 

@@ -114,18 +114,19 @@ async def test_json_in_strings_is_read_twenty_levels_down_and_withheld_below_tha
     assert "[redacted]" in clean and "Zo" not in clean
 
 
-async def test_citations_stay_with_their_blocks_and_are_scrubbed_too():
+async def test_a_passage_that_is_unchanged_keeps_its_citations_which_are_scrubbed_too():
     def cited(text, quote):
         return Text(text, {"citations": [{"cited_text": quote, "encrypted_index": "+12345678901"}]})
 
     blocks = [
         Text("Ask ann@exa"),
         cited("mple.com, who knows.", "a"),
-        cited(" Or bo@example.com.", "bo@example.com"),
+        cited(" Or Bo.", "bo@example.com"),
+        cited(" Or Cy.", "c"),
     ]
     event = (await dispatch(AfterModelCallEvent(message=Message.assistant(*blocks)), STOCK)).event
     assert event.message == Message.assistant(
-        "Ask [redacted]", cited(", who knows.", "a"), cited(" Or [redacted].", "[redacted]")
+        "Ask [redacted], who knows.", cited(" Or Bo.", "[redacted]"), cited(" Or Cy.", "c")
     )
 
 
