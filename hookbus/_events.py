@@ -36,7 +36,7 @@ E = TypeVar("E", bound="AgentEvent")
 # These may hold secrets, or the whole conversation. No repr and no record shows them.
 _UNPRINTED = frozenset(
     {"state", "invocation_state", "context", "history", "messages", "counter", "validate", "origin", "on_stop"}
-    | {"tool_origin", "_store"}
+    | {"tool_origin", "_store", "_input_schema"}
 )
 
 
@@ -275,6 +275,7 @@ class BeforeToolCallEvent(AgentEvent):
     attempt: Final[int] = 1
     validate: Final[Callable[[Mapping[str, Any]], Mapping[str, Any]] | None] = None
     tool_origin: Final[Any] = None
+    _input_schema: Final[Mapping[str, Any]] = EMPTY
 
     _pausable: ClassVar[bool] = True
 

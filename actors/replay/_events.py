@@ -132,9 +132,8 @@ class Events:
                 return None
             self._comparison.reopen(frame, call_id, case)
         tools = frame.equipment.tools if frame.equipment else ()
-        inputs = Inputs(
-            next((tool.input_schema for tool in (*tools, *frame.offered) if tool.name == call.use.name), {}), judged
-        )
+        schema = next((tool.input_schema for tool in (*tools, *frame.offered) if tool.name == call.use.name), {})
+        inputs = Inputs(schema, judged)
         changed = any(decision.slot == "input" for decision in recorded)
         gap = _rewritten(recorded, "input of a direct call") if changed and frame.started.direct else None
         if proposed is None:
@@ -145,7 +144,7 @@ class Events:
             unedited = case.event.input if case.event.unedited is None else case.event.unedited
             edit = {"input": judged, "result": None, "unedited": unedited}
         values = {"input": judged, **({"result": ToolResult.of(_MISSING)} if supplied else {})}
-        fields["input"] = freeze(proposed)
+        fields |= {"input": freeze(proposed), "_input_schema": schema}
         case = await self._comparison.judge(frame, call_id, BeforeToolCallEvent, fields, recorded, values, gap, edit)
         event = case.event
         assert isinstance(event, BeforeToolCallEvent)
