@@ -1,7 +1,7 @@
 """Count the work of the hot paths, and fail if it has clearly grown past the committed baseline.
 
 A count does not move with the machine's load, as a time does. It is of the lines that run in `hookbus` and `actors`,
-and of the Python functions that those lines call, so that it does not move with trio's version either.
+and of the Python functions that those lines call, so that it does not move with a library's version either.
 """
 
 from __future__ import annotations
@@ -16,8 +16,6 @@ from types import FrameType
 from typing import Any
 
 import msgspec
-import trio
-import trio.testing
 
 import actors
 import hookbus
@@ -25,6 +23,7 @@ from actors import Agent, Prompt, tool
 from hookbus import Actor, BeforeToolCallEvent, Bus, hook, observer, open_bus, receive
 
 from .dispatch import WARM_UP, Call
+from .harness import run, settle
 from .workload import HOOKS, Caller, Work
 
 Step = Callable[[], Awaitable[object]]
@@ -122,12 +121,12 @@ async def count(set_up: Callable[[Bus], Awaitable[Step]], steps: int) -> Count:
     async with open_bus() as bus:
         step = await set_up(bus)
         await step()
-        await trio.testing.wait_all_tasks_blocked()
+        await settle()
         sys.settrace(total.trace)
         try:
             for _ in range(steps):
                 await step()
-            await trio.testing.wait_all_tasks_blocked()
+            await settle()
         finally:
             sys.settrace(None)
     return Count(round(total.lines / steps, 1), round(total.calls / steps, 1))
@@ -147,7 +146,7 @@ def main() -> int:
     parser.add_argument("--baseline", type=Path, metavar="FILE", default=Path(__file__).with_name("baseline.json"))
     parser.add_argument("--update", action="store_true", help="make these counts the baseline")
     options = parser.parse_args()
-    counts = {name: trio.run(count, *case) for name, case in CASES.items()}
+    counts = {name: run(count, *case) for name, case in CASES.items()}
     if options.update:
         options.baseline.write_bytes(msgspec.json.format(msgspec.json.encode(counts)) + b"\n")
     try:

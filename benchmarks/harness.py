@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import importlib.util
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import anyio
 import msgspec
+import trio.testing
 
-US = "hookbus"
+US = "hookbus"  # On asyncio.
+ON_TRIO = "hookbus, trio"
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,20 @@ class Outcome(msgspec.Struct):
     figures: dict[str, Figure]
     verdicts: list[Verdict]
     skipped: list[str]
+
+
+def run(main: Callable[..., Awaitable[Any]], *arguments: Any, loop: str = "asyncio") -> Any:
+    return anyio.run(main, *arguments, backend=loop)
+
+
+async def settle() -> None:
+    """Wait until all other tasks wait."""
+    if trio.lowlevel.in_trio_run():
+        await trio.testing.wait_all_tasks_blocked()
+        return
+    await asyncio.sleep(0)
+    while asyncio.get_running_loop()._ready:
+        await asyncio.sleep(0)
 
 
 def scaled(count: int, effort: float, least: int = 2) -> int:

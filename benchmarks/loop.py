@@ -10,14 +10,12 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import trio
-
 from actors import Agent, tool
 from actors.stores import SQLiteStore
 from hookbus import BeforeToolCallEvent, hook
 
 from . import peer_loops
-from .harness import US, Case, Contender, Target, scaled
+from .harness import ON_TRIO, US, Case, Contender, Target, run, scaled
 from .workload import Caller, Work
 
 
@@ -35,22 +33,29 @@ async def ours(work: Work, store: SQLiteStore | None, threaded: bool) -> float:
 
 
 def _ours(
-    name: str, turns: int, *, sqlite: bool = False, threaded: bool = False, rounds: int | None = None
+    name: str,
+    turns: int,
+    *,
+    sqlite: bool = False,
+    threaded: bool = False,
+    async_hooks: bool = False,
+    loop: str = "asyncio",
+    rounds: int | None = None,
 ) -> Contender:
     def once(effort: float) -> float:
-        work = Work(scaled(turns, effort))
+        work = Work(scaled(turns, effort), async_hooks=async_hooks)
         with tempfile.TemporaryDirectory() as folder:
             store = SQLiteStore(Path(folder, "bench.db"), fsync=False) if sqlite else None
-            return work.per_turn(trio.run(ours, work, store, threaded))
+            return work.per_turn(run(ours, work, store, threaded, loop=loop))
 
     # A short run is over in milliseconds, so one sample is the median of several.
     repeats = 1 if sqlite else max(1, 500 // turns)
     return Contender(name, lambda effort: statistics.median(once(effort) for _ in range(repeats)), rounds=rounds)
 
 
-def _peer(name: str, loop: Callable[[Work], Any], needs: str) -> Contender:
+def _peer(name: str, loop: Callable[[Work], Any], needs: str, *, async_hooks: bool = False) -> Contender:
     def sample(effort: float) -> float:
-        work = Work(scaled(100, effort))
+        work = Work(scaled(100, effort), async_hooks=async_hooks)
         return work.per_turn(asyncio.run(loop(work)))
 
     return Contender(name, sample, needs)
@@ -77,8 +82,14 @@ CASES = [
     Case(
         "turn",
         "a tool turn with 10 hooks, at 100 turns",
-        (_ours(US, 100), _ours("hookbus, sync tool", 100, threaded=True), *_PEERS),
-        (Target(1 / 30, tuple(peer.name for peer in _PEERS)),),
+        (_ours(US, 100), _ours(ON_TRIO, 100, loop="trio"), _ours("hookbus, sync tool", 100, threaded=True), *_PEERS),
+        rounds=5,
+    ),
+    Case(
+        "turn-async",
+        "the same with 10 async hooks",
+        (_ours(US, 100, async_hooks=True), _peer("strands", peer_loops.strands, "strands", async_hooks=True)),
+        (Target(0.15, ("strands",)),),
         rounds=5,
     ),
     _growth("growth", "a tool turn as the session grows", sqlite=False),

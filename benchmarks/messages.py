@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-import trio
+import anyio
 
 from actors import Agent, Model, Prompt
 from actors.model import ModelReply, ModelRequest
 from hookbus import Actor, AfterInvocationEvent, Message, observer, open_bus, receive
 
-from .harness import US, Case, Contender, Target, require, scaled
+from .harness import ON_TRIO, US, Case, Contender, Target, require, run, scaled
 
 _PASSED_ON = ("ring", "prompt")
-_PEERS = ("autogen-core", "pykka")
 
 
 @dataclass
@@ -66,7 +65,7 @@ def converse(history: list[dict[str, str]], prompt: object) -> str:
 
 
 async def ours(work: Work, pattern: str) -> float:
-    done = trio.Event()
+    done = anyio.Event()
 
     class Node(Actor):
         successor: Actor
@@ -97,7 +96,7 @@ async def ours(work: Work, pattern: str) -> float:
 
 
 async def our_agents(work: Work) -> float:
-    done = trio.Event()
+    done = anyio.Event()
 
     class Fake(Model):
         async def respond(self, request: ModelRequest) -> ModelReply:
@@ -205,15 +204,15 @@ def _case(pattern: str, title: str, messages: int, *, actors: int = 1, rounds: i
 
     slow = 4 if actors == 1 else 1  # A ring is gone round as often by all.
     contenders = [
-        Contender(US, lambda effort: trio.run(ours, work(effort), pattern)),
+        Contender(US, lambda effort: run(ours, work(effort), pattern)),
+        Contender(ON_TRIO, lambda effort: run(ours, work(effort), pattern, loop="trio")),
         Contender("autogen-core", lambda effort: asyncio.run(autogen(work(effort, slow), pattern)), "autogen_core"),
         Contender("pykka", lambda effort: pykka(work(effort), pattern), "pykka"),
     ]
-    targets = [Target(1, _PEERS)]
+    targets = (Target(2, (ON_TRIO,)),) if pattern in ("ask", "tell") else ()
     if pattern == "prompt":  # Neither peer has an agent loop, so this one does more than the others.
-        contenders.append(Contender("hookbus, Agents", lambda effort: trio.run(our_agents, work(effort))))
-        targets.append(Target(1, _PEERS, "hookbus, Agents"))
-    return Case(pattern, title, tuple(contenders), tuple(targets), rounds=rounds)
+        contenders.append(Contender("hookbus, Agents", lambda effort: run(our_agents, work(effort))))
+    return Case(pattern, title, tuple(contenders), targets, rounds=rounds)
 
 
 CASES = [

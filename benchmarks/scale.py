@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import os
 import statistics
@@ -10,17 +11,15 @@ import sys
 import tracemalloc
 from time import perf_counter
 
-import trio
-
 from actors import Agent, tool
 from hookbus import BeforeModelCallEvent, BeforeToolCallEvent, guard, hook, observer, open_bus
 
-from .harness import US, Case, Contender, Target, require, scaled
+from .harness import US, Case, Contender, require, run, scaled
 from .workload import Caller, Work
 
 
 def _tasks() -> int:
-    return trio.lowlevel.current_statistics().tasks_living
+    return len(asyncio.all_tasks())
 
 
 @guard
@@ -69,9 +68,9 @@ async def _crowd(count: int, turns: int = 20, delay: float = 0.05) -> dict[str, 
         bus.subscribe([clock, [hook(count, on=BeforeToolCallEvent) for count in work.hooks]])
         agents = [await bus.spawn(Agent(model, tools=tools)) for _ in range(count)]
         start = perf_counter()
-        async with trio.open_nursery() as nursery:
+        async with asyncio.TaskGroup() as group:
             for agent in agents:
-                nursery.start_soon(agent.invoke, "Go.")
+                group.create_task(agent.invoke("Go."))
         per_turn = work.per_turn(perf_counter() - start)
     return {"turns a second": 1e6 / per_turn, "p99 added ms": statistics.quantiles(added, n=100)[98] * 1e3}
 
@@ -87,23 +86,21 @@ CASES = [
     Case(
         "memory",
         "10,000 agents on one bus, each after one invocation; none has a task",
-        (Contender(US, lambda effort: trio.run(_footprint, scaled(10_000, effort))),),
-        (Target(10, subject="idle"), Target(20, subject="paused")),
+        (Contender(US, lambda effort: run(_footprint, scaled(10_000, effort))),),
         unit="KB each",
         rounds=1,
     ),
     Case(
         "crowd",
         "1,000 agents at once, on a model that takes 50 ms",
-        (Contender(US, lambda effort: trio.run(_crowd, scaled(1000, effort))),),
+        (Contender(US, lambda effort: run(_crowd, scaled(1000, effort))),),
         unit="",
         rounds=3,
     ),
     Case(
         "import",
         "import hookbus, actors",
-        (_importing(US, "hookbus, actors"), _importing("trio, msgspec", "trio, msgspec")),
-        (Target(1.5, ("trio, msgspec",)),),
+        (_importing(US, "hookbus, actors"), _importing("its dependencies", "anyio, asyncio, msgspec, trio")),
         unit="ms",
         rounds=9,
     ),

@@ -14,8 +14,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import actors
 from actors.bridges.asyncio import AsyncioAgent
+
+import actors
 from actors.policies import Budget, Redact, ToolCallLimit
 from actors.stores import SQLiteStore
 from hookbus import TextDeltaEvent

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import trio
+import anyio
 
 from actors import Model
 from actors.model import ModelReply, ModelRequest
@@ -19,10 +19,10 @@ HOOKS = 10
 class Work:
     """Counts what really ran."""
 
-    def __init__(self, turns: int) -> None:
+    def __init__(self, turns: int, *, async_hooks: bool = False) -> None:
         self.turns = turns
         self.requests = self.calls = self.heard = 0
-        self.hooks: list[Callable[[Any], None]] = [self._hook() for _ in range(HOOKS)]
+        self.hooks: list[Callable[[Any], Any]] = [self._hook(async_hooks) for _ in range(HOOKS)]
 
         async def lookup(key: str) -> str:
             """Look a key up."""
@@ -31,11 +31,14 @@ class Work:
 
         self.lookup = lookup
 
-    def _hook(self) -> Callable[[Any], None]:
+    def _hook(self, is_async: bool) -> Callable[[Any], Any]:
         def count(event: Any) -> None:
             self.heard += 1
 
-        return count
+        async def count_async(event: Any) -> None:
+            self.heard += 1
+
+        return count_async if is_async else count
 
     def tell_hooks(self, event: object) -> None:
         for hook in self.hooks:
@@ -59,7 +62,7 @@ class Caller(Model):
 
     async def respond(self, request: ModelRequest) -> ModelReply:
         if self._delay:
-            await trio.sleep(self._delay)
+            await anyio.sleep(self._delay)
         length = len(request.messages)
         if length % (2 * self._turns + 2) > 2 * self._turns:
             return ModelReply(Message.assistant("Done."), "end_turn")

@@ -6,10 +6,8 @@ from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
-import trio
 
-from actors import Prompt, ToolContext, tool
-from actors.bridges.asyncio import AsyncioAgent, BlockingAgent, open_bus
+from actors import Agent, BlockingAgent, Prompt, ToolContext, tool
 from actors.testing import ScriptedModel, call
 from hookbus import (
     Actor,
@@ -28,9 +26,13 @@ from hookbus import (
     guard,
     hook,
     observer,
+    open_bus,
     receive,
 )
-from tests.bridges.test_asyncio import calling, echo, on_asyncio
+
+from .test_asyncio import calling, echo
+
+pytestmark = pytest.mark.loops("asyncio", "uvloop")
 
 
 class Desk(Actor):
@@ -65,7 +67,6 @@ def heard(bus, kind):
     return queue
 
 
-@on_asyncio
 async def test_an_actors_methods_run_on_the_loop_in_order_and_the_bus_drains_it():
     async with open_bus() as bus:
         desk = await bus.spawn(Desk())
@@ -76,23 +77,6 @@ async def test_an_actors_methods_run_on_the_loop_in_order_and_the_bus_drains_it(
     assert desk.log == [asyncio.get_running_loop(), "stopped"]
 
 
-@on_asyncio
-async def test_an_actor_that_is_written_for_trio_stays_there_among_a_lone_agents_hooks():
-    class Released(Actor):
-        async def on_spawn(self, bus):
-            await trio.lowlevel.checkpoint()
-            self.reply = await bus.ask(self, 1)
-
-        @receive(concurrent=True)
-        async def take(self, number: int) -> int:
-            await trio.lowlevel.checkpoint()
-            return number + 1
-
-    async with AsyncioAgent(calling(), hooks=[actor := Released()]):
-        assert actor.reply == 2
-
-
-@on_asyncio
 async def test_an_event_is_published_to_async_hooks_until_they_unsubscribe():
     class Priced(Event):
         price: Slot[int]
@@ -109,7 +93,6 @@ async def test_an_event_is_published_to_async_hooks_until_they_unsubscribe():
         assert (await bus.publish(Priced(price=5))).price == 5
 
 
-@on_asyncio
 async def test_actors_that_ask_each_other_from_the_loop_are_told_of_the_cycle():
     class Player(Desk):
         @receive
@@ -122,7 +105,6 @@ async def test_actors_that_ask_each_other_from_the_loop_are_told_of_the_cycle():
             await bus.ask(one, [other, one])
 
 
-@on_asyncio
 async def test_a_parent_restarts_with_its_child_and_its_asyncio_resources():
     class Parent(Desk):
         on_failure = "restart"
@@ -145,7 +127,6 @@ async def test_a_parent_restarts_with_its_child_and_its_asyncio_resources():
     assert parent.child.log == [asyncio.get_running_loop(), "stopped"] * 2
 
 
-@on_asyncio
 async def test_what_a_dead_actor_leaves_in_its_mailbox_is_a_dead_letter():
     class Fragile(Actor):
         on_failure = "stop"
@@ -166,7 +147,6 @@ async def test_what_a_dead_actor_leaves_in_its_mailbox_is_a_dead_letter():
             await bus.ask(fragile, 3)
 
 
-@on_asyncio
 async def test_a_timer_ticks_until_it_is_cancelled():
     async with open_bus() as bus:
         desk = await bus.spawn(Desk())
@@ -180,7 +160,6 @@ async def test_a_timer_ticks_until_it_is_cancelled():
         assert await desk.taken.get() == 3
 
 
-@on_asyncio
 async def test_a_pools_members_work_side_by_side_on_the_loop():
     together = asyncio.Barrier(3)
 
@@ -195,7 +174,6 @@ async def test_a_pools_members_work_side_by_side_on_the_loop():
         assert len(set(await asyncio.gather(*[bus.ask(pool, number) for number in range(3)]))) == 3
 
 
-@on_asyncio
 async def test_cancelling_the_owner_closes_the_bus_before_it_raises():
     async def own():
         async with open_bus() as bus:
@@ -211,7 +189,6 @@ async def test_cancelling_the_owner_closes_the_bus_before_it_raises():
     assert desk.log[-1] == "stopped"
 
 
-@on_asyncio
 async def test_a_guard_on_the_bus_covers_an_agent_that_is_asked_or_invoked():
     @guard
     async def never(event: BeforeToolCallEvent):
@@ -220,13 +197,12 @@ async def test_a_guard_on_the_bus_covers_an_agent_that_is_asked_or_invoked():
 
     async with open_bus() as bus:
         bus.subscribe(never)
-        agent = await bus.spawn(AsyncioAgent(calling(), tools=[echo]))
+        agent = await bus.spawn(Agent(calling(), tools=[echo]))
         results = [await bus.ask(agent, Prompt("Go.")), await agent.invoke("Go.")]
         assert isinstance(bus, Bus) and agent.statistics().actors[0].queued == 0
     assert [result.tool_calls[0].status for result in results] == ["cancelled"] * 2
 
 
-@on_asyncio
 async def test_peers_tell_each_other_from_async_tools_until_the_hops_run_out():
     agents, senders = {}, []
 
@@ -242,7 +218,7 @@ async def test_peers_tell_each_other_from_async_tools_until_the_hops_run_out():
         bus.subscribe(note)
         letters = heard(bus, DeadLetterEvent)
         for name in "ab":
-            agents[name] = await bus.spawn(AsyncioAgent(calling("reply"), tools=[reply], name=name, max_hops=3))
+            agents[name] = await bus.spawn(Agent(calling("reply"), tools=[reply], name=name, max_hops=3))
         await bus.tell(agents["a"], Prompt("Begin."))
         assert (await letters.get()).code == "max_hops"
     assert senders == [(None, "a", 0), ("a", "b", 0), ("b", "a", 0), ("a", "b", 0)]
@@ -253,7 +229,6 @@ class Job(msgspec.Struct):
 
 
 @pytest.mark.parametrize(("detached", "depth"), [(False, 1), (True, 0)])
-@on_asyncio
 async def test_an_actor_on_the_loop_invokes_a_delegate_unless_the_message_is_detached(detached, depth):
     done = asyncio.Event()
 
@@ -270,8 +245,8 @@ async def test_an_actor_on_the_loop_invokes_a_delegate_unless_the_message_is_det
 
     async with open_bus() as bus:
         ends, foreman = heard(bus, AfterInvocationEvent), await bus.spawn(Foreman())
-        clerk = await bus.spawn(AsyncioAgent(ScriptedModel(["Three."]), name="clerk"))
-        await bus.ask(await bus.spawn(AsyncioAgent(calling("hand_on"), tools=[hand_on])), Prompt("Go."))
+        clerk = await bus.spawn(Agent(ScriptedModel(["Three."]), name="clerk"))
+        await bus.ask(await bus.spawn(Agent(calling("hand_on"), tools=[hand_on])), Prompt("Go."))
         end = await ends.get()
     assert (end.agent, end.depth) == ("clerk", depth)
 
@@ -294,7 +269,6 @@ def test_a_blocking_agents_sync_tool_tells_an_actor():
         assert agent.statistics().actors[0].name == "agent"
 
 
-@on_asyncio
 async def test_an_action_of_ones_own_runs_on_the_loop_inside_what_surrounds_it():
     lock = asyncio.Lock()
 

@@ -1,4 +1,4 @@
-"""The library's own parts are written for trio, and work unchanged under `AsyncioAgent`."""
+"""The library's own parts, together, under `asyncio.run`."""
 
 import asyncio
 import json
@@ -8,8 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from actors import Claude, SessionError, policies, query, tool
-from actors.bridges.asyncio import AsyncioAgent, in_trio
+from actors import Agent, Claude, SessionError, policies, query, tool
 from actors.bridges.claude_code import CommandHooks
 from actors.bridges.otel import Telemetry
 from actors.stores import SQLiteStore, pending_interrupts, read_session
@@ -26,7 +25,7 @@ async def look() -> str:
 
 def run(model, *prompts, tools=(look,), **options):
     async def main():
-        async with AsyncioAgent(model, tools=tools, **options) as agent:
+        async with Agent(model, tools=tools, **options) as agent:
             return [await agent.invoke(prompt) for prompt in prompts][-1], agent.messages
 
     return asyncio.run(main())
@@ -113,11 +112,11 @@ def test_query_and_the_store_s_functions_are_within_reach(tmp_path):
 
     async def main():
         model, hooks = ScriptedModel([call("look"), call("look")]), {"pre_tool_use": ask_the_second_time}
-        result = await in_trio(query, "Go.", model=model, tools=[look], hooks=hooks, store=store, session="s")
-        assert (result.tool_calls[0].status, await in_trio(inbox)) == ("ok", [("s", "look")])
-        assert await in_trio(store.delete, "s")
+        result = await query("Go.", model=model, tools=[look], hooks=hooks, store=store, session="s")
+        assert (result.tool_calls[0].status, await inbox()) == ("ok", [("s", "look")])
+        assert await store.delete("s")
         with pytest.raises(SessionError, match="no session"):
-            await in_trio(read_session, store, "s")
+            await read_session(store, "s")
 
     async def ask_the_second_time(event):
         await asyncio.sleep(0)

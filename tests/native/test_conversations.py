@@ -1,4 +1,4 @@
-"""Imports, steering, wrapping, progress and questions, under `AsyncioAgent` and under `BlockingAgent`."""
+"""Imports, steering, wrapping, progress and questions, under `Agent` and under `BlockingAgent`."""
 
 import asyncio
 import contextvars
@@ -9,10 +9,8 @@ from contextlib import asynccontextmanager, closing
 
 import msgspec
 import pytest
-import trio
 
-from actors import Answer, InvocationCancelled, Model, ToolContext, tool
-from actors.bridges.asyncio import AsyncioAgent, BlockingAgent, in_trio
+from actors import Agent, Answer, BlockingAgent, InvocationCancelled, Model, ToolContext, tool
 from actors.journal import Ended, Started
 from actors.policies import Approval, Redact
 from actors.stores import SQLiteStore, fork, read_entries
@@ -29,7 +27,10 @@ from hookbus import (
     around,
     hook,
 )
-from tests.bridges.test_asyncio import calling, echo, on_asyncio
+
+from .test_asyncio import calling, echo
+
+pytestmark = pytest.mark.loops("asyncio", "uvloop")
 
 
 class InThreads:
@@ -40,7 +41,7 @@ class InThreads:
 
     def __getattr__(self, name):
         member = getattr(self._agent, name)
-        if not inspect.iscoroutinefunction(getattr(AsyncioAgent, name)):
+        if not inspect.iscoroutinefunction(getattr(Agent, name)):
             return member
         return lambda *arguments, **options: asyncio.to_thread(member, *arguments, **options)
 
@@ -52,7 +53,7 @@ class InThreads:
         await asyncio.to_thread(self._agent.__exit__)
 
 
-@pytest.fixture(params=[AsyncioAgent, InThreads], ids=["asyncio", "blocking"])
+@pytest.fixture(params=[Agent, InThreads], ids=["asyncio", "blocking"])
 def Kind(request):
     return request.param
 
@@ -83,27 +84,25 @@ async def authors(store):
     async def read():
         return [(type(e), e.by) async for e in read_entries(store, "s") if isinstance(e, Started | Ended)]
 
-    return await in_trio(read)
+    return await read()
 
 
 def joined(events, kind):
     return "".join(event.text for event in events if type(event) is kind)
 
 
-@on_asyncio
 async def test_an_imported_history_passes_the_hooks_and_can_be_forked(Kind, store):
     model = ScriptedModel(["Noted.", "Again."])
     earlier = [Message.user("My key is SECRET."), Message.assistant("I see.")]
     async with Kind(model, messages=earlier, hooks=[Redact("SECRET")], store=store, session="s") as agent:
         await agent.invoke("Go on.")
-    await in_trio(fork, store, "s", "copy")
+    await fork(store, "s", "copy")
     async with Kind(model, store=store, session="copy") as agent:
         await agent.invoke("More.")
     texts = [message.text for message in model.requests[-1].messages]
     assert texts == ["My key is [redacted].", "I see.", "Go on.", "Noted.", "More."]
 
 
-@on_asyncio
 async def test_a_prompt_steers_a_run_whose_call_finishes_and_whose_next_call_never_starts(Kind, store):
     working, steering, ran = threading.Event(), threading.Event(), []
 
@@ -126,7 +125,6 @@ async def test_a_prompt_steers_a_run_whose_call_finishes_and_whose_next_call_nev
     assert await authors(store) == [(Started, "ann"), (Ended, "bob"), (Started, "bob"), (Ended, None)]
 
 
-@on_asyncio
 async def test_the_stop_button_keeps_what_was_read_and_has_an_author(Kind, store):
     said = threading.Event()
 
@@ -152,7 +150,6 @@ class Verdict(msgspec.Struct):
     guilty: bool
 
 
-@on_asyncio
 async def test_a_delegate_starts_from_its_callers_history_and_answers_in_a_type(Kind):
     inner = ScriptedModel([call("echo"), '{"guilty": true}'])
     judge = Kind(inner, tools=[echo], name="judge").as_tool(history=True, output=Verdict)
@@ -163,7 +160,6 @@ async def test_a_delegate_starts_from_its_callers_history_and_answers_in_a_type(
     assert inner.requests[1].messages[-1].results[0].text == "hi"
 
 
-@on_asyncio
 async def test_an_asyncio_lock_round_a_tool_keeps_parallel_calls_apart(Kind):
     lock, log = asyncio.Lock(), []
 
@@ -183,7 +179,6 @@ async def test_an_asyncio_lock_round_a_tool_keeps_parallel_calls_apart(Kind):
     assert log == ["in", "out"] * 3 and not lock.locked()
 
 
-@on_asyncio
 async def test_a_transaction_round_a_tool_shares_its_task_and_is_rolled_back_when_it_raises(Kind, tmp_path):
     current = contextvars.ContextVar("connection")
     with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
@@ -220,7 +215,6 @@ async def test_a_transaction_round_a_tool_shares_its_task_and_is_rolled_back_whe
         assert connection.execute("SELECT item FROM orders").fetchall() == [("tea",)]
 
 
-@on_asyncio
 async def test_a_cancel_unwinds_what_is_held_round_a_tool_and_a_model_call(Kind):
     lock, hanging, log = asyncio.Lock(), threading.Event(), []
 
@@ -248,7 +242,6 @@ async def test_a_cancel_unwinds_what_is_held_round_a_tool_and_a_model_call(Kind)
     assert log == [BeforeModelCallEvent, asyncio.CancelledError] and not lock.locked()
 
 
-@on_asyncio
 async def test_an_asyncio_timeout_round_a_tool_ends_that_call_and_not_the_run(Kind):
     @around
     async def briefly(event: BeforeToolCallEvent):
@@ -264,7 +257,6 @@ async def test_an_asyncio_timeout_round_a_tool_ends_that_call_and_not_the_run(Ki
     assert result.text == "Done." and result.tool_calls[0].result.is_error
 
 
-@on_asyncio
 async def test_a_call_does_not_run_if_its_around_fails_first(Kind):
     @around
     async def connect(event: BeforeToolCallEvent):
@@ -277,7 +269,6 @@ async def test_a_call_does_not_run_if_its_around_fails_first(Kind):
 
 
 @pytest.mark.parametrize("where", ["alone", "in a task group", "in an around", "in a thread"])
-@on_asyncio
 async def test_a_tool_asks_and_gets_its_answer_after_a_restart(Kind, store, where):
     async def ask(context):
         await asyncio.sleep(0)
@@ -307,7 +298,6 @@ async def test_a_tool_asks_and_gets_its_answer_after_a_restart(Kind, store, wher
 
 
 @pytest.mark.parametrize("name", ["on_the_loop", "in_a_thread"])
-@on_asyncio
 async def test_progress_passes_an_async_hook_and_is_heard_while_the_tool_runs(Kind, name):
     heard = threading.Event()
 
@@ -334,7 +324,6 @@ async def test_progress_passes_an_async_hook_and_is_heard_while_the_tool_runs(Ki
     assert [event.text for event in events if isinstance(event, ToolProgressEvent)] == ["HALF WAY", "DONE"]
 
 
-@on_asyncio
 async def test_thinking_and_inputs_are_streamed_scrubbed_and_numbered_by_attempt(Kind):
     @hook
     async def again(event: AfterModelCallEvent):
@@ -352,7 +341,6 @@ async def test_thinking_and_inputs_are_streamed_scrubbed_and_numbered_by_attempt
     assert texts == [(1, "Do"), (2, "Done.")]
 
 
-@on_asyncio
 async def test_tools_come_and_go_from_outside_and_from_a_tool(Kind):
     @tool
     async def learn() -> None:
@@ -371,7 +359,6 @@ async def test_tools_come_and_go_from_outside_and_from_a_tool(Kind):
     assert offered == [["learn"], ["learn", "echo"], ["learn", "echo"], ["echo"]]
 
 
-@on_asyncio
 async def test_a_reviewer_refuses_with_a_note_and_then_allows_always(Kind, store):
     model = ScriptedModel([call("echo"), call("echo"), "Done.", call("echo"), "Done again."])
     options = {"tools": [echo], "hooks": [Approval("echo", remember=True)], "store": store, "session": "s"}

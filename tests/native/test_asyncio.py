@@ -1,24 +1,19 @@
 import asyncio
 import contextvars
-import functools
-import inspect
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
 import httpx
 import pytest
-import trio
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 
-from actors import Agent, InvocationCancelled, SessionError, ToolContext, tool
-from actors.bridges.asyncio import AsyncioAgent, BlockingAgent
+from actors import Agent, BlockingAgent, InvocationCancelled, SessionError, ToolContext, tool
 from actors.bridges.callbacks import Callbacks
 from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel, call, turn
@@ -28,6 +23,8 @@ from hookbus import (
     AfterToolCallEvent,
     AgentEvent,
     BeforeToolCallEvent,
+    SessionEndEvent,
+    SessionStartEvent,
     TextDeltaEvent,
     guard,
     hook,
@@ -35,13 +32,7 @@ from hookbus import (
 )
 from tests.bridges.servers import PATIENCE, under_uvicorn
 
-
-def on_asyncio(test):
-    @functools.wraps(test)
-    def run(*arguments, **fixtures):
-        asyncio.run(asyncio.wait_for(test(*arguments, **fixtures), PATIENCE))
-
-    return run
+pytestmark = pytest.mark.loops("asyncio", "uvloop")
 
 
 @tool
@@ -83,19 +74,9 @@ class Hang:
         self.log.append(getattr(event, "status", None) or event.result.stop_reason)
 
     def agent(self):
-        return AsyncioAgent(calling("hang"), tools=[self], hooks=[observer(self.note)])
+        return Agent(calling("hang"), tools=[self], hooks=[observer(self.note)])
 
 
-@pytest.mark.parametrize("kind", [AsyncioAgent, BlockingAgent])
-def test_it_has_every_method_of_an_agent(kind):
-    agent = kind(calling())
-    for name in {name for name in vars(Agent) if not name.startswith(("_", "on_"))}:
-        assert hasattr(agent, name)
-        if kind is AsyncioAgent and inspect.iscoroutinefunction(getattr(Agent, name)):
-            assert name in vars(kind), f"{name} does not cross to trio"
-
-
-@on_asyncio
 async def test_the_users_async_code_runs_on_the_callers_loop_with_its_context():
     request, seen = contextvars.ContextVar("request"), {}
 
@@ -121,14 +102,13 @@ async def test_the_users_async_code_runs_on_the_callers_loop_with_its_context():
 
     hooks = [hook(subscriber("hook")), guard(subscriber("guard")), observer(subscriber("observer")), Audit()]
     hooks += [observer(subscriber("required"), required=True), Callbacks({"pre_tool_use": subscriber("callback")})]
-    async with AsyncioAgent(calling("work"), tools=[work], hooks=hooks) as agent:
+    async with Agent(calling("work"), tools=[work], hooks=hooks) as agent:
         request.set("r1")
         assert (await agent.invoke("Go.")).tool_calls[0].status == "ok"
     names = ["tool", "actor", "hook", "guard", "observer", "required", "callback"]
     assert seen == dict.fromkeys(names, (asyncio.get_running_loop(), "r1"))
 
 
-@on_asyncio
 async def test_a_lifespan_holds_asyncio_resources_in_one_task():
     class Service(Actor):
         @asynccontextmanager
@@ -147,13 +127,12 @@ async def test_a_lifespan_holds_asyncio_resources_in_one_task():
             writer.close()
             return reply.decode()
 
-    async with AsyncioAgent(calling(), tools=[service := Service()]) as agent:
+    async with Agent(calling(), tools=[service := Service()]) as agent:
         assert (await agent.call_tool("ping")).text == "pong"
     entered, left = service.tasks
     assert entered is left
 
 
-@on_asyncio
 async def test_a_lifespan_that_cannot_start_raises_its_own_error():
     class Broken(Actor):
         max_restarts = 0
@@ -164,10 +143,9 @@ async def test_a_lifespan_that_cannot_start_raises_its_own_error():
             yield
 
     with pytest.raises(OSError, match="no database"):
-        await AsyncioAgent(calling(), hooks=[Broken()]).__aenter__()
+        await Agent(calling(), hooks=[Broken()]).__aenter__()
 
 
-@on_asyncio
 async def test_a_lifespan_that_fails_later_is_restarted():
     lives, fail = asyncio.Queue(), asyncio.Queue()
 
@@ -183,28 +161,15 @@ async def test_a_lifespan_that_fails_later_is_restarted():
                 yield
                 task.cancel()
 
-    async with AsyncioAgent(calling(), hooks=[Flaky()]):
+    async with Agent(calling(), hooks=[Flaky()]):
         first = await lives.get()
         fail.put_nowait(OSError("dropped"))
         assert await lives.get() is not first
 
 
-@on_asyncio
-async def test_a_custom_model_stays_on_trio():
-    class Custom(ScriptedModel):
-        @asynccontextmanager
-        async def lifespan(self):
-            async with trio.open_nursery():
-                yield
-
-    async with AsyncioAgent(Custom([turn("Hello.", delay=0.001)])) as agent:
-        assert (await agent.invoke("Hi.")).text == "Hello."
-
-
-@on_asyncio
 async def test_an_async_guard_pauses_and_another_agent_resumes_from_the_store(tmp_path):
     def build():
-        return AsyncioAgent(calling(), tools=[echo], hooks=[approve], store=SQLiteStore(tmp_path / "db"), session="s")
+        return Agent(calling(), tools=[echo], hooks=[approve], store=SQLiteStore(tmp_path / "db"), session="s")
 
     async with build() as agent:
         (question,) = (await agent.invoke("Go.")).interrupts
@@ -242,15 +207,13 @@ async def ignores_its_timeout(event):
         (ignores_its_timeout, 0.01, "hook_timeout"),
     ],
 )
-@on_asyncio
 async def test_an_async_guard_fails_closed(handler, timeout, code):
     hooks = [guard(handler, on=BeforeToolCallEvent, timeout=timeout)]
-    async with AsyncioAgent(calling(), tools=[echo], hooks=hooks) as agent:
+    async with Agent(calling(), tools=[echo], hooks=hooks) as agent:
         result = await agent.invoke("Go.")
     assert (result.tool_calls[0].status, result.decisions[0].code) == ("cancelled", code)
 
 
-@on_asyncio
 async def test_cancelling_the_caller_closes_the_run_before_it_raises():
     async with (hang := Hang()).agent() as agent:
         task = asyncio.create_task(agent.invoke("Go."))
@@ -262,7 +225,6 @@ async def test_cancelling_the_caller_closes_the_run_before_it_raises():
         assert agent.messages[-1].results[0].is_error
 
 
-@on_asyncio
 async def test_an_anyio_scope_cancels_the_run_and_stops_the_agent():
     hang = Hang()
 
@@ -280,22 +242,6 @@ async def test_an_anyio_scope_cancels_the_run_and_stops_the_agent():
         await agent.invoke("Go.")
 
 
-@on_asyncio
-async def test_an_agent_whose_start_is_cancelled_too_late_is_stopped_again():
-    agent, log = AsyncioAgent(calling()), []
-    agent.add_hook(AgentEvent, observer(lambda event: log.append(type(event).__name__)))
-    task = asyncio.create_task(agent.__aenter__())
-    await asyncio.sleep(0)
-    while not log:  # With the loop held, so that the task cannot learn of the start.
-        agent.explain()
-    agent.explain()
-    task.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await task
-    assert log == ["SessionStartEvent", "SessionEndEvent"]
-
-
-@on_asyncio
 async def test_the_stop_button_reaches_a_tool_on_the_loop():
     async with (hang := Hang()).agent() as agent:
         task = asyncio.create_task(agent.invoke("Go."))
@@ -306,10 +252,9 @@ async def test_the_stop_button_reaches_a_tool_on_the_loop():
             await task
 
 
-@on_asyncio
 async def test_a_stream_is_in_order_and_a_cancelled_read_loses_nothing():
     chunks = [f"{n} " for n in range(50)]
-    async with AsyncioAgent(ScriptedModel([turn(chunks=chunks)])) as agent, agent.stream("Count.") as events:
+    async with Agent(ScriptedModel([turn(chunks=chunks)])) as agent, agent.stream("Count.") as events:
         seen = []
         while not seen or not isinstance(seen[-1], AfterInvocationEvent):
             read = asyncio.ensure_future(anext(events))
@@ -322,7 +267,6 @@ async def test_a_stream_is_in_order_and_a_cancelled_read_loses_nothing():
     assert events.result.text == "".join(chunks)
 
 
-@on_asyncio
 async def test_leaving_a_stream_cancels_the_run_and_keeps_the_readers_exception():
     async with (hang := Hang()).agent() as agent:
         with pytest.raises(KeyError):
@@ -332,9 +276,8 @@ async def test_leaving_a_stream_cancels_the_run_and_keeps_the_readers_exception(
         assert hang.log == ["cleaned up", "cancelled", "cancelled"]
 
 
-@on_asyncio
 async def test_a_stream_raises_the_runs_own_error():
-    async with AsyncioAgent(ScriptedModel([turn(error=OSError("down"))])) as agent:
+    async with Agent(ScriptedModel([turn(error=OSError("down"))])) as agent:
         with pytest.raises(OSError, match="down"):
             async with agent.stream("Go.") as events:
                 async for _ in events:
@@ -342,7 +285,7 @@ async def test_a_stream_raises_the_runs_own_error():
 
 
 def delegating(how):
-    child = AsyncioAgent(calling(), tools=[echo], name="child")
+    child = Agent(calling(), tools=[echo], name="child")
 
     async def invoke(prompt: str) -> str:
         return (await child.invoke(prompt)).text
@@ -366,30 +309,27 @@ def delegating(how):
 
 @pytest.mark.filterwarnings("ignore:.*matches no tool")
 @pytest.mark.parametrize("how", ["as_tool", "invoke", "stream", "task_group", "blocking"])
-@on_asyncio
 async def test_a_delegate_inherits_the_guards_and_pauses_at_the_root(how):
-    async with AsyncioAgent(calling("child", prompt="Echo."), tools=[delegating(how)], hooks=[approve]) as agent:
+    async with Agent(calling("child", prompt="Echo."), tools=[delegating(how)], hooks=[approve]) as agent:
         (question,) = (await agent.invoke("Go.")).interrupts
         assert question.tool_name == "echo"
         (made,) = (await agent.resume({question.id: True})).tool_calls
     assert (made.status, made.result.text) == ("ok", "Done.")
 
 
-@on_asyncio
 async def test_a_guard_consults_an_agent():
-    judge = AsyncioAgent(ScriptedModel(["No."]), name="judge")
+    judge = Agent(ScriptedModel(["No."]), name="judge")
 
     @guard
     async def consult(event: BeforeToolCallEvent):
         event.cancel = (await judge.invoke("May it?")).text
 
-    async with AsyncioAgent(calling(), tools=[echo], hooks=[consult]) as agent:
+    async with Agent(calling(), tools=[echo], hooks=[consult]) as agent:
         assert (await agent.invoke("Go.")).tool_calls[0].result.text == "No."
 
 
-@on_asyncio
 async def test_a_hook_is_added_and_removed_while_the_agent_runs():
-    async with AsyncioAgent(calling(), tools=[echo]) as agent:
+    async with Agent(calling(), tools=[echo]) as agent:
         handle = agent.add_hook(BeforeToolCallEvent, guard(lambda event: setattr(event, "cancel", "No.")), name="deny")
         assert "deny" in str(agent.explain())
         assert (await agent.call_tool("echo")).text == "No."
@@ -397,7 +337,7 @@ async def test_a_hook_is_added_and_removed_while_the_agent_runs():
         assert (await agent.call_tool("echo")).text == "hi"
 
 
-def test_agents_on_several_loops_run_together_in_one_trio_thread():
+def test_agents_on_several_loops_run_each_in_its_own_thread():
     threads = set()
 
     async def many():
@@ -410,14 +350,14 @@ def test_agents_on_several_loops_run_together_in_one_trio_thread():
 
         async def one():
             hooks = [observer(lambda event: threads.add(threading.current_thread()), on=AgentEvent)]
-            async with AsyncioAgent(calling("meet"), tools=[meet], hooks=hooks) as agent:
+            async with Agent(calling("meet"), tools=[meet], hooks=hooks) as agent:
                 return (await agent.invoke("Go.")).tool_calls[0].status
 
         return await asyncio.wait_for(asyncio.gather(*[one() for _ in range(20)]), PATIENCE)
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(asyncio.run, [many(), many()])) == [["ok"] * 20] * 2
-    assert len(threads) == 1
+    assert len(threads) == 2
 
 
 def test_fastapi_under_uvicorn_answers_streams_and_cancels_when_the_client_leaves():
@@ -432,7 +372,7 @@ def test_fastapi_under_uvicorn_answers_streams_and_cancels_when_the_client_leave
         statuses.append(event.status)
         closed.set()
 
-    agent = AsyncioAgent(calling("lookup"), tools=[lookup], hooks=[observer(note)])
+    agent = Agent(calling("lookup"), tools=[lookup], hooks=[observer(note)])
 
     @asynccontextmanager
     async def lifespan(app):
@@ -489,23 +429,13 @@ def test_the_blocking_form_refuses_to_block_its_own_loop():
         return BlockingAgent(calling()).invoke("Go.").text
 
     with BlockingAgent(calling(), tools=[nested]) as agent:
-        assert "in async code, use AsyncioAgent" in agent.call_tool("nested").text
-
-
-async def test_the_blocking_form_refuses_to_serve_an_agent_on_trio():
-    @tool
-    def nested() -> str:
-        """Delegate across two trio threads."""
-        return BlockingAgent(calling()).invoke("Go.").text
-
-    async with Agent(calling(), tools=[nested]) as agent:
-        assert "Await an Agent there" in (await agent.call_tool("nested")).text
+        assert "In async code, await an Agent" in agent.call_tool("nested").text
 
 
 SCRIPT = """
 import asyncio, os, signal, warnings
 from actors import tool
-from actors.bridges.asyncio import BlockingAgent
+from actors import Agent, BlockingAgent
 from actors.testing import ScriptedModel, call
 from hookbus import AfterInvocationEvent, observer
 
@@ -539,6 +469,87 @@ def test_a_script_survives_a_fork_and_ctrl_c_and_exits_quietly():
         assert process.communicate(timeout=PATIENCE) == ("cancelled\ninterrupted\n", "")
 
 
-def test_the_example_resumes_in_a_second_request():
-    example = Path(__file__).parents[2] / "docs/examples/bridge_asyncio.py"
-    assert subprocess.check_output([sys.executable, example], text=True) == "['refunded A1', 'It is refunded.']\n"
+def test_the_blocking_form_has_every_method_of_an_agent():
+    names = {name for name in vars(Agent) if not name.startswith(("_", "on_"))}
+    assert names - set(dir(BlockingAgent(calling()))) == set()
+
+
+@pytest.mark.loops("asyncio", "trio")
+@pytest.mark.parametrize("how", ["BlockingAgent", "asyncio.run"])
+async def test_an_agent_that_a_sync_tool_invokes_is_a_delegate_on_the_roots_loop(how):
+    threads = set()
+
+    @guard
+    async def refuse(event: BeforeToolCallEvent):
+        threads.add(threading.current_thread())
+        event.cancel = event.depth > 0
+
+    @tool
+    def nested() -> str:
+        """Delegate from a thread."""
+        if how == "BlockingAgent":
+            return BlockingAgent(calling(), tools=[echo]).invoke("Go.").tool_calls[0].status
+        return asyncio.run(Agent(calling(), tools=[echo]).invoke("Go.")).tool_calls[0].status
+
+    async with Agent(calling(), tools=[nested], hooks=[refuse]) as agent:
+        assert (await agent.call_tool("nested")).text == "cancelled"
+    assert threads == {threading.current_thread()}
+
+
+@pytest.mark.parametrize("steps", range(12))
+async def test_an_agent_whose_start_is_cancelled_at_any_step_is_not_left_running(steps):
+    log = []
+
+    async def note(event: SessionStartEvent | SessionEndEvent):
+        log.append(type(event))
+
+    async def use():
+        async with Agent(calling(), hooks=[hook(note)]):
+            await asyncio.Event().wait()
+
+    task = asyncio.create_task(use())
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled() and log in ([], [SessionStartEvent, SessionEndEvent])
+
+
+async def test_a_sync_observer_wakes_a_task_that_waits_on_the_loop():
+    ended = asyncio.Event()
+    hooks = [observer(lambda event: ended.set(), on=AfterInvocationEvent)]
+    async with Agent(ScriptedModel(["Hello."]), hooks=hooks) as agent, asyncio.TaskGroup() as group:
+        waiter = group.create_task(ended.wait())
+        await agent.invoke("Hi.")
+    assert waiter.result()
+
+
+DROPPED = """
+import gc
+from actors import BlockingAgent, tool
+from actors.testing import ScriptedModel
+
+def chat():
+    with BlockingAgent(ScriptedModel(["Hello."])) as agent, agent.stream("Hi.") as events:
+        yield from events
+
+@tool
+async def collect() -> str:
+    gc.collect()
+    return "collected"
+
+gc.disable()
+ring = [chat()]
+next(ring[0])
+ring.append(ring)
+del ring
+with BlockingAgent(ScriptedModel([]), tools=[collect]) as other:
+    print(other.call_tool("collect").text)
+kept = chat()
+next(kept)
+"""
+
+
+def test_a_half_read_stream_that_is_dropped_hangs_neither_the_loop_nor_the_exit():
+    done = subprocess.run([sys.executable, "-c", DROPPED], capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.stdout, done.stderr, done.returncode) == ("collected\n", "", 0)
