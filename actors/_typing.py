@@ -5,15 +5,16 @@ Where a set of options lacks `output`, an overload names it, to take the result'
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
 
-from hookbus import Document, Image, Message, Subscribable, Text
+from hookbus import BeforeModelCallEvent, Document, Image, Message, Subscribable, Text
 
 from .journal import Store
 from .model import Model
 
 Hooks: TypeAlias = Subscribable | Mapping[str, Any]  # Or a map of callbacks.
+System: TypeAlias = str | Callable[[BeforeModelCallEvent], str | None | Awaitable[str | None]] | None
 Content: TypeAlias = str | Sequence[str | Text | Image | Document]
 
 if TYPE_CHECKING:  # Python gives a type variable a default only from 3.13.
@@ -28,7 +29,7 @@ class AgentOptions(TypedDict, total=False):
     """Those of `Agent`, but for `hooks`, of which `query` takes more kinds."""
 
     tools: Iterable[Any]
-    system: str | None
+    system: System
     name: str
     state: Mapping[str, Any] | None
     messages: Iterable[Message]
@@ -39,6 +40,7 @@ class AgentOptions(TypedDict, total=False):
     max_follow_ups: int
     max_depth: int
     max_hops: int
+    max_parallel: int
 
 
 class _RunOptions(TypedDict, total=False):
@@ -58,6 +60,7 @@ class ResumeOptions(_RunOptions, total=False):
 
 class StreamOptions(InvokeOptions, ResumeOptions, total=False):
     answers: Mapping[str, Any] | None
+    delegates: bool
 
 
 class QueryOptions(AgentOptions, total=False):
@@ -75,4 +78,5 @@ class DelegateOptions(TypedDict, total=False):
     timeout: float | None
     parallel: bool
     history: bool
+    handoff: bool
     output: Any

@@ -34,13 +34,14 @@ from ._engine.ending import Order
 from ._engine.runner import Runner
 from ._engine.setup import Setup, Task, as_message, new_id
 from ._engine.stream import EventStream, open_stream
+from ._engine.team import Handoff
 from ._errors import InvocationPaused
 from ._journal import state as _state
 from ._journal.writer import Journal, Unsaved, check_session_id
 from ._prompt import Prompt
 from ._tools.output import OutputType
 from ._tools.toolbox import Toolbox
-from ._typing import Content, Hooks, InvokeOptions, ResumeOptions, StreamOptions
+from ._typing import Content, Hooks, InvokeOptions, ResumeOptions, StreamOptions, System
 from .journal import Store
 from .model import Model
 from .tool import Tool
@@ -59,6 +60,7 @@ _UNSAVED = Unsaved()
 class Agent(Actor):
     """Use it with `async with`, or spawn it on a bus that it shares with others.
 
+    `system` is a text, or a function of the `BeforeModelCallEvent` that returns one, and may be async.
     `state` gives the values of keys that the session lacks, and `messages` the history if it has none. With a `store`,
     `session` names the session to create or continue. A limit ends the run with a result whose `stop_reason` is the
     limit's name. `hooks` takes subscribers, or a map of callbacks, as in `{"pre_tool_use": [check]}`.
@@ -73,7 +75,7 @@ class Agent(Actor):
         *,
         tools: Iterable[Any] = (),
         hooks: Hooks = (),
-        system: str | None = None,
+        system: System = None,
         name: str = "agent",
         state: Mapping[str, Any] | None = None,
         messages: Iterable[Message] = (),
@@ -84,16 +86,21 @@ class Agent(Actor):
         max_follow_ups: int = 8,
         max_depth: int = 5,
         max_hops: int = 100,
+        max_parallel: int = 8,
     ) -> None:
-        limits = {"max_turns": max_turns, "max_retries": max_retries}
-        limits |= {"max_follow_ups": max_follow_ups, "max_depth": max_depth, "max_hops": max_hops}
+        limits: dict[str, Any] = {"max_turns": max_turns, "max_retries": max_retries, "max_follow_ups": max_follow_ups}
+        limits |= {"max_depth": max_depth, "max_hops": max_hops, "max_parallel": max_parallel}
         _check_arguments(model, system, name, store, session, limits)
         self.name = name
         self._bus = Bus(name)
-        self._setup = Setup(name, self._bus, model, freeze(system), Toolbox(tools), _history(messages), **limits)
+        given = {"state=": state or None, "store=": store, "session=": session}
+        of_a_session = tuple(option for option, value in given.items() if value is not None)
+        system = system if callable(system) else freeze(system)
+        toolbox, history = Toolbox(tools), _history(messages)
+        self._setup = Setup(self, name, self._bus, model, system, toolbox, history, of_a_session, **limits)
         defaults = _state.copied({} if state is None else state, "state")
         self._journal = Journal(_UNSAVED if store is None else store, session or new_id(), defaults)
-        self._runner = Runner(self, self._setup, self._journal)
+        self._runner = Runner(self._setup, self._journal)
         self._bus.subscribe(model)
         self._bus.subscribe(hooks := _subscribers(hooks))
         self._setup.toolbox.warn_of_idle_tools(hooks)
@@ -141,8 +148,7 @@ class Agent(Actor):
     @Lane.receive
     async def _receive_prompt(self, prompt: Prompt) -> Result:
         options = {"invocation_state": prompt.invocation_state, "context": prompt.context, "output": prompt.output}
-        given = {name: value for name, value in options.items() if value is not None}  # A subclass may take fewer.
-        return await self._runner.receive(functools.partial(self.invoke, prompt.content, **given))
+        return await self._runner.receive(functools.partial(self.invoke, prompt.content, **options))
 
     @overload
     def add_hook(self, subscriber: Subscribable, /, **options: Unpack[Options]) -> Subscription: ...
@@ -154,7 +160,7 @@ class Agent(Actor):
         """`Bus.subscribe`, in this agent's scope, before or after it starts."""
         known = len(self._bus.subscribers())
         handle: Subscription = self._bus.subscribe(*subscription, **options)
-        if self._runner.running:
+        if self._setup.is_running:
             self._setup.toolbox.warn_of_idle_filters(self._bus.subscribers()[known:], self.name)
         return handle
 
@@ -167,9 +173,8 @@ class Agent(Actor):
         return self._bus.statistics()
 
     async def add_tools(self, *tools: Any) -> None:
-        """Offer more tools, from the next request on. They are what `tools=` takes."""
-        self._runner.require_running()
-        await self._setup.toolbox.add(self._bus, tools)
+        """Offer more tools, from the next request on. They are what `tools=` takes. The agent need not have started."""
+        await self._setup.toolbox.add(self._bus if self._setup.is_running else None, tools)
 
     async def remove_tools(self, *names: str) -> None:
         """Stop offering these tools, from the next request on. Calls that the model has made already still run."""
@@ -205,7 +210,7 @@ class Agent(Actor):
             by: Who wrote the prompt.
         """
         task = Task(as_message(prompt), _output(output), _author(by))
-        return await self._runner.invoke(task, _subscribers(hooks), invocation_state, context, steer=steer)
+        return await self._runner.call(self._runner.invoke, task, _subscribers(hooks), invocation_state, context, steer)
 
     async def call_tool(
         self, name: str, input: Mapping[str, Any] | None = None, *, hooks: Hooks = (), context: Any = None
@@ -214,7 +219,7 @@ class Agent(Actor):
         if not isinstance(name, str) or not isinstance(input, Mapping | None):
             raise TypeError("Call it as call_tool('name', {'key': value}).")
         use = ToolUse(f"direct_{new_id()}", name, {} if input is None else input)
-        result = await self._runner.invoke(Task(use), _subscribers(hooks), None, context)
+        result = await self._runner.call(self._runner.invoke, Task(use), _subscribers(hooks), None, context)
         if result.stop_reason == "interrupt":
             raise InvocationPaused(result)
         return result.tool_calls[-1].result
@@ -246,7 +251,7 @@ class Agent(Actor):
             raise TypeError("Call it as resume({interrupt.id: answer}, by='name', retired=['old_guard']).")
         task = Task(None, _output(output), _author(by))
         gone = tuple(freeze(list(retired)))
-        return await self._runner.resume(task, answers or {}, _subscribers(hooks), context, gone)
+        return await self._runner.call(self._runner.resume, task, answers or {}, _subscribers(hooks), context, gone)
 
     @overload
     def stream(
@@ -257,14 +262,18 @@ class Agent(Actor):
         self, prompt: Content | None = None, *, output: Any = None, **options: Unpack[StreamOptions]
     ) -> AbstractAsyncContextManager[EventStream[Any]]: ...
     def stream(
-        self, prompt: Content | None = None, *, hooks: Hooks = (), **options: Any
+        self, prompt: Content | None = None, *, hooks: Hooks = (), delegates: bool = False, **options: Any
     ) -> AbstractAsyncContextManager[EventStream]:
         """`invoke`, or with no prompt `resume`, as a stream of settled events. Leaving early cancels the run.
 
-        It takes their options, as in `stream(answers={...}, by="name")`.
+        It takes their options, as in `stream(answers={...}, by="name")`. It has the words of the agent that is
+        answering, and the tool events of its delegates. With `delegates` it has all their events.
         """
+        if self._runner.other_loop():
+            raise RuntimeError(f"{self.name!r} runs on another thread's loop. Stream it there, or use invoke.")
+        depth = 0 if prompt is None else self._runner.next_depth()
         run = self.resume if prompt is None else functools.partial(self.invoke, as_message(prompt).content)
-        return open_stream(lambda reader: run(hooks=[_subscribers(hooks), reader], **options))
+        return open_stream(lambda reader: run(hooks=[_subscribers(hooks), reader], **options), depth, delegates)
 
     async def cancel(
         self, reason: bool | str | Reason = "The run was cancelled.", *, keep_text: bool = False, by: str | None = None
@@ -274,7 +283,7 @@ class Agent(Actor):
         Return False if there was none. A delegate's run is a part of its root's invocation, so cancel the root.
         With `keep_text`, what has been streamed stays in the history and in the result. `by` records who asked.
         """
-        return await protected(self._runner.cancel, Order(Reason.of(reason), _author(by), bool(keep_text)))
+        return await self._runner.call(self._runner.cancel, Order(Reason.of(reason), _author(by), bool(keep_text)))
 
     def as_tool(
         self,
@@ -285,29 +294,32 @@ class Agent(Actor):
         parallel: bool = False,
         history: bool = False,
         output: Any = None,
+        handoff: bool = False,
     ) -> Tool:
         """This agent as another's tool, named after it and taking `prompt`. It starts and stops with that agent.
 
         With `history` it starts from a copy of its caller's. With `output`, a type, it answers in JSON of that type.
+        With `handoff` the conversation passes to it, for this invocation and later ones, until it hands on.
         """
+        self._setup.require_no_session()
+        name = name or re.sub(r"[^a-zA-Z0-9_-]", "_", self.name)
+        if handoff:
+            if timeout or parallel or output is not None or self._setup.messages:
+                raise TypeError(
+                    f"After a handoff {self.name!r} goes on with its caller's conversation and output, so it takes no "
+                    "timeout=, parallel= or output=, and has no messages=. Leave them out, or leave out handoff=True."
+                )
+            description = description or f"Hand the conversation to the agent {self.name}, which answers from then on."
+            return Handoff(self._setup, name=name, description=description)
         kind = _output(output)
 
         async def invoke(prompt: str) -> Result:
-            if history or kind:
-                return await self._runner.invoke(Task(as_message(prompt), kind, shares_history=history), (), None, None)
-            return await self.invoke(prompt)  # A subclass may have its own.
+            task = Task(as_message(prompt), kind, shares_history=history)
+            return await self._runner.call(self._runner.invoke, task, (), None, None)
 
-        return AgentTool(
-            self,
-            self._setup.toolbox,
-            invoke,
-            history=history,
-            output=kind,
-            name=name or re.sub(r"[^a-zA-Z0-9_-]", "_", self.name),
-            description=description or f"Give a task to the agent {self.name}.",
-            timeout=timeout,
-            parallel=parallel,
-        )
+        options: dict[str, Any] = {"history": history, "output": kind, "timeout": timeout, "parallel": parallel}
+        description = description or f"Give a task to the agent {self.name}."
+        return AgentTool(self._setup, invoke, name=name, description=description, **options)
 
 
 def _subscribers(hooks: Hooks) -> Subscribable:
@@ -341,13 +353,15 @@ def _check_arguments(
 ) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"An agent's first argument is a model, as in Claude(model='...'), not {type(model).__name__}.")
-    if not isinstance(system, str | None) or not (isinstance(name, str) and name and name.isprintable()):
-        raise TypeError("system takes a text or None, and name a printable text that is not empty.")
+    if not (callable(system) or isinstance(system, str | None)) or not (
+        isinstance(name, str) and name and name.isprintable()
+    ):
+        raise TypeError("system takes a text, a function or None, and name a printable text that is not empty.")
     if store is not None and not hasattr(store, "lease"):
         raise TypeError(f"store takes a store, as in SQLiteStore('agent.db'), not {type(store).__name__}.")
     if session is not None:
         check_session_id(session)
     for limit, value in limits.items():
-        least = 1 if limit == "max_turns" else 0
+        least = 1 if limit in ("max_turns", "max_parallel") else 0
         if type(value) is not int or value < least:
             raise ValueError(f"{limit}={value!r} is wrong. It takes a whole number, {least} or more.")

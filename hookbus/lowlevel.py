@@ -6,7 +6,7 @@ from ._event import list_decision
 from ._events import LIFECYCLE_EVENTS
 from ._handlers import Maybe
 from ._history import mend
-from ._loop.cancellation import GRACE, as_failure, cancel_once, is_cancellation, native_scope, outlast, protected
+from ._loop.cancellation import GRACE, Scope, as_failure, cancel_once, is_cancellation, native_scope, outlast, protected
 from ._loop.core import (
     Flag,
     LoopLocal,
@@ -37,6 +37,7 @@ __all__ = [
     "LoopLocal",
     "Maybe",
     "Questions",
+    "Scope",
     "Unanswered",
     "Waiters",
     "allow_ctrl_c",

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from hookbus import Actor, Bus, Result, ToolResult
-from hookbus.lanes import GuestBus
+from hookbus import Bus, Result, ToolResult
 
 from .._tools.origin import Origin
 from .._tools.output import OutputType
-from .._tools.toolbox import Toolbox
 from ..tool import FunctionTool
+from .setup import Setup
+from .team import host
 
 _ALONE = "The whole task. The agent sees nothing else of this conversation."
 _WITH_HISTORY = "The task. The agent sees this conversation too."
@@ -20,8 +20,7 @@ _WITH_HISTORY = "The task. The agent sees this conversation too."
 class AgentTool(FunctionTool):
     def __init__(
         self,
-        agent: Actor,
-        toolbox: Toolbox,
+        setup: Setup,
         invoke: Callable[[str], Awaitable[Result]],
         *,
         history: bool,
@@ -29,24 +28,17 @@ class AgentTool(FunctionTool):
         **options: Any,
     ) -> None:
         async def delegate(prompt: str) -> str | ToolResult:
-            return _answer(agent.name, await invoke(prompt), output)
+            return _answer(setup.name, await invoke(prompt), output)
 
         delegate.__doc__ = f"Delegate a task.\n\nArgs:\n    prompt: {_WITH_HISTORY if history else _ALONE}"
         # Entering it again is safe: the delegate goes on from its place in the journal, and repeats nothing.
         super().__init__(delegate, idempotent=True, **options)
-        self.toolbox = toolbox
-        self._tool_origin = Origin("agent", agent.name)
-        self._agent = agent
-        # A bus of its own, so that the parent's hooks do not take the delegate's session for theirs.
-        self._home = GuestBus(self.name)
+        self.toolbox = setup.toolbox
+        self._tool_origin = Origin("agent", setup.name)
+        self._setup = setup
 
     async def on_spawn(self, bus: Bus) -> None:
-        await self._home.open()
-        try:
-            await self._home.spawn(self._agent)
-        except BaseException:
-            await self._home.aclose()
-            raise
+        self._home = await host(self._setup)
 
     async def on_stop(self) -> None:
         await self._home.aclose()

@@ -6,22 +6,14 @@ import itertools
 
 import anyio
 
-from hookbus import ToolUse, unwrap_group
-from hookbus.lowlevel import (
-    Flag,
-    defer_ctrl_c,
-)
+from hookbus import ToolUse
+from hookbus.lowlevel import Flag, defer_ctrl_c, unwrap_group
 
 from .calls import run_call
 from .run import Run, Suspend
 
 
 async def run_batch(run: Run) -> None:
-    if len(run.frame.calls) == 1:
-        [call_id] = run.frame.calls
-        await run_call(run, call_id)
-        return
-
     def is_parallel(use: ToolUse) -> bool:
         return use.name in run.tools and run.tools[use.name].parallel
 
@@ -37,28 +29,27 @@ async def run_batch(run: Run) -> None:
 
 async def _run_together(run: Run, ids: list[str]) -> None:
     """Each call starts once the one before it has been judged, so that a limit counts them in the model's order."""
-    failures: list[Exception] = []
-    paused: list[str] = []
+    places = anyio.Semaphore(run.setup.max_parallel, fast_acquire=True)
+    raised: list[BaseException] = []
 
     @defer_ctrl_c
     async def one(call_id: str, judged: Flag) -> None:
-        try:  # Neither a pause nor a failure may cut a neighbour short.
+        try:
             await run_call(run, call_id, judged)
-        except Suspend:
-            paused.append(call_id)
-        except Exception as failure:
-            failures.append(failure)
+        except (Exception, Suspend) as error:  # Neither may cut a neighbour short.
+            raised.append(error)
         finally:
             judged.set()
+            places.release()
 
     try:
-        async with anyio.create_task_group() as nursery:
+        async with anyio.create_task_group() as tasks:
             for call_id in ids:
-                nursery.start_soon(one, call_id, judged := Flag())
+                await places.acquire()
+                judged = Flag()
+                tasks.start_soon(one, call_id, judged)
                 await judged.wait()
     except BaseExceptionGroup as group:
         raise unwrap_group(group) from None
-    if failures:
-        raise failures[0]
-    if paused:
-        raise Suspend
+    if raised:
+        raise min(raised, key=lambda error: isinstance(error, Suspend))  # A failure goes before a pause.

@@ -8,10 +8,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from hookbus.lowlevel import (
-    Waiters,
-    checkpoint,
-)
+from hookbus.lowlevel import Flag, checkpoint, outlast
 
 from .._journal.call import Call
 from .._journal.fold import Frame
@@ -22,15 +19,13 @@ from .run import Run, Suspend
 class Caller:
     """The tool call, or with no `call` the subscriber, that the current code runs inside of."""
 
-    __slots__ = ("call", "changed", "claimed", "delegates", "pausing", "run")
+    call: Call | None = None
+    delegates: tuple[tuple[anyio.CancelScope, Flag], ...] = ()  # The stop button and the end of each that is running.
+    claimed: tuple[Frame, ...] = ()  # The delegates in the journal that it has found again, or started.
+    is_pausing = False  # Its tool or one of its delegates has asked a question.
 
-    def __init__(self, run: Run, call: Call | None = None) -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
-        self.call = call
-        self.delegates: list[anyio.CancelScope] = []  # Of those that are running.
-        self.claimed: list[Frame] = []
-        self.changed: Waiters | None = None
-        self.pausing = False
 
     @asynccontextmanager
     async def hosting(self) -> AsyncIterator[anyio.CancelScope]:
@@ -39,34 +34,29 @@ class Caller:
         A pause unwinds the tool, which would cancel the delegate's siblings in mid-call. So it waits for those that
         are running, and keeps others from starting.
         """
-        if self.pausing and self.call:
+        if self.is_pausing and self.call:
             raise Suspend
-        self.delegates.append(scope := anyio.CancelScope())
+        scope, done = delegate = anyio.CancelScope(), Flag()
+        self.delegates += (delegate,)
         try:
             try:
                 await checkpoint()  # Siblings that were started together are all counted first.
                 yield scope
             finally:
-                self.delegates.remove(scope)
-                if self.changed:
-                    self.changed.wake_all()
+                self.delegates = tuple(other for other in self.delegates if other is not delegate)
+                done.set()
         except Suspend:
-            await self._wait_for_delegates()
-            self.pausing = True
+            while self.delegates:
+                await self.delegates[0][1].wait()
+            self.is_pausing = True
             raise
 
     async def end_delegates(self) -> None:
         """Those that a tool has left behind in another task end with its call."""
-        for delegate in self.delegates:
-            delegate.cancel()
-        with anyio.CancelScope(shield=True):
-            await self._wait_for_delegates()
-
-    async def _wait_for_delegates(self) -> None:
-        while self.delegates:
-            if self.changed is None:
-                self.changed = Waiters()
-            await self.changed.wait()
+        for scope, _ in self.delegates:
+            scope.cancel()
+        for _, done in self.delegates:
+            await outlast(done)
 
 
 caller: contextvars.ContextVar[Caller | None] = contextvars.ContextVar("actors.caller", default=None)

@@ -1,6 +1,7 @@
 """One call's way, from top to bottom: judge it, record the intent, run the tool, close it.
 
-This is the only way to a tool. Each step moves the call along the table in `_states/calls.py`.
+This is the only way to a tool. Each step moves the call along the table in `_states/calls.py`. A call that another
+process left behind comes in at the top too, and its state says which steps are still to do.
 """
 
 from __future__ import annotations
@@ -17,34 +18,24 @@ from hookbus import (
     BeforeToolCallEvent,
     Bus,
     Decision,
-    InvocationCancelled,
     Reason,
     Text,
     ToolResult,
     now,
-    unwrap_group,
 )
-from hookbus.lowlevel import (
-    Flag,
-    current_time,
-    native_scope,
-)
+from hookbus.lowlevel import Flag
 
 from .. import journal as j
 from .._journal.call import Call, Hold
-from .._states.calls import WORDS, Effect
-from .._states.table import Upset
-from .._tools.offered import Offered
+from .._secrets import scrub_keys
+from .._states.calls import Effect, OutsideEvent, account, withheld
 from .._tools.work import Work
-from ..tool import Tool, _Run
-from . import outcomes
-from .around import around
-from .caller import Caller, caller
-from .context import Visit, tool_questions
-from .ending import Cause, Halt
-from .mending import without_unsendable
-from .outcomes import Outcome
+from ..tool import Tool
+from .ending import Cause
+from .execution import CallOutcome, Execution, Offered, failure, refusal, tool_questions
+from .refused import without_unsendable
 from .run import Run, Suspend
+from .team import Handoff, Team
 
 _ABANDONED = Reason("abandoned", "The call that it served has ended.")
 
@@ -55,22 +46,24 @@ async def run_call(run: Run, call_id: str, judged: Flag | None = None) -> None:
         await run.check()
         closing = await _attempt(run, call, judged)
         if run.frame.calls.get(call_id, call) is not call:
-            await run.ending.sleep(closing.retry_after)
+            await run.tree.ending.sleep(closing.retry_after)
 
 
 async def _attempt(run: Run, call: Call, judged: Flag | None) -> AfterToolCallEvent:
     tool = _tool_for(run, call)
     if call.state == "lost" and tool and tool.idempotent:
-        call.step("recheck")
+        call.step("repeat")
     if call.state not in ("queued", "recheck"):  # An earlier process has done all but the closing.
         return await _close_as_it_stands(run, call)
-    if expired := _wait_for_the_tools_questions(run, call):
-        return await _close(run, call, outcomes.refused(expired, call.effect))
+    if reason := _wait_for_the_tools_questions(run, call):
+        return await _close(run, call, refusal(reason, call.effect))
     work = Work(tool)
     try:
         input = _validate(run, call, tool, work)
     except Exception as error:
-        return await _close(run, call, outcomes.invalid(str(error), call.effect))
+        return await _close(
+            run, call, failure(*account("invalid", scrub_keys(str(error)), call.effect, says_it_all=True))
+        )
 
     assert tool
     event = await _judge(run, call, tool, work, input)
@@ -80,11 +73,11 @@ async def _attempt(run: Run, call: Call, judged: Flag | None) -> AfterToolCallEv
         return await _close_as_it_stands(run, call)
     run.gate()
     if event.result:
-        return await _close(run, call, Outcome("supplied", event.result))
+        return await _close(run, call, CallOutcome("supplied", event.result))
 
     await run.commit()  # The intent is on disk before the tool begins.
     await run.check()
-    return await _close(run, call, await _execute(run, call, tool, work, event))
+    return await _close(run, call, await Execution(run, call, tool, work).perform(event))
 
 
 # Judging.
@@ -104,8 +97,8 @@ def _wait_for_the_tools_questions(run: Run, call: Call) -> Reason | None:
     """A tool is entered again only once it has all its answers. Return why, if it never will."""
     if (hold := call.tool_hold) is None:
         return None
-    if expired := tool_questions(call).expired():
-        asker, reason = expired
+    if refused := tool_questions(call).refusal(finished=False):
+        asker, reason = refused
         run.decided(Decision(asker, "cancel", call.use.id, reason.code, "ToolContext"))
         return reason
     if any(question.id not in hold.answers for question in hold.pending):
@@ -118,6 +111,10 @@ def _validate(run: Run, call: Call, tool: Tool | None, work: Work) -> Mapping[st
     if tool is None:
         offered = [name for name in run.tools if name not in frame.hidden]
         raise ValueError(f"There is no tool named {call.use.name!r}. The tools are: {', '.join(offered) or 'none'}.")
+    if isinstance(tool, Handoff) and any(
+        other.last_entry and other.last_entry.handoff for other in frame.calls.values()
+    ):
+        raise ValueError("This call did not run, because an earlier one has handed the conversation on.")
     if frame.stop_reason != "tool_use" and not frame.started.direct:
         raise ValueError(f"This call did not run, because the reply ended with {frame.stop_reason}.")
     try:
@@ -155,7 +152,7 @@ async def _judge(run: Run, call: Call, tool: Tool, work: Work, input: Mapping[st
     """Hooks run once for each attempt. Guards judge again after any pause or crash, a delegate's included."""
     hold = supplied = None
     if call.state == "queued":
-        call.step("judging")
+        call.step("judge")
     else:
         hold = call.hold or Hold(j.HeldCall(input, {}))
         assert isinstance(hold.event, j.HeldCall)
@@ -171,12 +168,12 @@ async def _judge(run: Run, call: Call, tool: Tool, work: Work, input: Mapping[st
         validate=work.revise,
         tool_origin=tool._tool_origin,
     )
-    await run.publish(event, hold, observe=not call.observed)
+    await run.judge(event, hold, observe=hold is None or not call.observed)
     if event.interrupts:
         raise run.hold(event, j.HeldCall(event.input, tool._real_schema, event.result), call.use.id)
 
     verdict: Any = "run"
-    if event.cancel or run.ending.cause:
+    if event.cancel or run.cause:
         verdict = "cancelled"
     elif event.result:
         verdict = "supplied"
@@ -185,100 +182,6 @@ async def _judge(run: Run, call: Call, tool: Tool, work: Work, input: Mapping[st
         proposed = input
     run.record(j.CallJudged(run.frame.id, event.time, call.use.id, verdict, event.input, proposed, event.cancel))
     return event
-
-
-# Running.
-
-
-async def _execute(run: Run, call: Call, tool: Tool, work: Work, event: BeforeToolCallEvent) -> Outcome:
-    visit = Visit(run, call)
-    work.gate = run.gate
-    timeout: TimeoutError | None = None
-    began = current_time()
-
-    async def enter() -> ToolResult:
-        nonlocal began, timeout
-        began = current_time()
-        call.step("running")
-        if tool.timeout is None:
-            return await _ask(run, call, tool, visit, work)
-        with native_scope() as timer:
-            timer.deadline = began + tool.timeout
-            return await _ask(run, call, tool, visit, work)
-        raise (timeout := outcomes.timeout_of(tool))  # In here, so that an `@around` sees it.
-
-    try:
-        try:
-            result = await around(run, event, enter)
-        finally:
-            await visit.end()
-    except BaseException as raised:
-        if raised is timeout:
-            may_go_on = work.goes_on or run.frame.lost_below(call.use.id)
-            outcome = outcomes.timed_out(raised, may_go_on=may_go_on)
-        else:
-            outcome = _outcome_of(run, call, visit, work, raised)
-    else:
-        if result is None:  # An `@around` failed before its `yield`.
-            return outcomes.refused(event.cancel or Reason.of(True), call.effect)
-        outcome = outcomes.returned(result)
-    call.step("returned")
-    if run.durable and run.tree.writer.is_open:
-        run.tree.writer.record_states(by_tool=True)
-    return msgspec.structs.replace(outcome, duration=current_time() - began)
-
-
-async def _ask(run: Run, call: Call, tool: Tool, visit: Visit, work: Work) -> ToolResult:
-    inside = Caller(run, call)
-    token = caller.set(inside)
-    try:
-        if type(tool) is Offered:
-            tool.refuse()
-        return await run.bus.ask(tool, _Run(call.input, visit.context(), work))
-    finally:
-        caller.reset(token)
-        inside.call = None
-        if inside.delegates:
-            await inside.end_delegates()
-
-
-def _outcome_of(run: Run, call: Call, visit: Visit, work: Work, raised: BaseException) -> Outcome:
-    """Return the outcome of a tool that failed. A pause or the run's end is raised on, with the call's state set."""
-    error = _beyond_pause(raised)
-    if error is None:
-        visit.record_questions()
-        run.record(j.CallSuspended(run.frame.id, now(), call.use.id))
-        raise Suspend from None
-    if isinstance(error, Exception) and not _is_the_runs_end(run, error):
-        return outcomes.raised(error)
-    if call.state == "running":
-        if not work.began:
-            call.step("cleared")
-        elif work.goes_on and not isinstance(error, Exception):
-            call.step("lost")
-        else:
-            call.upset("cancel")
-    if isinstance(error, Exception):
-        raise Halt from None
-    raise error from error.__cause__
-
-
-def _beyond_pause(error: BaseException) -> BaseException | None:
-    """What a tool raised apart from a pause, which its nursery may have grouped with other things."""
-    if isinstance(error, Suspend):
-        return None
-    if isinstance(error, BaseExceptionGroup):
-        rest = error.split(Suspend)[1]
-        return None if rest is None else unwrap_group(rest)
-    return error
-
-
-def _is_the_runs_end(run: Run, error: Exception) -> bool:
-    """Whether the tool was stopped at its gate, or has only passed on that its delegate was."""
-    cause = run.ending.cause
-    if cause is None:
-        return False
-    return isinstance(error, Halt) or (isinstance(error, InvocationCancelled) and error.reason == cause.reason)
 
 
 # Closing.
@@ -292,16 +195,18 @@ async def _close_as_it_stands(run: Run, call: Call) -> AfterToolCallEvent:
     await _abandon_delegates(run, call, reason)
     effect = Effect.UNKNOWN if run.frame.lost_below(call.use.id) else call.effect
     if call.state == "lost":
-        return await _close(run, call, outcomes.lost())
+        return await _close(
+            run, call, failure(*account("unknown", "The process ended while this call ran.", Effect.UNKNOWN))
+        )
     if call.state == "refused":
-        return await _close(run, call, outcomes.refused(reason, effect))
-    return await _close(run, call, outcomes.unfinished(reason, effect))
+        return await _close(run, call, refusal(reason, effect))
+    return await _close(run, call, failure(*account("cancelled", reason.message, effect), reason=reason))
 
 
-async def _close(run: Run, call: Call, outcome: Outcome) -> AfterToolCallEvent:
+async def _close(run: Run, call: Call, outcome: CallOutcome) -> AfterToolCallEvent:
     if call.use.id in run.frame.delegates:
         await _abandon_delegates(run, call, outcome.reason or _ABANDONED)
-    status, result, error, reason, duration = msgspec.structs.astuple(outcome)
+    status, result, error, reason, duration = outcome
     if call.notes or result.call_id != call.use.id:
         result = ToolResult((*result.content, *map(Text, _notes(call))), result.is_error, call.use.id)
     event = _closing(run, call, status=status, result=result, error=error, reason=reason, duration=duration)
@@ -311,9 +216,7 @@ async def _close(run: Run, call: Call, outcome: Outcome) -> AfterToolCallEvent:
 async def _review(run: Run, call: Call) -> AfterToolCallEvent:
     """Have a held result judged again."""
     assert call.hold
-    cancel = None
-    if call.state == "withheld" and call.reason:
-        cancel = Reason(call.reason.code, f"The call ended, but its result was withheld. {call.reason.message}")
+    cancel = call.reason if call.state == "withheld" else None
     event = _closing(run, call, cancel=cancel, **msgspec.structs.asdict(call.hold.event))
     return await _settle(run, call, await run.publish(event, call.hold), _notes(call))
 
@@ -322,8 +225,9 @@ def _closing(run: Run, call: Call, **fields: Any) -> AfterToolCallEvent:
     use, entered = call.use, call.effect is not Effect.NONE
     fields.update(tool_name=use.name, call_id=use.id, input=call.input, attempt=call.attempt, entered=entered)
     tool = run.tools.get(use.name)
-    fields["idempotent"] = bool(tool and tool.idempotent)
-    return run.event(AfterToolCallEvent, tool_origin=tool._tool_origin if tool else None, **fields)
+    if tool:
+        fields.update(tool_origin=tool._tool_origin, idempotent=tool.idempotent)
+    return run.event(AfterToolCallEvent, **fields)
 
 
 def _notes(call: Call) -> list[str]:
@@ -340,12 +244,27 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent, notes: list[s
     retry = event.retry and _may_retry(run, call, event)
     if call.unedited is not None and status not in ("cancelled", "invalid"):
         notes = [f"[A reviewer changed this call's input to: {msgspec.json.encode(call.input).decode()}]", *notes]
-    if event.cancel and status == "unknown":  # The cancel has taken the place of the result that said so.
-        notes = [f"[{WORDS[Effect.UNKNOWN]}]", *notes]
-    why = event.cancel or event.reason
-    result = without_unsendable(run, event.result, call_id)
-    code, note = why.code if why else None, "\n".join(notes) or None
-    run.record(j.CallEnded(frame.id, event.time, call_id, status, result, event.duration, retry, code, note))
+    result, why = event.result, event.cancel or event.reason
+    if event.cancel:
+        result = ToolResult.of(withheld(status, event.cancel.message, call.effect), is_error=True, call_id=call_id)
+    elif any(type(block) is not Text for block in result.content):
+        result = without_unsendable(run, result, call_id)
+    tool = run.tools.get(event.tool_name)
+    has_succeeded = status in ("ok", "supplied") and not result.is_error and not retry
+    ended = j.CallEnded(
+        frame.id,
+        event.time,
+        call_id,
+        status,
+        result,
+        event.duration,
+        retry,
+        code=why.code if why else None,
+        note="\n".join(notes) or None,
+        final=bool(has_succeeded and tool and tool.final),
+        handoff=tool.target.name if has_succeeded and status == "ok" and isinstance(tool, Handoff) else None,
+    )
+    run.record(ended)
     completes_batch = not frame.calls and not frame.started.direct
     await run.commit()
     if event.error is not None:
@@ -358,12 +277,11 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent, notes: list[s
 
 
 def _may_retry(run: Run, call: Call, event: AfterToolCallEvent) -> bool:
-    if run.ending.cause or event.cancel or event.reason or event.status == "invalid":
+    if run.cause or event.cancel or event.reason or event.status == "invalid":
         return False
     if run.frame.lost_below(call.use.id):
         return False
-    tool = _tool_for(run, call)
-    if event.status == "unknown" and not (tool and tool.idempotent):
+    if event.status == "unknown" and not event.idempotent:
         return False
     if call.attempt > run.setup.max_retries:
         run.halt_all(Cause.limit("max_retries", run.setup.max_retries))
@@ -374,13 +292,13 @@ def _may_retry(run: Run, call: Call, event: AfterToolCallEvent) -> bool:
 # The end of the run.
 
 
-async def close_open_calls(run: Run, how: Upset, reason: Reason) -> None:
+async def close_open_calls(run: Run, how: OutsideEvent, reason: Reason) -> None:
     """Give each call that is left its result, and each that was opened its closing, even under cancellation."""
     for call in list(run.frame.calls.values()):
         while call.state != "ended":
             if call.state != "refused":
                 call.reason = reason
-            call.upset(how)
+            call.step(how)
             if call.state == "skipped":
                 await _skip(run, call, reason)
                 break
@@ -389,9 +307,10 @@ async def close_open_calls(run: Run, how: Upset, reason: Reason) -> None:
 
 
 async def _skip(run: Run, call: Call, reason: Reason) -> None:
-    frame, outcome = run.frame, outcomes.unfinished(reason, call.effect)
-    result = ToolResult.of(outcome.result, call_id=call.use.id)
-    run.record(j.CallEnded(frame.id, now(), call.use.id, outcome.status, result, code=reason.code))
+    frame = run.frame
+    status, text = account("cancelled", reason.message, call.effect)
+    result = ToolResult.of(text, is_error=True, call_id=call.use.id)
+    run.record(j.CallEnded(frame.id, now(), call.use.id, status, result, code=reason.code))
     if not frame.calls and not frame.started.direct:
         await run.announce()
 
@@ -401,14 +320,11 @@ async def _abandon_delegates(run: Run, call: Call, reason: Reason) -> None:
     for frame in run.frame.delegates.get(call.use.id, ()):
         if frame.ended:
             continue
-        bus = Bus(frame.started.agent)
-        await bus.open(inherit=run.bus)
-        try:
-            abandoned = Run(run.tree, run.setup, bus, frame, run, durable=run.durable)
-            abandoned.ending.end(Cause.cancelled(reason))
+        async with Team(run.setup, Bus(frame.agent)) as team:
+            await team.open(team.bus, inherit=run.bus)
+            abandoned = Run(run.tree, team, frame, run, durable=run.durable)
+            abandoned.halt(Cause.cancelled(reason))
             await close_open_calls(abandoned, "cancel", reason)
             abandoned.record(j.Ended(frame.id, now(), seq := abandoned.next_seq(), "cancelled", reason))
             if not frame.started.direct:
                 await abandoned.notify(AfterInvocationEvent, seq, result=frame.result(run.tree.invocation_state))
-        finally:
-            await bus.aclose()

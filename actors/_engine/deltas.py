@@ -1,4 +1,9 @@
-"""A reply's pieces on their way to the subscribers: at once, or after the hooks that might still remove them."""
+"""A reply's pieces on their way to the subscribers.
+
+They are published as they arrive, unless a hook or a guard of `AfterModelCallEvent` could still remove what they show.
+Then they are held, and afterwards go in two steps: `release` passes what is left through their own hooks and guards, and
+`show_released` gives it to the observers. While an output guard listens, observers get no text from here at all.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,7 @@ from msgspec.structs import replace
 
 from hookbus import (
     AfterModelCallEvent,
+    AgentEvent,
     Bus,
     Decision,
     Message,
@@ -49,7 +55,9 @@ class Deltas:
         self._run = run
         self._heard = [kind for kind in _KINDS if run.bus.subscribers(kind)]
         self._late = [kind for kind in self._heard if _must_wait(run.bus, kind)]
+        self._hides_text = run.holds_text_back
         self._held: list[Piece] = []
+        self._released: list[AgentEvent] = []  # They have passed their hooks, and no observer has seen them.
         self._received: list[Piece] = []  # Those that were published, as they came.
         self._shown: list[Piece] = []  # The same, as the hooks left them.
         self._text: list[str] = []  # As it came, whether anyone listens or not.
@@ -92,7 +100,7 @@ class Deltas:
         return bool(self._late)
 
     async def release(self, proposed: Message | None, settled: Message) -> Message | None:
-        """Show what the hooks of `AfterModelCallEvent` have left of the pieces that waited for them."""
+        """Publish what the hooks of `AfterModelCallEvent` have left of the pieces that waited for them."""
         if proposed is None:  # A hook's message stands in for a failed call, whose pieces are nobody's.
             proposed = settled
             self._held = [Piece(TextDeltaEvent, "", True)] if TextDeltaEvent in self._late else []
@@ -101,6 +109,11 @@ class Deltas:
         if TextDeltaEvent not in self._late:
             return None if self.cancelled else settled
         return self._as_shown(settled)
+
+    async def show_released(self) -> None:
+        for event in self._released:
+            await self._run.bus.observe(event)
+            self._note(event)
 
     def as_streamed(self, message: Message) -> Message | None:
         """What a hook removed from the stream stays out of the history too."""
@@ -200,15 +213,21 @@ class Deltas:
         fields: dict[str, Any] = {"text": freeze(text), "final": piece.final, "attempt": run.frame.attempt}
         if piece.call:
             fields["call_id"], fields["tool_name"] = piece.call
-        event = await run.bus.publish(run.event(piece.kind, **fields))
+        is_late, is_hidden = piece.kind in self._late, self._hides_text and piece.kind is TextDeltaEvent
+        event = await run.bus.publish(run.event(piece.kind, **fields), observe=not is_late and not is_hidden)
+        if is_late and not is_hidden:
+            self._released.append(event)
         self._received.append(piece)
         self._shown.append(piece if event.text is text else replace(piece, text=event.text))
+        self._note(event)
+
+    def _note(self, event: AgentEvent) -> None:
         if decisions := event.decisions:
             self._decisions.update(dict.fromkeys(decisions))
-            run.note_stop(event)
+            self._run.note_stop(event)
         if event.cancel:
             self.cancelled = True
-            run.halt_at(event)
+            self._run.halt_at(event)
 
 
 def _must_wait(bus: Bus, kind: Kind) -> bool:

@@ -10,18 +10,19 @@ import msgspec
 
 from hookbus import Reason
 from hookbus.lowlevel import (
-    Flag,
+    Waiters,
     defer_ctrl_c,
 )
 
 from .. import journal as j
+from ..model import ModelError
 
 _SIGNAL = "hookbus.order"
-_claims = threading.Lock()  # A blocking or an asyncio subscriber calls `stop` in a thread of its own.
+_claims = threading.Lock()  # A blocking subscriber calls `stop` in a thread of its own.
 
 
 class Halt(Exception):
-    """Unwinds a run whose `Ending` has a cause."""
+    """Unwinds a run that has a cause to end."""
 
 
 class Order(msgspec.Struct, frozen=True):
@@ -72,13 +73,17 @@ class Cause(msgspec.Struct, frozen=True):
 
     @classmethod
     def failed(cls, error: Exception) -> Cause:
-        # The exception's text stays in the process.
-        return cls("error", Reason("error", f"The run failed with {type(error).__name__}."), error=error)
+        code = f" ({error.code})" if isinstance(error, ModelError) else ""  # Its text stays in the process.
+        return cls("error", Reason("error", f"The run failed with {type(error).__name__}{code}."), error=error)
 
     @classmethod
     def recorded(cls, entry: j.Stopping) -> Cause:
         reason = entry.reason or Reason.of(True)
         return cls(entry.stop_reason, reason, Order(reason, entry.by))
+
+    def outranks(self, earlier: Cause | None) -> bool:
+        """The first cause wins, but a failure outranks a decision, since the caller must learn of it."""
+        return earlier is None or (self.error is not None and earlier.error is None)
 
     @property
     def by(self) -> str | None:
@@ -94,30 +99,22 @@ Screen = Callable[[Reason], Awaitable[Reason]]
 
 
 class Ending:
-    """The one owner of how a run ends. Each run has its own, under one that it shares with its root and delegates."""
+    """What ends a root and all its delegates.
 
-    # What follows is set while the reason is in a user's words, which no hook has seen yet.
+    The first cause takes effect as soon as it is claimed, in any thread. Its reason may be a user's words, which have
+    to pass the hooks before they are stored. Until they have, `_screen` is set, and the cause is not written.
+    """
+
+    cause: Cause | None = None
     _screen: Screen | None = None
-    _stopped_at: int | None = None  # The `seq` of the event whose `stop` gave that reason.
+    _stopped_at: int | None = None  # The `seq` of the event whose `stop` gave the reason.
 
-    _cause: Cause | None = None
-    _written = False
-    _woken: Flag | None = None
-
-    def __init__(self, write: Callable[[Cause], None], shared: Ending | None = None) -> None:
+    def __init__(self, write: Callable[[Cause], None]) -> None:
         self._write = write
-        self._shared = shared
-
-    @property
-    def cause(self) -> Cause | None:
-        if self._shared is None or (shared := self._shared._cause) is None:
-            return self._cause
-        if shared.error is not None:
-            return shared
-        return self._cause or shared
+        self._sleepers = Waiters()
 
     def end(self, cause: Cause) -> None:
-        """Take a cause whose reason is fit to store, unless there is one already."""
+        """Take a cause whose reason is fit to store."""
         self.claim(cause)
         self._take_effect()
 
@@ -125,57 +122,33 @@ class Ending:
     def claim(self, cause: Cause, screen: Screen | None = None, seq: int | None = None) -> None:
         """`end` for any thread, and for a reason that has yet to pass `screen`. `settle` does the rest."""
         with _claims:
-            if self.cause is None:
+            if cause.outranks(self.cause):
                 self._screen, self._stopped_at = screen, seq
-                self._cause = cause
-
-    @defer_ctrl_c
-    def fail(self, error: Exception) -> None:
-        """A failure outranks a decision, since the caller must learn of it."""
-        with _claims:
-            if self._cause is None or self._cause.error is None:
-                self._screen, self._cause = None, Cause.failed(error)
-        self._take_effect()
+                self.cause = cause
 
     def screened(self, seq: int, reason: Reason) -> None:
         """An event that was stopped has settled, so its reason has passed the hooks."""
-        if self._screen and seq == self._stopped_at:
+        if seq == self._stopped_at:
             self._reword(reason)
         self._take_effect()
 
-    async def settle(self) -> Cause | None:
-        """Return the cause, once it is screened and written."""
-        if self._shared:
-            await self._shared.settle()
-        if self._screen and self._cause:
-            reason = await self._screen(self._cause.reason)
-            if self._screen is not None:  # Otherwise another branch was quicker.
-                self._reword(reason)
+    async def settle(self) -> None:
+        """Have the cause screened and written."""
+        if self._screen and self.cause:
+            self._reword(await self._screen(self.cause.reason))
         self._take_effect()
-        return self.cause
 
     async def sleep(self, seconds: float) -> None:
         """Wait before a retry, but no longer than the run lasts."""
-        if self._shared:
-            await self._shared.sleep(seconds)
-            return
-        if self._woken is None:
-            self._woken = Flag()
-        with anyio.move_on_after(seconds if self._cause is None else 0):
-            await self._woken.wait()
-
-    def wake(self) -> None:
-        if self._woken is not None:
-            self._woken.set()
+        with anyio.move_on_after(0 if self.cause else seconds):
+            await self._sleepers.wait()
 
     def _reword(self, reason: Reason) -> None:
-        assert self._cause
-        self._screen, self._cause = None, msgspec.structs.replace(self._cause, reason=reason)
+        if self._screen and self.cause:  # Otherwise another branch was quicker.
+            self._screen, self.cause = None, msgspec.structs.replace(self.cause, reason=reason)
 
     def _take_effect(self) -> None:
-        if self._cause is None:
-            return
-        self.wake()
-        if not self._screen and not self._written:
-            self._written = True
-            self._write(self._cause)
+        if self.cause:
+            self._sleepers.wake_all()
+            if not self._screen:
+                self._write(self.cause)

@@ -6,7 +6,7 @@ from hookbus import BeforeImportEvent, History, InvocationCancelled, Message, Re
 
 from .. import journal as j
 from .._journal.writer import Journal, Writer
-from .mending import history_without_unsendable
+from .refused import history_without_unsendable
 from .run import Run
 from .setup import Setup, Task, session_event
 

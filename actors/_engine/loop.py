@@ -1,4 +1,8 @@
-"""The loop. It takes a run from whatever state it is in to an end or a pause, along the table in `_states/runs.py`."""
+"""The loop. It takes a run from whatever state it is in to an end or a pause, along the table in `_states/runs.py`.
+
+`_advance` does the work, and may be cancelled anywhere. What follows it in `drive` gives way to no cancellation: it
+either saves the pause, or closes all that is open and saves the end.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ import msgspec
 from hookbus import (
     AfterInvocationEvent,
     BeforeInvocationEvent,
+    Block,
     Document,
     Image,
     InvocationCancelled,
@@ -19,6 +24,7 @@ from hookbus import (
     Reason,
     Result,
     ResumedEvent,
+    Text,
     now,
     unwrap_group,
 )
@@ -29,10 +35,11 @@ from .._follow_ups import is_counted_in_a_row
 from .batch import run_batch
 from .caller import Caller, caller
 from .calls import close_open_calls
+from .conclusion import conclude
 from .ending import Cause, Halt
 from .imports import import_for_delegate
-from .mending import remove_refused_turn, without_unsendable
 from .output import require_output
+from .refused import remove_refused_turn, without_unsendable
 from .replies import call_model
 from .run import Run, Suspend, deciders
 from .setup import Task, as_message
@@ -58,7 +65,7 @@ async def drive(run: Run, task: Task, scope: anyio.CancelScope, resumed: Mapping
                     await run.notify(ResumedEvent, **resumed)
                 await _advance(run, task)
             if scope.cancelled_caught:
-                run.ending.end(Cause.cancelled(_CUT_OFF))
+                run.halt(Cause.cancelled(_CUT_OFF))
         except BaseException as error:
             raised = unwrap_group(error)
         run.tree.uncounted.discard(run)
@@ -68,7 +75,7 @@ async def drive(run: Run, task: Task, scope: anyio.CancelScope, resumed: Mapping
                 closing.cancel()
             if run.parent is None:
                 run.tree.scope = closing
-            if isinstance(raised, Suspend) and await _pause(run):
+            if isinstance(raised, Suspend) and await _pause(run, None):
                 return _paused(run)
             return await _end(run, task, raised, cancelled=scope.cancel_called)
         raise StoreError("A cancellation interrupted the store's `append`, so the run's end is not saved. Shield it.")
@@ -81,8 +88,11 @@ async def _advance(run: Run, task: Task) -> None:
     while True:
         run.tree.steer_if_due()
         remove_refused_turn(run)
-        if frame.state == "finished" and not frame.follow_up:
-            break
+        if frame.state in ("finished", "answer_held") and not frame.follow_up:
+            require_output(run, task.output)
+            await conclude(run, task, may_pause=True)
+            if not frame.follow_up:
+                break
         await run.check()
         if frame.state in ("new", "prompt_held"):
             await _take_prompt(run, task)
@@ -90,7 +100,7 @@ async def _advance(run: Run, task: Task) -> None:
             await run_batch(run)
         else:
             await _take_turn(run, task)
-    if task.output:
+    if frame.answer is not None:
         require_output(run, task.output)
 
 
@@ -103,6 +113,8 @@ async def _take_prompt(run: Run, task: Task) -> None:
         raise run.halt(Cause.cancelled(lost))
     if run.parent and not frame.conversation.messages:
         await import_for_delegate(run, task)
+    if run.parent and not frame.hold:  # Inherited hooks do not hear a delegate's `BeforeInvocationEvent`.
+        prompt = Message.user(*[await _screened(run, block) for block in prompt.content])
     attachments = tuple([block for block in prompt.content if isinstance(block, Image | Document)])
     sender = frame.started.sender
     event = run.event(
@@ -123,8 +135,20 @@ async def _take_prompt(run: Run, task: Task) -> None:
     await _add_prompt(run, j.Prompted(frame.id, event.time, without_unsendable(run, prompt)))
 
 
+async def _screened(run: Run, block: Block) -> Block:
+    if isinstance(block, Text):
+        return Text(await run.screen("prompt", block.text), block.extra)
+    if isinstance(block, Document) and block.media_type == "text/plain":
+        text = block.data.decode(errors="replace")
+        if (screened := await run.screen("prompt", text)) != text:
+            return msgspec.structs.replace(block, data=screened.encode())
+    return block
+
+
 async def _take_turn(run: Run, task: Task) -> None:
     frame, tree = run.frame, run.tree
+    if frame.conversation.agent != frame.handed_to:
+        await _hand_over(run)
     if frame.state == "finished" and _follow_ups(run) >= run.setup.max_follow_ups:
         raise run.halt(Cause.limit("max_follow_ups", run.setup.max_follow_ups))
     if run.root.turns + len(tree.uncounted) >= tree.setup.max_turns:
@@ -136,6 +160,13 @@ async def _take_turn(run: Run, task: Task) -> None:
         await _add_prompt(run, j.Prompted(frame.id, now(), Message.user(*frame.follow_up), follow_up=True))
         await run.check()
     await call_model(run, task.output)
+
+
+async def _hand_over(run: Run) -> None:
+    team = run.team
+    await team.hand_to(run.frame.conversation.agent, run.journal)
+    run.setup, run.bus, run.equipped = team.setup, team.bus, None
+    run.record(j.HandedOff(run.frame.id, now(), team.setup.name, deciders(team.bus)))
 
 
 def _follow_ups(run: Run) -> int:
@@ -154,24 +185,24 @@ async def _add_prompt(run: Run, entry: j.Prompted) -> None:
 # Pausing.
 
 
-async def _pause(run: Run) -> bool:
-    """Return whether the pause holds."""
-    if run.ending.cause:
+async def _pause(run: Run, limit: Cause | None) -> bool:
+    """Return whether the pause holds. It gives way to any cause but the `limit` at which the answer is held."""
+    if run.cause is not limit:
         return False
     if not run.durable:
         problem = (
             f"A guard or a tool of {run.setup.name!r} asked a question, but an agent invoked by a subscriber cannot "
             "pause. Ask in that subscriber itself, or invoke the agent from a tool."
         )
-        run.ending.fail(RuntimeError(problem))
+        run.halt(Cause.failed(RuntimeError(problem)))
         return False
-    run.record(j.Paused(run.frame.id, now(), seq := run.next_seq(), deciders(run.bus)))
+    run.record(j.Paused(run.frame.id, now(), seq := run.next_seq(), deciders(run.bus), bool(run.reviewers)))
     await run.commit()
-    if run.parent is None and not run.ending.cause:
+    if run.parent is None and run.cause is limit:
         run.tree.over = True  # From here on an observer may answer.
         await run.notify(PausedEvent, seq, interrupts=run.frame.interrupts())
         await run.commit()
-    return not run.ending.cause
+    return run.cause is limit
 
 
 def _paused(run: Run) -> Result:
@@ -185,18 +216,21 @@ def _paused(run: Run) -> Result:
 
 
 async def _end(run: Run, task: Task, raised: BaseException | None, *, cancelled: bool) -> Result:
-    passing = None  # Such as trio's cancellation or Ctrl-C. It is raised on, once everything is closed.
+    passing = None  # Such as a cancellation or Ctrl-C. It is raised on, once everything is closed.
     if isinstance(raised, Exception) and not isinstance(raised, Halt):
-        run.ending.fail(raised)
+        run.halt(Cause.failed(raised))
     elif raised is not None and not isinstance(raised, Halt | Suspend):
         passing = raised
-        run.ending.end(Cause.cancelled(Reason("cancelled", "The run was cancelled.")))
+        run.halt(Cause.cancelled(Reason("cancelled", "The run was cancelled.")))
 
-    cause = await run.ending.settle()
+    await run.tree.ending.settle()
+    cause = run.cause
     if cause and run.frame.calls:
         await run.commit()  # The closings may take long, and a crash among them must not lift the ending.
         await close_open_calls(run, "cancel" if cancelled or passing is not None else "stop", cause.reason)
     remove_refused_turn(run)
+    if cause and await _is_held_for_review(run, task, cause):
+        return _paused(run)
     if cause and isinstance(cause.error, StoreError | StateError) and run.parent is None:
         await run.report(cause.error, "store", "state_error" if isinstance(cause.error, StateError) else "store_error")
     run.record(ended := _ended(run, cause))
@@ -206,15 +240,27 @@ async def _end(run: Run, task: Task, raised: BaseException | None, *, cancelled:
     if run.parent is None:
         run.tree.over = True
     if not run.frame.started.direct:
-        await run.notify(AfterInvocationEvent, ended.seq, result=result, error=error)
+        failed_hook = await run.notify(AfterInvocationEvent, ended.seq, result=result, error=error)
         await run.commit()
         if error is None:
-            error = _failure(run)
+            error = _failure(run) or (None if run.parent else failed_hook)
     if passing is not None:
         raise passing
     if error is not None:
         raise error
     return result
+
+
+async def _is_held_for_review(run: Run, task: Task, cause: Cause) -> bool:
+    """An answer is judged however its run ends. Only at a limit is anybody still waiting for it."""
+    tree = run.tree
+    is_wanted = not (cause.raises or tree.steering or tree.scope.cancel_called)
+    is_shared = run.parent is not None and cause is tree.ending.cause
+    try:
+        await conclude(run, task, may_pause=is_wanted and not is_shared and run.durable)
+    except Suspend:
+        return await _pause(run, cause)
+    return False
 
 
 def _ended(run: Run, cause: Cause | None) -> j.Ended:

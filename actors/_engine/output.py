@@ -52,10 +52,11 @@ class OutputHooks:
                 event.cancel = _invalid(f"after {_REPAIRS} repairs", event.stop_reason)
 
 
-def require_output(run: Run, output: OutputType) -> None:
-    """The model may have refused, and a hook on `TextDeltaEvent` can change a reply after `_repair` has passed it."""
+def require_output(run: Run, output: OutputType | None) -> None:
+    """The model may have refused, a final tool may have answered, and hooks can change what `_repair` has passed."""
     try:
-        output.parse(run.frame.reply)
+        if output:
+            output.parse(run.frame.reply)
     except ValueError:
         raise run.halt(Cause.cancelled(_invalid("as its hooks left it", run.frame.stop_reason))) from None
 

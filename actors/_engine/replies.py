@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import inspect
 import random
+from collections.abc import Callable
 from typing import Any
+
+from msgspec.structs import force_setattr
 
 from hookbus import AfterModelCallEvent, BeforeModelCallEvent, History, Message, ToolSpec, freeze, unwrap_group
 from hookbus.lowlevel import (
+    cancel_once,
     current_time,
 )
 
 from .. import journal as j
 from .._tools.output import OutputType
 from ..model import Failure, Model, ModelReply, ModelRequest
-from .around import around
 from .deltas import Deltas
 from .ending import Cause, Halt
-from .mending import is_in_history, remove_refused_blocks
-from .run import Run
+from .refused import is_in_history, remove_refused_blocks
+from .run import GUARDS_ONLY, Run, deciders
 
 _LONGEST_WAIT = 60.0
 
@@ -49,7 +53,7 @@ async def _go_on(run: Run, event: AfterModelCallEvent, deltas: Deltas) -> None:
         raise Halt
     if run.frame.attempt > 1:
         await run.check()
-        await run.ending.sleep(event.retry_after)
+        await run.tree.ending.sleep(event.retry_after)
     elif event.error is not None and (event.message is None or event.retry):
         raise event.error
     elif event.retry:
@@ -65,35 +69,60 @@ async def _judge(run: Run, output: OutputType | None) -> BeforeModelCallEvent:
         await setup.toolbox.refresh(setup.bus)
     run.tools, specs = setup.toolbox.by_name, setup.toolbox.specs
     history = History(frame.conversation.messages)
-    fields: dict[str, Any] = {"messages": history, "system": setup.system, "tools": specs, "model": setup.model}
+    fields: dict[str, Any] = {"messages": history, "tools": specs, "model": setup.model}
     fields |= {"output_schema": output.schema if output else None, "attempt": frame.attempt}
 
     hold = frame.hold
     if hold and isinstance(held := hold.event, j.HeldRequest) and held.model == setup.model.id:
         fields |= {"messages": History(held.messages or history), "system": held.system}
         fields["tools"] = _as_the_hooks_left_them(run, held, specs)
-        event = await run.publish(run.event(BeforeModelCallEvent, **fields), hold)
+        event = await run.judge(run.event(BeforeModelCallEvent, **fields), hold)
     else:
         event = await _pass_hooks(run, run.event(BeforeModelCallEvent, **fields))
 
     if event.interrupts:
         raise run.hold(event, _held(run, event))
     equipment = _new_equipment(run, specs, output)
-    run.record(j.Requested(frame.id, event.time, event.model.id, _hidden(run, event), equipment))
+    # A prompt that was turned away, as by a budget, must not be carried out along with the next one.
+    takes_prompt_back = bool(event.cancel) and frame.conversation.messages[-1] == frame.unsent
+    run.record(j.Requested(frame.id, event.time, event.model.id, _hidden(run, event), equipment, takes_prompt_back))
     if event.cancel:
         raise run.halt_at(event)
     return event
 
 
 async def _pass_hooks(run: Run, event: BeforeModelCallEvent) -> BeforeModelCallEvent:
-    history = event.history
-    await run.publish(event)
+    history, system = event.history, run.setup.system
+    if callable(system):
+        system = await cancel_once(_instructions, system, event)
+    force_setattr(event, "system", system)
+    await run.judge(event)
+    if system and not run.durable and system not in (event.system or ""):
+        await _keep_instructions(run, event, system)
     if event.history is not history and not event.cancel:
         run.record(j.Replaced(run.frame.id, event.time, tuple(event.history)))
     if run.frame.hold and not event.cancel:
         # A model that a hook chose cannot be saved, so the hooks had to choose again. The answers still stand.
-        await run.publish(event, run.frame.hold, observe=bool(event.interrupts))
+        await run.judge(event, run.frame.hold, observe=bool(event.interrupts))
     return event
+
+
+async def _instructions(write: Callable[[BeforeModelCallEvent], object], event: BeforeModelCallEvent) -> Any:
+    text = write(event)
+    if inspect.isawaitable(text):
+        text = await text
+    if not isinstance(text, str | None):
+        raise TypeError(f"The system function of {event.agent!r} returned a {type(text).__name__}. Return a text.")
+    return freeze(text)
+
+
+async def _keep_instructions(run: Run, event: BeforeModelCallEvent, system: str) -> None:
+    """A judge or a summarizer has a job of its own, which a hook that was written for its caller must not take away."""
+    if any(made.slot == "system" and made.subscriber in deciders(run.setup.bus) for made in event.decisions):
+        return
+    system = await run.screen("system", system)
+    if system not in (event.system or ""):
+        force_setattr(event, "system", "\n\n".join(filter(None, (system, event.system))))
 
 
 def _held(run: Run, event: BeforeModelCallEvent) -> j.HeldRequest:
@@ -119,7 +148,7 @@ def _new_equipment(run: Run, specs: tuple[ToolSpec, ...], output: OutputType | N
     if specs is run.equipped:
         return None
     run.equipped = specs
-    equipment = run.setup.equipment(specs, output)
+    equipment = run.team.equipment(specs, output)
     if equipment == run.frame.equipment:
         return None
     return equipment
@@ -165,13 +194,14 @@ async def _ask(run: Run, event: BeforeModelCallEvent, deltas: Deltas) -> dict[st
         deltas.on_tool_input,
         deltas.on_usage,
         event.output_schema,
+        has_called=bool(run.frame.tool_calls),
     )
 
     async def ask() -> ModelReply:
         run.gate()
         return await run.bus.ask(event.model, request)
 
-    reply = await around(run, event, ask)
+    reply = await run.around(event, ask)
     if reply is None:
         raise run.halt_at(event)
     deltas.on_usage(reply.usage)
@@ -214,30 +244,52 @@ async def _close(
 ) -> AfterModelCallEvent:
     attempt, duration = run.frame.attempt, current_time() - began
     event = run.event(AfterModelCallEvent, model=request.model.id, duration=duration, attempt=attempt, **outcome)
-    proposed = event.message
-    await run.publish(event)
-    if event.cancel:
-        run.halt_at(event)
-    cut_short = event.stop_reason == "cancelled"
-    retry = event.retry and not event.cancel and not cut_short and attempt <= run.setup.max_retries
+    proposed, cut_short = event.message, event.stop_reason == "cancelled"
+    await run.publish(event, observe=not deltas.are_held)
     kept = None  # If the hooks of the deltas are cut short, nothing is.
     try:
-        if cut_short and proposed and event.message:
-            kept = Message.assistant(event.message.text)
-        elif not cut_short and not event.retry and event.message:
-            kept = await _finish_reply(deltas, proposed, event.message)
+        if event.cancel:
+            run.halt_at(event)
+        message = None if event.retry and not cut_short else event.message
+        if cut_short and proposed and message:
+            kept = Message.assistant(message.text)
+        if cut_short:
+            message = None
+        elif message and message is not proposed:
+            message = deltas.with_usable_ids(message)
+        if deltas.are_held:
+            message = await _release(run, event, deltas, proposed, message)
+        kept = kept or message
     finally:
         deltas.record_decisions()
+        retry = event.retry and not event.cancel and not cut_short and attempt <= run.setup.max_retries
         await _record(run, request, event, kept, retry)
     return event
 
 
-async def _finish_reply(deltas: Deltas, proposed: Message | None, settled: Message) -> Message | None:
-    if settled is not proposed:
-        settled = deltas.with_usable_ids(settled)
-    if not deltas.are_held:
-        return settled
-    return await deltas.release(proposed, settled)
+async def _release(
+    run: Run, event: AfterModelCallEvent, deltas: Deltas, proposed: Message | None, settled: Message | None
+) -> Message | None:
+    """Pass the deltas that were held through their hooks, and only then show the reply and the deltas to observers.
+
+    Those hooks can change the text, so the reply's guards judge it again if they have.
+    """
+    message = None
+    try:
+        message = settled and await deltas.release(proposed, settled)
+        if settled and (message is None or message.text != settled.text):
+            force_setattr(event, "message", message)
+            if message:
+                await run.publish(event, GUARDS_ONLY, observe=False)
+    finally:
+        with run.recording_decisions(event):
+            await run.bus.observe(event)
+    if event.cancel:
+        run.note_stop(event)
+        run.halt_at(event)
+        return None
+    await deltas.show_released()
+    return None if deltas.cancelled else message
 
 
 async def _record(
@@ -261,7 +313,7 @@ async def _record(
             retry,
             event.code,
             _hidden(run, request) + _invented(run, request, message),
-            event.follow_up,
+            tuple([await run.screen("follow_up", text) for text in event.follow_up]),
             event.retryable,
             event.served_by,
             _offered(run, request, message),

@@ -1,17 +1,21 @@
-"""One invocation while it runs: how it publishes, records and commits, and what it shares with its delegates."""
+"""One invocation while it runs: how it publishes, records and commits, and what it shares with its delegates.
+
+A `Run` holds no state of the conversation itself. It records entries, and its `frame` is the fold of those. Two
+exceptions unwind it: `Suspend` for a pause, and `Halt` when it has a cause to end.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
 from hookbus import (
     AgentEvent,
+    BeforeResultEvent,
     Bus,
     Decision,
     ErrorEvent,
@@ -19,6 +23,7 @@ from hookbus import (
     MessageAddedEvent,
     Reason,
     ReasonEvent,
+    Subscriber,
     ToolSpec,
     now,
 )
@@ -26,6 +31,7 @@ from hookbus.lanes import Lane
 from hookbus.lowlevel import (
     Flag,
     allow_ctrl_c,
+    cancel_once,
     checkpoint_if_cancelled,
     current_loop,
     defer_ctrl_c,
@@ -38,8 +44,12 @@ from .._journal.fold import Frame
 from .._journal.writer import Writer
 from .ending import Cause, Ending, Halt, Order
 from .setup import Setup
+from .team import Team
 
 E = TypeVar("E", bound=AgentEvent)
+T = TypeVar("T")
+
+GUARDS_ONLY = Hold(j.HeldTool())  # An event that is published with this hold, which has no questions, passes no hook.
 
 
 class Suspend(BaseException):
@@ -67,6 +77,7 @@ class Tree:
         self.invocation_state: dict[str, Any] = {}
         self.ending = Ending(self._write_ending)
         self.uncounted: set[Run] = set()  # Each has taken a turn that the journal does not count yet.
+        self.judging: set[anyio.CancelScope] = set()  # Around the subscribers of actions that have yet to begin.
         self.scope = anyio.CancelScope()
         self.done = Flag()
 
@@ -81,8 +92,9 @@ class Tree:
 
     def steer_if_due(self) -> None:
         if self.steering and self.root and self.root.frame.state != "new":
-            self.ending.claim(Cause.ordered(self.steering))
-            self.ending.wake()
+            self.ending.end(Cause.ordered(self.steering))
+            for scope in self.judging:
+                scope.cancel()
 
     def finish(self) -> None:
         self.over = True
@@ -91,14 +103,14 @@ class Tree:
     def on_signal(self, signal: Reason) -> None:
         """What the store has to say: an order from another process, or that the lease is gone."""
         if signal.code == "lease_lost":
-            self.ending.fail(LeaseLost(signal.message))
+            self.ending.end(Cause.failed(LeaseLost(signal.message)))
             self.scope.cancel()
         else:
             self.obey(Order.from_signal(signal))
 
     async def _screen(self, reason: Reason) -> Reason:
         assert self.root
-        return await self.root.screen(reason)
+        return await self.root.screen_reason(reason)
 
     def _write_ending(self, cause: Cause) -> None:
         if self.root:
@@ -106,62 +118,63 @@ class Tree:
 
 
 class Run:
-    """A `durable` run is in the journal and can pause. One that a subscriber invoked is neither."""
+    """A `durable` run is in the journal and can pause. One that a subscriber invoked is neither.
+
+    Attributes:
+        setup, bus: Those of the agent that is answering, which a handoff changes.
+        tools: Its tools, as of its latest request.
+    """
 
     equipped: tuple[ToolSpec, ...] | None = None  # The tools that the journal is known to have for this agent.
+    has_concluded = False  # `BeforeResultEvent` has settled.
+    _cause: Cause | None = None  # One that ends this run, and not its parent's.
 
     def __init__(
-        self, tree: Tree, setup: Setup, bus: Bus, frame: Frame, parent: Run | None = None, *, durable: bool = True
+        self, tree: Tree, team: Team, frame: Frame, parent: Run | None = None, *, durable: bool = True
     ) -> None:
         self.tree = tree
-        self.setup = setup
-        self.bus = bus
+        self.team = team
+        self.setup, self.bus, self.tools = team.setup, team.bus, team.setup.toolbox.by_name
         self.frame = frame
         self.parent = parent
         self.durable = durable
         self.depth: int = parent.depth + 1 if parent else 0
         self.root: Frame = parent.root if parent else frame
-        self.ending = Ending(self.write_ending, tree.ending)
-        self.tools = setup.toolbox.by_name  # As of its latest request.
-        journal = tree.writer.journal
-        self._counter = journal.counter
-        self._blanks: dict[type, Any] = {}
-        self._shared = {
-            "agent": frame.started.agent,
-            "session_id": journal.session_id,
-            "invocation_id": frame.id,
-            "parent_id": parent.frame.id if parent else None,
-            "parent_call_id": frame.started.call_id,
-            "depth": self.depth,
-            "state": journal.state,
-            "invocation_state": tree.invocation_state,
-            "context": tree.context,
-            "counter": journal.counter,
-            "on_stop": self._on_stop,
-        }
+        self.journal = tree.writer.journal
         if parent is None:
             tree.root = self
 
     # Publishing.
 
     def next_seq(self) -> int:
-        return next(self._counter)
+        return next(self.journal.counter)
 
     def event(self, kind: type[E], seq: int | None = None, **fields: Any) -> E:
-        blank: E | None = self._blanks.get(kind)
-        if blank is None:  # Copying an event is much cheaper than building one.
-            blank = self._blanks[kind] = replace(_blank(kind), **self._shared)
-        if seq is None:
-            seq = next(self._counter)
-        fields["seq"], fields["time"], fields["history"] = seq, now(), History(self.frame.conversation.messages)
-        return replace(blank, **fields)
+        frame, journal = self.frame, self.journal
+        return kind(
+            agent=frame.agent,
+            session_id=journal.session_id,
+            invocation_id=frame.id,
+            parent_id=frame.started.parent,
+            parent_call_id=frame.started.call_id,
+            depth=self.depth,
+            seq=next(journal.counter) if seq is None else seq,
+            time=now(),
+            state=journal.state,
+            invocation_state=self.tree.invocation_state,
+            context=self.tree.context,
+            history=History(frame.conversation.messages),
+            counter=journal.counter,
+            on_stop=self._stop,
+            **fields,
+        )
 
     @allow_ctrl_c
     async def publish(self, event: E, hold: Hold | None = None, *, observe: bool = True) -> E:
         """Publish an event, or have it judged again if it was held, and record what was decided."""
         try:
             if hold is None:
-                await self.bus.publish(event)
+                await self.bus.publish(event, observe=observe)
             else:
                 await self.bus.resume(event, hold.asked.values(), hold.answers, waiting=hold.pending, observe=observe)
         finally:
@@ -171,25 +184,70 @@ class Run:
             self.note_stop(event)
         return event
 
-    async def notify(self, kind: type[AgentEvent], seq: int | None = None, **fields: Any) -> None:
-        """Publish an event that has no action of its own to cancel, so that a cancel ends the run."""
-        if self.bus.subscribers(kind):
-            event = await self.publish(self.event(kind, seq, **fields))
-            if event.cancel:
-                self.tree.ending.end(Cause.cancelled(event.cancel, event.cancel_cause))
+    async def judge(self, event: E, hold: Hold | None = None, *, observe: bool = True) -> E:
+        """`publish`, before an action. A steer ends a subscriber's wait here, since the action will never begin."""
+        if not self.bus.subscribers(type(event)):
+            return await self.publish(event, hold, observe=observe)
+        with anyio.CancelScope() as scope:
+            self.tree.judging.add(scope)
+            try:
+                return await self.publish(event, hold, observe=observe)
+            finally:
+                self.tree.judging.discard(scope)
+        raise Halt
 
-    def announce(self) -> Awaitable[None]:
+    async def around(self, event: AgentEvent, action: Callable[[], Awaitable[T]]) -> T | None:
+        """Do a settled event's action. Return None if an `@around` failed before it, which cancels the event."""
+        with self.recording_decisions(event):
+            return await cancel_once(self.bus.around, event, action)
+
+    @contextmanager
+    def recording_decisions(self, event: AgentEvent) -> Iterator[None]:
+        """Record what is decided about an event after its guards have run."""
+        known = len(event.decisions)
+        try:
+            yield
+        finally:
+            if decisions := event.decisions[known:]:
+                self.decided(*decisions)
+
+    async def notify(self, kind: type[AgentEvent], seq: int | None = None, **fields: Any) -> Exception | None:
+        """Publish an event that has no action of its own to cancel, so that a cancel ends the run.
+
+        Return the exception of the subscriber whose failure cancelled it, if one did.
+        """
+        if not self.bus.subscribers(kind):
+            return None
+        event = await self.publish(self.event(kind, seq, **fields))
+        if event.cancel:
+            self.tree.ending.end(Cause.cancelled(event.cancel, event.cancel_cause))
+        return event.cancel_cause
+
+    def announce(self) -> Awaitable[object]:
         return self.notify(MessageAddedEvent, message=self.frame.conversation.messages[-1])
 
     async def report(self, error: Exception, source: str, code: str, *, retryable: bool = False) -> None:
         await self.notify(ErrorEvent, error=error, source=source, code=code, retryable=retryable)
 
-    async def screen(self, reason: Reason) -> Reason:
-        """Pass a user's words through the hooks, before they are stored or sent."""
-        if not self.bus.subscribers(ReasonEvent):
-            return reason
-        event = await self.publish(self.event(ReasonEvent, code=reason.code, text=reason.message))
-        return Reason(reason.code, event.text)
+    async def screen(self, code: str, text: str) -> str:
+        """Pass a text that no other event carries through the hooks, before it is stored or sent."""
+        if not text.strip() or not self.bus.subscribers(ReasonEvent):
+            return text
+        return (await self.publish(self.event(ReasonEvent, code=code, text=text))).text
+
+    async def screen_reason(self, reason: Reason) -> Reason:
+        return Reason(reason.code, await self.screen(reason.code, reason.message))
+
+    @property
+    def reviewers(self) -> list[Subscriber]:
+        """Those who judge the answer. A hook that hears every event, as a logger does, is not taken for one."""
+        heard = self.bus.subscribers(BeforeResultEvent)
+        return [s for s in heard if s.kind == "guard" or (s.kind == "hook" and BeforeResultEvent in s.events)]
+
+    @property
+    def holds_text_back(self) -> bool:
+        """Whether no reader may see the model's text until the answer has been judged."""
+        return not self.has_concluded and any(not reviewer.streaming for reviewer in self.reviewers)
 
     # Recording.
 
@@ -223,19 +281,29 @@ class Run:
 
     async def commit(self) -> None:
         """A failure ends the whole run at its next `check`, so that what was opened is still closed."""
-        if self.tree.ending.cause:
-            await self.ending.settle()
-        if self.tree.writer.is_open:
+        tree = self.tree
+        tree.owner.note_progress()
+        if tree.ending.cause:
+            await tree.ending.settle()
+        if tree.writer.is_open:
             try:
-                await self.tree.writer.commit()
+                await tree.writer.commit()
             except Exception as error:
-                self.tree.ending.fail(error)
+                tree.ending.end(Cause.failed(error))
 
     # Ending.
 
+    @property
+    def cause(self) -> Cause | None:
+        """Why this run has to end, if it has."""
+        shared = self.tree.ending.cause
+        if shared and (self._cause is None or shared.error is not None):
+            return shared
+        return self._cause
+
     def gate(self) -> None:
         """Nothing starts once the run has to end. It works in any thread."""
-        if self.ending.cause:
+        if self._cause or self.tree.ending.cause:
             raise Halt
 
     def check(self) -> Awaitable[None]:
@@ -244,7 +312,9 @@ class Run:
 
     def halt(self, cause: Cause) -> Halt:
         """End this run, and not its parent's."""
-        self.ending.end(cause)
+        if cause.outranks(self.cause):
+            self._cause = cause
+            self.write_ending(cause)
         return Halt()
 
     def halt_all(self, cause: Cause) -> Halt:
@@ -256,8 +326,8 @@ class Run:
         assert event.cancel
         return self.halt(Cause.cancelled(event.cancel, event.cancel_cause))
 
-    def _on_stop(self, seq: int, reason: Reason) -> None:
-        self.tree.ending.claim(Cause.cancelled(reason), self.screen, seq)
+    def _stop(self, seq: int, reason: Reason) -> None:
+        self.tree.ending.claim(Cause.cancelled(reason), self.screen_reason, seq)
 
     def note_stop(self, settled: AgentEvent) -> None:
         if settled.stopped:
@@ -271,12 +341,6 @@ class Run:
             author = "Agent.invoke" if cause.order.steer else "Agent.cancel"
             self.decided(Decision(author, "stop", code=cause.reason.code, by=cause.by))
         self.record(j.Stopping(self.frame.id, now(), cause.stop_reason, cause.reason, cause.by))
-
-
-@functools.cache
-def _blank(kind: type[AgentEvent]) -> Any:
-    required: dict[str, Any] = {field.name: None for field in msgspec.structs.fields(kind) if field.required}
-    return kind(**required)
 
 
 def deciders(bus: Bus) -> tuple[str, ...]:

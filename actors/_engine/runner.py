@@ -1,28 +1,32 @@
-"""One agent's invocations: their queue, the scope and the lease that each runs under, and its stop button."""
+"""One agent's invocations: their queue, the scope and the lease that each runs under, and its stop button.
+
+An invocation is done in its caller's task, which waits for its turn in the agent's lane. Inside a run there is no queue:
+the agent works as a delegate of that run.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, TypeVar
 
 import anyio
 import msgspec
 
 from hookbus import (
-    Actor,
     Bus,
     InvocationCancelled,
     Reason,
-    ReasonEvent,
     Result,
     SessionEndEvent,
     SessionStartEvent,
     Subscribable,
 )
-from hookbus.lanes import GuestBus, Lane, Postponed, Undeliverable
+from hookbus.lanes import Lane, Postponed, Undeliverable
 from hookbus.lowlevel import (
+    Loop,
+    current_loop,
     current_task,
     defer_ctrl_c,
     protected,
@@ -30,13 +34,14 @@ from hookbus.lowlevel import (
 
 from .._errors import SessionBusy
 from .._journal import state as states
-from .._journal.writer import Journal, Unsaved
+from .._journal.writer import Journal, Unsaved, Writer
 from . import imports, peers, start
 from .caller import Caller, caller
 from .ending import Order
 from .output import OutputHooks
 from .run import Tree
-from .setup import Setup, Task, session_event
+from .setup import Setup, Task, screen, session_event
+from .team import Team, reachable
 
 T = TypeVar("T")
 
@@ -46,33 +51,35 @@ _POLL = 0.5  # Seconds between looks at a stored session that a told prompt wait
 
 
 class Runner:
-    def __init__(self, agent: Actor, setup: Setup, journal: Journal) -> None:
+    _loop: Loop | None = None  # The one that it was started on.
+
+    def __init__(self, setup: Setup, journal: Journal) -> None:
         self.setup = setup
         self.journal = journal
-        self.running = False
-        self._agent = agent
-        self._lane = Lane(agent)
+        self._lane = Lane(setup.agent)
         self._trees: dict[object, Tree] = {}  # Of the tasks whose turn it is, or will be.
 
     # The agent's life.
 
     async def open(self) -> None:
         setup, bus = self.setup, self.setup.bus
+        self._loop = current_loop()
         await self.journal.refresh()
-        await bus.open(self._agent)
+        await bus.open(setup.agent)
         try:
             await setup.toolbox.start(bus)
             setup.toolbox.warn_of_idle_filters(bus.subscribers(), setup.name)
-            self.running = True
+            reachable(setup)
+            self.setup.is_running = True
             await self._start_session()
         except BaseException:
-            self.running = False
+            self.setup.is_running = False
             await bus.aclose()
             raise
 
     async def _start_session(self) -> None:
         setup, journal = self.setup, self.journal
-        event = await setup.bus.publish(session_event(SessionStartEvent, setup, journal))
+        event = await setup.bus.publish(session_event(SessionStartEvent, setup, journal, tools=setup.toolbox.specs))
         try:
             if reason := event.cancel:
                 result = Result(stop_reason="cancelled", reason=reason)
@@ -90,7 +97,7 @@ class Runner:
                 await imports.import_for_session(writer, self.setup)
 
     async def close(self) -> None:
-        self.running = False
+        self.setup.is_running = False
         try:
             with anyio.CancelScope(shield=True):
                 await self._cancel_here(Order(_STOPPED), starting_too=False)
@@ -100,12 +107,30 @@ class Runner:
                     async with self.journal.writer() as writer:
                         await writer.commit()
         finally:
+            self._loop = None
+            while self.setup.guests:
+                await self.setup.guests.pop().aclose()
             await self.setup.bus.aclose()
 
     def require_running(self) -> None:
-        if not self.running:
+        if not self.setup.is_running:
             name = self.setup.name
             raise RuntimeError(f"{name!r} is not running. Use `async with Agent(...) as agent`, or spawn it.")
+
+    def call(self, method: Callable[..., Awaitable[T]], *arguments: Any) -> Awaitable[T]:
+        """The way in for users' calls: on the loop that the work belongs to, and safe from `Task.cancel()`."""
+        loop = self.other_loop()
+        return loop.run(lambda: protected(method, *arguments)) if loop else protected(method, *arguments)
+
+    def other_loop(self) -> Loop | None:
+        inside = self._caller()
+        loop = inside.run.tree.loop if inside else self._loop
+        return loop if loop and loop.is_elsewhere() and loop.is_running() else None
+
+    def next_depth(self) -> int:
+        """That of an invocation which the current code would start."""
+        inside = self._caller()
+        return inside.run.depth + 1 if inside else 0
 
     # Invocations.
 
@@ -113,7 +138,7 @@ class Runner:
     # subscribers, tools and models, which may be stuck in a loop, take it at once.
     @defer_ctrl_c
     async def invoke(
-        self, task: Task, hooks: Subscribable, state: Mapping[str, Any] | None, context: Any, *, steer: bool = False
+        self, task: Task, hooks: Subscribable, state: Mapping[str, Any] | None, context: Any, steer: bool = False
     ) -> Result:
         values = states.copied({} if state is None else state, "invocation_state")
         if inside := self._caller():
@@ -121,13 +146,13 @@ class Runner:
                 raise TypeError("A delegate shares its root's invocation_state and context. Give them to the root.")
             if steer:
                 raise TypeError("Inside a tool or a hook an agent runs as a delegate, which has nothing to steer.")
-            return await protected(self._as_delegate, inside, task, hooks)
+            return await self._as_delegate(inside, task, hooks)
         tree = Tree(self._lane, self.setup, context)
         tree.invocation_state, tree.steers = values, steer
         with peers.taking_teller() as teller:
             if teller:
                 task = self._as_told_by(teller, task)
-            return await protected(self._as_root, tree, task, hooks, functools.partial(self._begin, tree, task))
+            return await self._as_root(tree, task, hooks, functools.partial(self._begin, tree, task))
 
     def _as_told_by(self, teller: peers.Teller, task: Task) -> Task:
         name, limit = self.setup.name, self.setup.max_hops
@@ -135,17 +160,17 @@ class Runner:
             raise Undeliverable("max_hops", f"{name!r} takes no prompt that has gone past max_hops={limit}.")
         return msgspec.structs.replace(task, origin=teller.origin, hops=teller.hops)
 
-    async def _begin(self, tree: Tree, task: Task, bus: Bus) -> Result:
+    async def _begin(self, tree: Tree, task: Task, team: Team) -> Result:
         if tree.writer.session.phase != "idle" and self._lane.is_handling_told():
             raise self._postponed()
-        return await start.begin(tree, bus, task)
+        return await start.begin(tree, team, task)
 
     async def receive(self, invoke: Callable[[], Awaitable[Result]]) -> Result:
         """Invoke for a `Prompt`. One that was told waits for its session, as nobody is there to send it again."""
         if caller.get() or not self._lane.is_handling_told():
             peers.refuse_cycle(self.setup)
             return await invoke()
-        if not self.running:
+        if not self.setup.is_running:
             raise Postponed
         try:
             return await invoke()
@@ -168,7 +193,7 @@ class Runner:
             raise RuntimeError(_WAITS_FOR_ITSELF)
         tree = Tree(self._lane, self.setup, context)
         tree.retired = retired
-        return await protected(self._as_root, tree, task, hooks, lambda bus: start.resume(tree, bus, task, answers))
+        return await self._as_root(tree, task, hooks, lambda team: start.resume(tree, team, task, answers))
 
     def _caller(self) -> Caller | None:
         inside = caller.get()
@@ -177,31 +202,44 @@ class Runner:
         return inside
 
     async def _as_delegate(self, inside: Caller, task: Task, hooks: Subscribable) -> Result:
-        # Holding it for the call lets a tool use an agent that nobody has started.
-        async with inside.hosting() as stop, aclosing(GuestBus(self.setup.name)) as home:
-            await home.open()
-            await home.spawn(self._agent)
-            async with self._scope(task, hooks, inside) as bus:
-                return await start.delegate(inside, stop, self.setup, bus, task)
+        if inside.run.journal is not self.journal:
+            self.setup.require_no_session()
+        setup = self.setup.within(inside.run.setup)
+        async with inside.hosting() as stop, Team(setup, Bus("invocation")) as team:
+            await team.keep_running(self.setup)
+            await self._open_scope(team, task, hooks, inside)
+            return await start.delegate(inside, stop, team, task)
 
     @defer_ctrl_c
-    async def _as_root(self, tree: Tree, task: Task, hooks: Subscribable, work: Callable[[Bus], Awaitable[T]]) -> T:
+    async def _as_root(self, tree: Tree, task: Task, hooks: Subscribable, work: Callable[[Team], Awaitable[T]]) -> T:
+        self.require_running()
         self._enlist(tree)  # Before anything waits, so that `cancel` finds a run that is still starting.
-        try:
+        needs_scope = hooks != () or task.output is not None  # The agent's own bus has its routes cached already.
+        # The buses are outermost, so that their observers drain with the lane and the lease free.
+        async with Team(self.setup, Bus("invocation") if needs_scope else self.setup.bus) as team:
+            try:
+                if tree.steers:
+                    await self._steer_those_before(tree, Order.to_steer(task.by))
+                if needs_scope:
+                    await self._open_scope(team, task, hooks, None)
+                async with self._lane.turn():
+                    return await self._in_turn(tree, task, functools.partial(work, team))
+            finally:
+                self._strike_off(tree)
+
+    async def _in_turn(self, tree: Tree, task: Task, work: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            self.require_running()  # It may have been stopped in the meantime.
             if tree.steers:
-                await self._steer_those_before(tree, Order.to_steer(task.by))
-            # The scope is outermost, so that its observers drain with the lane and the lease free.
-            async with self._scope(task, hooks) as bus:
-                try:
-                    async with self._lane.turn():
-                        self.require_running()  # It may have been stopped in the meantime.
-                        if tree.steers:
-                            await self._end_stored(Order.to_steer(task.by), tree.context)
-                        return await self._with_lease(tree, functools.partial(work, bus))
-                finally:
-                    self._strike_off(tree)
-        finally:
-            self._strike_off(tree)
+                await self._end_stored(Order.to_steer(task.by), tree.context)
+            try:
+                async with self._lease(tree) as tree.writer:
+                    if not tree.steers or tree.writer.session.phase == "idle":
+                        return await work()
+            except SessionBusy:
+                # Another process has got in since. A prompt that steers ends that invocation too.
+                if not tree.steers or tree.root:
+                    raise
 
     def _enlist(self, tree: Tree) -> None:
         if (task := current_task()) in self._trees:
@@ -209,31 +247,20 @@ class Runner:
         self._trees[task] = tree
 
     def _strike_off(self, tree: Tree) -> None:
-        if not tree.done.is_set():
-            del self._trees[current_task()]
-            tree.finish()
+        del self._trees[current_task()]
+        tree.finish()
 
-    async def _with_lease(self, tree: Tree, work: Callable[[], Awaitable[T]]) -> T:
-        async with self.journal.writer(tree.on_signal) as tree.writer:
-            return await work()
+    def _lease(self, tree: Tree) -> AbstractAsyncContextManager[Writer]:
+        return self.journal.writer(tree.on_signal)
 
-    @asynccontextmanager
-    async def _scope(self, task: Task, hooks: Subscribable, inside: Caller | None = None) -> AsyncIterator[Bus]:
-        self.require_running()
-        if hooks == () and task.output is None and inside is None:
-            yield self.setup.bus  # Its routes are cached already.
-            return
-        bus = Bus("invocation")
+    async def _open_scope(self, team: Team, task: Task, hooks: Subscribable, inside: Caller | None) -> None:
+        bus = team.bus
         bus.subscribe(hooks)
         if task.output:
             bus.subscribe(OutputHooks(task.output, inside.run.depth + 1 if inside else 0))
         if inside is None:
             self.setup.toolbox.warn_of_idle_filters(bus.subscribers(), bus.name)
-        await bus.open(self.setup.bus, inherit=inside.run.bus if inside else None)
-        try:
-            yield bus
-        finally:
-            await bus.aclose()
+        await team.open(bus, self.setup.bus, inherit=inside.run.bus if inside else None)
 
     # Ending an invocation from outside.
 
@@ -287,8 +314,8 @@ class Runner:
             tree = Tree(self._lane, self.setup, context)
             try:
                 with suppress(SessionBusy):
-                    end = functools.partial(start.end_stored, tree, self.setup.bus, order, target)
-                    return await self._with_lease(tree, end) or target is not None
+                    async with Team(self.setup, self.setup.bus) as team, self._lease(tree) as tree.writer:
+                        return await start.end_stored(tree, team, order, target) or target is not None
             finally:
                 tree.finish()
             await self.journal.refresh()
@@ -297,14 +324,12 @@ class Runner:
                 return True
             if current:
                 if target is None:
-                    signal = (await self._screened(order)).as_signal()
+                    signal = await self._as_signal(order)
                 target = current
                 await self.journal.store.signal(self.journal.session_id, signal)
             await anyio.sleep(0.1)
 
-    async def _screened(self, order: Order) -> Order:
-        """A signal is stored too."""
-        reason = order.reason
-        event = session_event(ReasonEvent, self.setup, self.journal, code=reason.code, text=reason.message)
-        await self.setup.bus.publish(event)
-        return msgspec.structs.replace(order, reason=Reason(reason.code, event.text))
+    async def _as_signal(self, order: Order) -> Reason:
+        """The store saves a signal, so its reason passes the hooks first."""
+        text = await screen(self.setup.bus, self.setup, self.journal, order.reason.code, order.reason.message)
+        return msgspec.structs.replace(order, reason=Reason(order.reason.code, text)).as_signal()

@@ -7,33 +7,34 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hookbus import AgentEvent, Bus, Document, Image, Message, Text, ToolSpec, ToolUse, now
+from hookbus import Actor, AgentEvent, Bus, Document, Image, Message, ReasonEvent, Text, ToolUse, now
 
-from .. import journal as j
 from .._journal.writer import Journal
 from .._tools.output import OutputType
 from .._tools.toolbox import Toolbox
-from .._typing import Content
+from .._typing import Content, System
 from ..model import Model
 
 E = TypeVar("E", bound=AgentEvent)
 
 
-class Setup(msgspec.Struct, frozen=True):
+class Setup(msgspec.Struct):
+    agent: Actor
     name: str
     bus: Bus  # The agent's own, on which its tools run.
     model: Model
-    system: str | None
+    system: System
     toolbox: Toolbox
     messages: tuple[Message, ...]
+    of_a_session: tuple[str, ...]  # The options that it was given, and that only a session of its own can honour.
     max_turns: int
     max_retries: int
     max_follow_ups: int
     max_depth: int
     max_hops: int
-
-    def equipment(self, specs: tuple[ToolSpec, ...], output: OutputType | None) -> j.Equipment:
-        return j.Equipment(self.model.id, self.system, specs, output.schema if output else None)
+    max_parallel: int
+    is_running: bool = False
+    guests: list[Bus] = []  # They keep running the agents that it has started for a handoff.
 
     def within(self, parent: Setup) -> Setup:
         """This setup as a delegate's, which cannot loosen its parent's limits. Turns and depth count at the root."""
@@ -41,7 +42,16 @@ class Setup(msgspec.Struct, frozen=True):
             self,
             max_retries=min(self.max_retries, parent.max_retries),
             max_follow_ups=min(self.max_follow_ups, parent.max_follow_ups),
+            max_parallel=min(self.max_parallel, parent.max_parallel),
         )
+
+    def require_no_session(self) -> None:
+        if self.of_a_session:
+            raise TypeError(
+                f"{self.name!r} has its own {' and '.join(self.of_a_session)}, but as a tool, or inside a tool or a "
+                "hook, it works in its caller's session and state. Give them to the outermost agent. To let it "
+                "work in a session of its own, spawn it and use bus.tell(agent, Prompt(...))."
+            )
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -61,6 +71,13 @@ def session_event(kind: type[E], setup: Setup, journal: Journal, **fields: Any) 
         fields["history"] = journal.session.messages
     shared: dict[str, Any] = {"agent": setup.name, "session_id": journal.session_id, "state": journal.state}
     return kind(seq=next(journal.counter), counter=journal.counter, time=now(), **shared, **fields)
+
+
+async def screen(bus: Bus, setup: Setup, journal: Journal, code: str, text: str) -> str:
+    """`Run.screen`, for a text that is stored outside any run."""
+    if not text.strip() or not bus.subscribers(ReasonEvent):
+        return text
+    return (await bus.publish(session_event(ReasonEvent, setup, journal, code=code, text=text))).text
 
 
 def new_id() -> str:

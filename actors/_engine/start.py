@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 import msgspec
 
-from hookbus import Answer, Bus, Decision, InvocationCancelled, Reason, Result, ToolUse, now
+from hookbus import Answer, Decision, InvocationCancelled, Reason, Result, ToolUse, now
 
 from .. import journal as j
 from .._errors import AnswerError, SessionError
@@ -23,9 +23,10 @@ from .ending import Cause, Order
 from .loop import drive, outcome_of
 from .run import Run, Suspend, Tree, deciders
 from .setup import Setup, Task, new_id
+from .team import Team
 
 
-async def begin(tree: Tree, bus: Bus, task: Task) -> Result:
+async def begin(tree: Tree, team: Team, task: Task) -> Result:
     writer = tree.writer
     if writer.session.phase != "idle":
         waiting = ", ".join(question.id for question in writer.session.interrupts)
@@ -33,23 +34,26 @@ async def begin(tree: Tree, bus: Bus, task: Task) -> Result:
         raise SessionError(f"The session {writer.journal.session_id!r} {cause}. Call resume() or cancel() first.")
     if imports.is_due(writer.journal, tree.setup):  # Another process held the session when this agent started.
         await imports.import_for_session(writer, tree.setup)
+    is_direct = isinstance(task.content, ToolUse)
+    await team.hand_to(None if is_direct else writer.session._conversation.agent, writer.journal)
     await writer.commit()  # Refuses a `state` that cannot be saved, before anything has begun.
-    writer.record(_started(tree, tree.setup, bus, task))
+    writer.record(_started(tree, team, task, context=tree.context is not None))
     writer.invocation_state = tree.invocation_state
     writer.record_states()  # As the caller gave it, before any hook. It has been checked already.
     assert writer.session._root
-    return await _drive(Run(tree, tree.setup, bus, writer.session._root), task, tree.scope)
+    return await _drive(Run(tree, team, writer.session._root), task, tree.scope)
 
 
-def _started(tree: Tree, setup: Setup, bus: Bus, task: Task, **fields: Any) -> j.Started:
+def _started(tree: Tree, team: Team, task: Task, **fields: Any) -> j.Started:
+    setup = team.setup
     if isinstance(task.content, ToolUse):
         fields["direct"] = task.content.id, task.content.name
-    equipment = setup.equipment(setup.toolbox.specs, task.output)
+    equipment = team.equipment(setup.toolbox.specs, task.output)
     if equipment != tree.writer.session._equipment.get(setup.name):
         fields["equipment"] = equipment
     if origin := task.origin:
         fields["sender"] = j.Sender(origin.agent, origin.session_id, origin.invocation_id, task.hops)
-    return j.Started(new_id(), now(), setup.name, setup.toolbox.names, deciders(bus), by=task.by, **fields)
+    return j.Started(new_id(), now(), setup.name, setup.toolbox.names, deciders(team.bus), by=task.by, **fields)
 
 
 async def _drive(run: Run, task: Task, scope: anyio.CancelScope) -> Result:
@@ -60,18 +64,24 @@ async def _drive(run: Run, task: Task, scope: anyio.CancelScope) -> Result:
     return await drive(run, task, scope)
 
 
-async def resume(tree: Tree, bus: Bus, task: Task, answers: Mapping[str, Any]) -> Result:
+async def resume(tree: Tree, team: Team, task: Task, answers: Mapping[str, Any]) -> Result:
     session, name = tree.writer.session, tree.writer.journal.session_id
     if (frame := session._root) is None or session.phase == "idle":
         refusal = AnswerError if answers else SessionError
         raise refusal(f"The session {name!r} has nothing to resume; someone may have resumed or cancelled it already.")
     if answers and session.phase != "paused":
         raise AnswerError(f"The session {name!r} crashed while it ran. Call resume() with no answers first.")
-    renamed = require_subscribers(frame, bus, tree.retired)
+    if frame.has_context and tree.context is None:
+        raise SessionError(
+            f"The invocation in the session {name!r} was given a context, which is never stored. Its guards may "
+            "depend on it, so give it again: resume(answers, context=...)."
+        )
+    await team.hand_to(frame.handed_to, tree.writer.journal)
+    renamed = require_subscribers(frame, team.bus, tree.retired)
     accepted = accept(frame, answers)
     await tree.writer.commit()
 
-    run = _reopen(tree, bus, frame)
+    run = _reopen(tree, team, frame)
     accepted = await _with_screened_notes(run, accepted)
     _record_resume(run, renamed, task.by)
     for one in accepted:
@@ -89,10 +99,10 @@ async def resume(tree: Tree, bus: Bus, task: Task, answers: Mapping[str, Any]) -
     return result
 
 
-def _reopen(tree: Tree, bus: Bus, frame: Frame) -> Run:
+def _reopen(tree: Tree, team: Team, frame: Frame) -> Run:
     tree.invocation_state = states.copied(tree.writer.session.invocation_state, "invocation_state")
     tree.writer.invocation_state = tree.invocation_state
-    run = Run(tree, tree.setup, bus, frame)
+    run = Run(tree, team, frame)
     if frame.stopping:
         tree.ending.claim(Cause.recorded(frame.stopping))
     elif stop := next((made for made in frame.decisions if made.slot == "stop"), None):
@@ -108,8 +118,8 @@ async def _with_screened_notes(run: Run, accepted: list[Accepted]) -> list[Accep
         screened = []
         for one in accepted:
             if one.answer.note:
-                note = await run.screen(Reason("note", one.answer.note))
-                one = one._replace(answer=Answer(one.answer.value, one.answer.input, note.message))
+                note = await run.screen("note", one.answer.note)
+                one = one._replace(answer=Answer(one.answer.value, one.answer.input, note))
             screened.append(one)
         return screened
     finally:
@@ -117,7 +127,7 @@ async def _with_screened_notes(run: Run, accepted: list[Accepted]) -> list[Accep
 
 
 def _record_resume(run: Run, renamed: Mapping[str, str], by: str | None = None) -> None:
-    run.record(j.Resumed(run.frame.id, now(), deciders(run.bus), run.tree.retired, by))
+    run.record(j.Resumed(run.frame.id, now(), deciders(run.bus), run.tree.retired, by, run.tree.context is not None))
     # A policy keeps its counts under its name, and a new number must not reset them.
     for state in (run.tree.writer.journal.state, run.tree.invocation_state):
         counts = state.get("policies")
@@ -135,31 +145,33 @@ def _record_answer(run: Run, accepted: Accepted, by: str | None) -> None:
     run.record(j.Decided(frame.id, now(), tuple(made)))
 
 
-async def end_stored(tree: Tree, bus: Bus, order: Order, only: str | None) -> bool:
+async def end_stored(tree: Tree, team: Team, order: Order, only: str | None) -> bool:
     """End a paused or crashed invocation, if that is `only` the one meant. Return whether there was one."""
     session = tree.writer.session
     if (frame := session._root) is None or session._open_invocation != (only or frame.id):
         return False
-    run = _reopen(tree, bus, frame)
-    frame.upset_calls("crash")
+    with suppress(SessionError):  # If the agent that it was handed to is gone, the first one closes it.
+        await team.hand_to(frame.handed_to, tree.writer.journal)
+    run = _reopen(tree, team, frame)
+    frame.step_calls("crash")
     tree.obey(order)
     with suppress(InvocationCancelled):
         await drive(run, Task(), tree.scope)
     return True
 
 
-async def delegate(inside: Caller, scope: anyio.CancelScope, setup: Setup, bus: Bus, task: Task) -> Result:
+async def delegate(inside: Caller, scope: anyio.CancelScope, team: Team, task: Task) -> Result:
     parent, tree = inside.run, inside.run.tree
     if parent.depth >= tree.setup.max_depth:
         parent.halt_all(cause := Cause.limit("max_depth", tree.setup.max_depth))
         raise InvocationCancelled(cause.reason, Result(stop_reason="max_depth"))
-    setup = setup.within(parent.setup)
+    await team.hand_to(None, parent.journal)
     if inside.call and parent.durable:
-        run = _run_in_journal(inside, inside.call.use.id, setup, bus, task)
+        run = await _run_in_journal(inside, inside.call.use.id, team, task)
     else:
         call_id = inside.call.use.id if inside.call else None
-        started = _started(tree, setup, bus, task, parent=parent.frame.id, call_id=call_id)
-        run = Run(tree, setup, bus, Frame(started, None, Conversation()), parent, durable=False)
+        started = _started(tree, team, task, parent=parent.frame.id, call_id=call_id)
+        run = Run(tree, team, Frame(started, None, Conversation()), parent, durable=False)
     if run.frame.ended is None:
         return await _drive(run, task, scope)
     result, error = outcome_of(run, task, None)  # The tool has been entered again, and this delegate's work is done.
@@ -168,26 +180,29 @@ async def delegate(inside: Caller, scope: anyio.CancelScope, setup: Setup, bus: 
     return result
 
 
-def _run_in_journal(inside: Caller, call_id: str, setup: Setup, bus: Bus, task: Task) -> Run:
+async def _run_in_journal(inside: Caller, call_id: str, team: Team, task: Task) -> Run:
     """Go on from where this delegate was when its tool paused or crashed, or else start it."""
-    parent, tree, key = inside.run, inside.run.tree, _key(setup, task)
+    parent, tree, key = inside.run, inside.run.tree, _key(team.setup, task)
     earlier = parent.frame.delegates.get(call_id, ())
     frame = next((frame for frame in earlier if frame.started.key == key and frame not in inside.claimed), None)
     if frame is None:
-        parent.record(_started(tree, setup, bus, task, parent=parent.frame.id, call_id=call_id, key=key))
-        inside.claimed.append(frame := parent.frame.delegates[call_id][-1])
-        return Run(tree, setup, bus, frame, parent)
-    run = Run(tree, setup, bus, frame, parent)
-    if not frame.ended:
-        try:
-            renamed = require_subscribers(frame, bus, tree.retired)
-        except SessionError as refusal:  # Only now is it known what this delegate has. The pause goes on.
-            tree.refusal = refusal
-            raise Suspend from None
-        _record_resume(run, renamed)
-        if frame.stopping:
-            run.ending.claim(Cause.recorded(frame.stopping))
-    inside.claimed.append(frame)
+        parent.record(_started(tree, team, task, parent=parent.frame.id, call_id=call_id, key=key))
+        frame = parent.frame.delegates[call_id][-1]
+        inside.claimed += (frame,)
+        return Run(tree, team, frame, parent)
+    inside.claimed += (frame,)
+    if frame.ended:
+        return Run(tree, team, frame, parent)
+    try:
+        await team.hand_to(frame.handed_to, parent.journal)
+        renamed = require_subscribers(frame, team.bus, tree.retired)
+    except SessionError as refusal:  # Only now is it known what this delegate has. The pause goes on.
+        tree.refusal = refusal
+        raise Suspend from None
+    run = Run(tree, team, frame, parent)
+    _record_resume(run, renamed)
+    if frame.stopping:
+        run.halt(Cause.recorded(frame.stopping))
     return run
 
 

@@ -1,56 +1,63 @@
-"""`Agent.stream`: an observer of the invocation, read as an async iterator."""
+"""`Agent.stream`: an observer of the invocation, read as an async iterator.
+
+The run has a task of its own, and its observer puts each event straight into the reader's queue. What the reader is not
+to see is left out there: all that a subscriber's agent does, a delegate's words, and an answer that has yet to be judged.
+"""
 
 from __future__ import annotations
 
 import contextvars
 import functools
-import math
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Generic
 
 import anyio
+from msgspec.structs import replace
 
 from hookbus import (
+    AfterModelCallEvent,
+    AfterToolCallEvent,
     AgentEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
+    ErrorEvent,
+    MessageAddedEvent,
     Result,
     Subscribable,
     TextDeltaEvent,
     ThinkingDeltaEvent,
     ToolInputDeltaEvent,
     ToolProgressEvent,
+    ToolResult,
     observer,
 )
-from hookbus.lowlevel import (
-    Flag,
-    Waiters,
-    checkpoint_if_cancelled,
-    outlast,
-    protected,
-    spawn,
-)
+from hookbus.lowlevel import Flag, Waiters, checkpoint_if_cancelled, outlast, protected, spawn
 
 from .._typing import Output
+from .caller import caller
 
 _BACKLOG = 1024
 # A closing never waits for the reader, who may be waiting for it in `cancel`.
 _DELTAS = (TextDeltaEvent, ThinkingDeltaEvent, ToolInputDeltaEvent)
 _CAN_WAIT = (*_DELTAS, ToolProgressEvent, BeforeModelCallEvent, BeforeToolCallEvent)
+_WITHOUT_WORDS = (BeforeToolCallEvent, ToolProgressEvent, AfterToolCallEvent, ErrorEvent)
+_WITH_A_DRAFT = (AfterModelCallEvent, AfterToolCallEvent, MessageAddedEvent, BeforeResultEvent)
 
 
 class EventStream(Generic[Output]):
-    """The settled events of a run and its delegates, in order. If the run fails, the iteration ends by raising."""
+    """The settled events of a run, in order. If the run fails, the iteration ends by raising."""
 
-    def __init__(self) -> None:
+    def __init__(self, depth: int, delegates: bool) -> None:
         self._events: deque[AgentEvent] = deque()
         self._is_open = True  # Until the run has ended, or its reader has left.
         self._reader = Waiters()
         self._writers = Waiters()
-        self._depth = math.inf  # Of the run that is streamed, which may be a delegate itself.
-        self._consulted: set[str] = set()
+        self._delegates = delegates
+        self._depth = depth  # Of the run that is streamed, which may be a delegate itself.
+        self._consulted: set[str] = set()  # The invocations that subscribers started, and their delegates.
         self._result: Result | None = None
         self._error: BaseException | None = None
         self._scope = anyio.CancelScope()
@@ -79,9 +86,10 @@ class EventStream(Generic[Output]):
 
     def _forward(self, event: AgentEvent) -> Awaitable[None] | None:
         """Deliver in place, so that no event is ever dropped, and hold the run up while its reader is far behind."""
-        if not self._is_open or (self._is_consulted(event) and isinstance(event, _DELTAS)):
+        shown = self._as_shown(event)
+        if not self._is_open or shown is None:
             return None
-        self._events.append(event)
+        self._events.append(shown)
         self._reader.wake_all()
         if len(self._events) > _BACKLOG and isinstance(event, _CAN_WAIT):
             return self._writers.wait()
@@ -92,12 +100,14 @@ class EventStream(Generic[Output]):
         self._reader.wake_all()
         self._writers.wake_all()
 
-    def _is_consulted(self, event: AgentEvent) -> bool:
-        """Whether a subscriber of this run invoked its agent. Its summary or verdict is no part of the reply."""
-        self._depth = min(self._depth, event.depth)
-        if event.depth > self._depth and (event.parent_call_id is None or event.parent_id in self._consulted):
-            self._consulted.add(event.invocation_id)
-        return event.invocation_id in self._consulted
+    def _as_shown(self, event: AgentEvent) -> AgentEvent | None:
+        if event.depth > self._depth:
+            if event.parent_call_id is None or event.parent_id in self._consulted:
+                self._consulted.add(event.invocation_id)
+                return None
+            if not self._delegates and not isinstance(event, _WITHOUT_WORDS):
+                return None
+        return _without_draft(event) if isinstance(event, _WITH_A_DRAFT) else event
 
     async def _produce(self, run: Callable[[Subscribable], Awaitable[Result]], started: Flag) -> None:
         started.set()  # The run takes its turn before the reader's next step, which may be `cancel`.
@@ -115,10 +125,32 @@ class EventStream(Generic[Output]):
             raise error
 
 
+def _without_draft(event: AgentEvent) -> AgentEvent | None:
+    """Leave out the text that may become the answer, if a subscriber has yet to judge that."""
+    inside = caller.get()
+    if not (inside and inside.run.holds_text_back):
+        return event
+    run = inside.run
+    match event:
+        case BeforeResultEvent() if event.follow_up:
+            return None
+        case AfterModelCallEvent() if event.message:
+            return replace(event, message=event.message.with_text(""))
+        case MessageAddedEvent() if event.message.role == "assistant":
+            return replace(event, message=event.message.with_text(""))
+        case MessageAddedEvent() if event.message.results and run.frame.final_call:
+            return None
+        case AfterToolCallEvent() if event.tool_name in run.tools and run.tools[event.tool_name].final:
+            return replace(event, result=ToolResult.of("[This result has yet to be judged.]", call_id=event.call_id))
+    return event
+
+
 @asynccontextmanager
-async def open_stream(run: Callable[[Subscribable], Awaitable[Result]]) -> AsyncIterator[EventStream]:
+async def open_stream(
+    run: Callable[[Subscribable], Awaitable[Result]], depth: int, delegates: bool
+) -> AsyncIterator[EventStream]:
     """The run has a task of its own and no task group, so that the block may stand in a generator."""
-    stream, started = EventStream(), Flag()
+    stream, started = EventStream(depth, delegates), Flag()
     spawn(functools.partial(stream._produce, run, started), context=contextvars.copy_context())
     try:
         await started.wait()

@@ -9,8 +9,7 @@ import msgspec
 
 from hookbus import Answer, Interrupt, Reason, Text, ToolCall, ToolResult, ToolUse, freeze
 
-from .._states.calls import CALLS, EFFECTS, EFFECTS_OF_STATUS, CallState, Effect
-from .._states.table import Upset, step, upset
+from .._states.calls import CALLS, EFFECTS, EFFECTS_OF_STATUS, CallEvent, CallState, Effect
 from . import entries as j
 
 _REFUSED_IN_FORMAT_1 = Reason("cancelled", "The call was refused.")
@@ -19,7 +18,7 @@ _REFUSED_IN_FORMAT_1 = Reason("cancelled", "The call was refused.")
 class Hold(msgspec.Struct):
     """One event that a question keeps from settling: all that was asked about it, and all that was answered."""
 
-    event: j.HeldPrompt | j.HeldRequest | j.HeldCall | j.HeldTool | j.HeldResult
+    event: j.HeldPrompt | j.HeldRequest | j.HeldCall | j.HeldTool | j.HeldResult | j.HeldAnswer
     pending: tuple[Interrupt, ...] = ()  # What its askers left open when they last ran.
     asked: dict[str, Interrupt] = {}
     answers: dict[str, Answer] = {}  # In the order in which they came.
@@ -60,17 +59,11 @@ class Call(msgspec.Struct):
     notes: tuple[str, ...] = ()  # Reviewers' words that have yet to join its result.
     result: ToolResult | None = None  # As the model reads it.
     ended: ToolCall | None = None
+    last_entry: j.CallEnded | None = None
 
-    def step(self, state: CallState) -> None:
-        self._enter(step(CALLS, self.state, state))
-
-    def upset(self, how: Upset) -> None:
-        self._enter(upset(CALLS, self.state, how))
-
-    def _enter(self, state: CallState) -> None:
-        self.state = state
-        if state in EFFECTS and EFFECTS[state] > self.effect:
-            self.effect = EFFECTS[state]
+    def step(self, event: CallEvent) -> None:
+        self.state = CALLS[self.state][event]
+        self.effect = max(self.effect, EFFECTS.get(self.state, Effect.NONE))
 
     def holds(self) -> Iterator[Hold]:
         return filter(None, (self.hold, self.tool_hold))
@@ -81,12 +74,12 @@ class Call(msgspec.Struct):
             return
         self.hold = Hold.after(self.hold, entry)
         if isinstance(entry.event, j.HeldCall):
-            self.step("asked")
+            self.step("ask")
             self.input, self.validated = freeze(entry.event.input), True
             return
         if self.state != "in_review":
             self.tool_hold, self.notes = None, ()  # The notes are in the result that is held.
-        self.step("in_review")
+        self.step("review")
 
     def answered(self, entry: j.Answered) -> None:
         hold = {id: hold for hold in self.holds() for id in hold.asked}[entry.interrupt]
@@ -104,25 +97,25 @@ class Call(msgspec.Struct):
         for hold in self.holds():
             hold.pending = ()
         if entry.verdict == "run":
-            self.step("cleared")
+            self.step("clear")
             self.observed = True
         elif entry.reason:
-            self.step("refused")
+            self.step("refuse")
             self.reason = entry.reason
         elif entry.verdict == "cancelled":  # The run is ending, and will give its own reason.
-            self.step("dropped")
+            self.step("drop")
             self.reason = _REFUSED_IN_FORMAT_1
 
     def end(self, entry: j.CallEnded) -> None:
-        self.step("ended")
+        self.step("close")
         self.hold = self.tool_hold = None
         self.ended = ToolCall(entry.call_id, self.use.name, self.input, entry.status, entry.result, entry.duration)
-        self.result = entry.result
+        self.result, self.last_entry = entry.result, entry
         if entry.note:
             self.result = msgspec.structs.replace(entry.result, content=(*entry.result.content, Text(entry.note)))
 
     def next_attempt(self, entry: j.CallEnded) -> Call:
-        self.step("ended")
+        self.step("close")
         call = Call(self.use, self.use.input, self.attempt + 1, notes=self.notes)
         call.effect = max(self.effect, EFFECTS_OF_STATUS.get(entry.status, Effect.NONE))
         if call.effect is Effect.PARTIAL:  # It was entered again after that, and ran to an end.

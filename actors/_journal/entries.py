@@ -102,12 +102,14 @@ class Replaced(_Entry, frozen=True):
 class Requested(_Entry, frozen=True):
     """`BeforeModelCallEvent` has settled, or was cancelled. `hidden` is as in `Replied`.
 
-    `equipment` is there if the agent's tools have changed since its last request.
+    `equipment` is there if the agent's tools have changed since its last request. A request that was refused before
+    any model had seen its prompt `takes_prompt_back` out of the history.
     """
 
     model: str
     hidden: tuple[str, ...] = ()
     equipment: Equipment | None = None
+    takes_prompt_back: bool = False
 
 
 class Replied(_Entry, frozen=True):
@@ -274,18 +276,23 @@ class StateChanged(_Entry, frozen=True):
 
 
 class Paused(_Entry, frozen=True):
-    """The invocation waits for answers. `subscribers` are those that a resume must bring back."""
+    """The invocation waits for answers. `subscribers` are those that a resume must bring back.
+
+    It is `reviewed` if a subscriber will judge its answer, so that no text may be shown before that.
+    """
 
     seq: int
     subscribers: tuple[str, ...] = ()
+    reviewed: bool = False
 
 
 class Resumed(_Entry, frozen=True):
-    """The invocation goes on with these `subscribers`, and without the `retired` ones."""
+    """The invocation goes on with these `subscribers`, and without the `retired` ones. `context` is as in `Started`."""
 
     subscribers: tuple[str, ...] = ()
     retired: tuple[str, ...] = ()
     by: str | None = None
+    context: bool = False
 
 
 class Stopping(_Entry, frozen=True):
@@ -297,9 +304,17 @@ class Stopping(_Entry, frozen=True):
 
 
 class Concluded(_Entry, frozen=True):
-    """`BeforeResultEvent` has settled on this text."""
+    """`BeforeResultEvent` has settled on this text, which is empty if it was withheld, or sent the model back."""
 
     text: str
+    follow_up: tuple[str, ...] = ()
+
+
+class HandedOff(_Entry, frozen=True):
+    """From here on this agent answers. `subscribers` are those that a resume must bring back."""
+
+    agent: str
+    subscribers: tuple[str, ...] = ()
 
 
 class Ended(_Entry, frozen=True):
@@ -332,6 +347,7 @@ Entry: TypeAlias = (
     | Resumed
     | Stopping
     | Concluded
+    | HandedOff
     | Ended
 )
 """Any record of a journal."""

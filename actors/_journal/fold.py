@@ -9,21 +9,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hookbus import Decision, Interrupt, Message, Result, Step, Text, ToolCall, ToolSpec, ToolUse, Usage
+from msgspec.structs import replace
 
-from .._states.runs import RUNS, RunState
-from .._states.table import Upset, step, upset
+from hookbus import Decision, Interrupt, Message, Result, Step, Text, ToolCall, ToolResult, ToolSpec, ToolUse, Usage
+
+from .._states.calls import OutsideEvent
+from .._states.runs import RUNS, RunEvent, RunState
 from . import entries as j
 from .call import Call, Hold
 from .names import renames
 
+_WITHHELD = "[This reply was withheld.]"
+
 
 class Conversation:
-    __slots__ = ("call_ids", "messages")
+    __slots__ = ("agent", "call_ids", "messages")
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.call_ids: set[str] = set()
+        self.agent: str | None = None  # The one that it was last handed to.
 
     def replace(self, messages: tuple[Message, ...]) -> None:
         self.messages = list(messages)  # A new list, so that earlier snapshots hold.
@@ -45,11 +50,16 @@ class Frame:
     follow_ups = 0  # How often the model was sent back after it had finished.
     follow_ups_in_a_row = 0  # Those since its last tool call.
     follow_up: tuple[str, ...] = ()  # Yet to be sent.
+    unsent: Message | None = None  # Its latest prompt, until a model has been given it.
     followed_up: tuple[str, ...] = ()  # All that were asked for.
     hidden: tuple[str, ...] = ()
     offered: tuple[ToolSpec, ...] = ()
     text = ""
     reply = ""  # The last part of `text`, where the provider paused its turn.
+    replies = 0  # How many messages `text` is made of.
+    final_call: str | None = None  # The id of the call whose result is `text`.
+    is_reviewed = False  # Whether a result may hold no other text than `answer`.
+    answer: str | None = None  # What `BeforeResultEvent` has settled on.
     stop_reason = "end_turn"
     refused_at: int | None = None  # The length of the history that the model has refused to go on from.
     hold: Hold | None = None
@@ -59,6 +69,9 @@ class Frame:
     def __init__(self, started: j.Started, parent: Frame | None, conversation: Conversation) -> None:
         self.started = started
         self.id = started.invocation
+        self.agent = started.agent  # The one that is answering.
+        self.handed_to = None if started.direct else conversation.agent
+        self.has_context = started.context
         self.parent = parent
         self.conversation = conversation
         self.subscribers = started.subscribers
@@ -77,10 +90,8 @@ class Frame:
         if take := _TAKERS.get(type(entry)):
             take(self, entry)
 
-    def _step(self, state: RunState) -> None:
-        # What was under way when the run began to stop still arrives, such as a reply.
-        if self.state != "stopping" or state == "ended":
-            self.state = step(RUNS, self.state, state)
+    def _step(self, event: RunEvent) -> None:
+        self.state = RUNS[self.state][event]
 
     def _lineage(self) -> Iterator[Frame]:
         frame: Frame | None = self
@@ -95,10 +106,10 @@ class Frame:
             for delegate in delegates:
                 yield from delegate.family()
 
-    def upset_calls(self, how: Upset) -> None:
+    def step_calls(self, event: OutsideEvent) -> None:
         for frame in self.family():
             for call in frame.calls.values():
-                call.upset(how)
+                call.step(event)
 
     def history_to_share(self) -> tuple[Message, ...]:
         """The history without the calls that are open, which a delegate must not take for its own."""
@@ -118,11 +129,12 @@ class Frame:
 
     def _prompted(self, entry: j.Prompted) -> None:
         self.conversation.messages.append(entry.message)
+        self.unsent = entry.message
         if entry.follow_up and self.state == "finished":
             self.follow_ups += 1
             self.follow_ups_in_a_row += 1
         self.follow_up, self.hold = (), None
-        self._step("ready")
+        self._step("prompt")
 
     def _replaced(self, entry: j.Replaced) -> None:
         self.conversation.replace(entry.messages)
@@ -138,14 +150,14 @@ class Frame:
 
     def _replied(self, entry: j.Replied) -> None:
         self._spend(entry.usage, not entry.retry)
-        self.hold = None
+        self.hold = self.unsent = None
         self.attempt = self.attempt + 1 if entry.retry else 1
         if entry.stop_reason == "refusal" and not entry.retry:
             self.refused_at = len(self.conversation.messages)
         if entry.message is None:
-            self._step("ready")
+            self._step("go_on")
             return
-        self._take_text(entry.message.text, entry.time)
+        self._take_text(entry.message, entry.time)
         self.stop_reason, self.hidden, self.offered = entry.stop_reason, entry.hidden, entry.offered
         self.follow_up = entry.follow_up
         self.followed_up += entry.follow_up
@@ -154,17 +166,18 @@ class Frame:
         if uses := entry.message.calls:
             self.conversation.call_ids.update([use.id for use in uses])
             self._open(uses)
-            self._step("calling")
+            self._step("calls")
         else:
-            self._step("ready" if entry.stop_reason == "pause_turn" else "finished")
+            self._step("go_on" if entry.stop_reason == "pause_turn" else "answer")
 
-    def _take_text(self, text: str, time: float) -> None:
+    def _take_text(self, message: Message, time: float) -> None:
         if self.stop_reason != "pause_turn":
-            self.text = ""
-        self.text += text
-        self.reply = text
-        if text:
-            self.steps.append(Step("text", time, text))
+            self.text, self.replies = "", 0
+        self.reply, self.final_call = message.text, None
+        self.text += self.reply
+        self.replies += bool(message.content)
+        if self.reply:
+            self.steps.append(Step("text", time, self.reply))
 
     def _open(self, uses: tuple[ToolUse, ...]) -> None:
         self.calls = {use.id: Call(use, use.input) for use in uses}
@@ -177,7 +190,8 @@ class Frame:
             self.calls[entry.call_id].held(entry)
             return
         self.hold = Hold.after(self.hold, entry)
-        self._step("prompt_held" if isinstance(entry.event, j.HeldPrompt) else "request_held")
+        self.is_reviewed |= isinstance(entry.event, j.HeldAnswer)
+        self._step("hold")
 
     def _answered(self, entry: j.Answered) -> None:
         if entry.call_id:
@@ -189,7 +203,7 @@ class Frame:
         self.calls[entry.call_id].judged(entry)
 
     def _suspended(self, entry: j.CallSuspended) -> None:
-        self.calls[entry.call_id].step("suspended")
+        self.calls[entry.call_id].step("suspend")
 
     def _call_ended(self, entry: j.CallEnded) -> None:
         call = self.calls[entry.call_id]
@@ -207,14 +221,21 @@ class Frame:
             self._end_batch(entry)
 
     def _end_batch(self, last: j.CallEnded) -> None:
-        if self.started.direct:
-            self.text = last.result.text
-        else:
+        """Of several calls that end the invocation or hand it on, the first in the model's order counts."""
+        goes_on = self.stop_reason in ("tool_use", "pause_turn")
+        for call in reversed(self.calls.values()):
+            end = call.last_entry or last
+            if end.handoff:
+                self.conversation.agent = end.handoff
+            if end.final or self.started.direct:
+                self.text = self.reply = end.result.text
+                self.final_call, self.replies, self.stop_reason, goes_on = end.call_id, 0, "end_turn", False
+        if not self.started.direct:
             results = tuple([call.result for call in self.calls.values() if call.result])
             self.conversation.messages.append(Message("user", results))
         self.tool_calls += self._ended_calls()
         self.calls = {}
-        self._step("ready" if self.stop_reason in ("tool_use", "pause_turn") else "finished")
+        self._step("go_on" if goes_on else "answer")
 
     def _ended_calls(self) -> list[ToolCall]:
         """Those of the open batch, in the model's order."""
@@ -223,25 +244,58 @@ class Frame:
     def _decided(self, entry: j.Decided) -> None:
         for frame in self._lineage():
             frame.decisions += entry.decisions
+        for made in entry.decisions:
+            if (made.slot, made.event) == ("input", "BeforeToolCallEvent") and made.call_id in self.calls:
+                self.calls[made.call_id].hold = None  # A hook has changed an edit, so the editor's answer is void.
 
     def _paused(self, entry: j.Paused) -> None:
         self.subscribers = entry.subscribers
+        self.is_reviewed |= entry.reviewed
+
+    def _handed_off(self, entry: j.HandedOff) -> None:
+        self.agent = self.handed_to = entry.agent
+        self.subscribers = entry.subscribers
+
+    def _requested(self, entry: j.Requested) -> None:
+        if entry.takes_prompt_back:
+            self.conversation.messages = self.conversation.messages[:-1]
+
+    def _concluded(self, entry: j.Concluded) -> None:
+        self._step("answer")
+        self.hold, self.is_reviewed, self.follow_up = None, True, entry.follow_up
+        self.followed_up += entry.follow_up
+        if entry.follow_up:
+            return
+        self.answer = entry.text
+        if entry.text != self.text:
+            self._rewrite_replies(entry.text)
+            self.reply = entry.text
+
+    def _rewrite_replies(self, text: str) -> None:
+        """What a subscriber took out of the answer stays out of the history too."""
+        messages = self.conversation.messages[:]
+        places = [place for place in reversed(range(len(messages))) if messages[place].role == "assistant"]
+        for place in places[: self.replies]:
+            messages[place] = messages[place].with_text(text if text.strip() else _WITHHELD)
+            text = ""
+        self.conversation.messages = messages
 
     def _resumed(self, entry: j.Resumed) -> None:
         if names := renames(self.subscribers, entry.subscribers, entry.retired):
             for hold in self._own_holds():
                 hold.rename(names)
         self.subscribers = entry.subscribers
+        self.has_context |= entry.context
         if self.parent is None:
-            self.upset_calls("crash")  # After a pause no call is in a state that this changes.
-            self.upset_calls("answer")
+            self.step_calls("crash")  # After a pause no call is in a state that this changes.
+            self.step_calls("resume")
 
     def _stopping(self, entry: j.Stopping) -> None:
-        self.state = upset(RUNS, self.state, "stop")
+        self._step("stop")
         self.stopping = entry
 
     def _ended(self, entry: j.Ended) -> None:
-        self._step("ended")
+        self._step("end")
         self.ended, self.hold = entry, None
 
     def lost_below(self, call_id: str) -> bool:
@@ -271,7 +325,8 @@ class Frame:
         return tuple(unanswered or [question for question, _ in pending])
 
     def result(self, invocation_state: dict[str, Any]) -> Result:
-        return Result(
+        result: Result = Result(
+            agent=self.agent,
             text=self.text,
             stop_reason=self.ended.stop_reason if self.ended else "interrupt",
             reason=self.ended.reason if self.ended else None,
@@ -283,13 +338,29 @@ class Frame:
             invocation_id=self.id,
             steps=tuple(self.steps),
         )
+        return self._as_reviewed(result) if self.is_reviewed else result
+
+    def _as_reviewed(self, result: Result) -> Result:
+        """The result with none of the model's words but those that `BeforeResultEvent` has let through."""
+        text = self.answer or ""
+        calls = {call.call_id: call for call in result.tool_calls}
+        if self.final_call and text != self.text:
+            shown = ToolResult.of(text or _WITHHELD, call_id=self.final_call)
+            calls[self.final_call] = replace(calls[self.final_call], result=shown)
+        steps = [replace(step, call=calls[step.call.call_id]) for step in self.steps if step.call]
+        if text and self.steps and not self.final_call:
+            steps.append(Step("text", self.steps[-1].time, text))
+        return replace(result, text=text, tool_calls=tuple(calls.values()), steps=tuple(steps))
 
 
 _TAKERS: Mapping[type, Any] = {
     j.Imported: Frame._imported,
     j.Prompted: Frame._prompted,
     j.Replaced: Frame._replaced,
+    j.Requested: Frame._requested,
     j.Replied: Frame._replied,
+    j.HandedOff: Frame._handed_off,
+    j.Concluded: Frame._concluded,
     j.Consulted: Frame._consulted,
     j.Held: Frame._held,
     j.Answered: Frame._answered,

@@ -82,7 +82,7 @@ class Session:
             frame = self._frames[entry.invocation]
             frame.apply(entry)
             if type(entry) is j.Requested and entry.equipment:
-                self._equipment[frame.started.agent] = frame.equipment = entry.equipment
+                self._equipment[frame.agent] = frame.equipment = entry.equipment
             if type(entry) in _PHASES and frame is self._root:
                 self.phase = _PHASES[type(entry)]
                 self._seq = getattr(entry, "seq", self._seq)

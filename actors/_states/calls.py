@@ -1,21 +1,22 @@
 """The states of one attempt at a tool call, and what the model is told when it does not finish.
 
+`CALLS[state][event]` is the next state. An event that a row lacks cannot happen in that state, and raises.
+
 - A tool's code runs only in `running`, and only `cleared` leads there: the guards have passed it, and that is saved.
-- No upset leads from `refused`, so nothing lifts a refusal.
+- From `refused` the only way is the closing, so nothing lifts a refusal.
 - A call's `Effect` never shrinks, so the model is never told less than may have happened.
 
-A journal records only some steps. That is why, for example, `queued` may step straight to `cleared`.
+A journal does not record `judge`, `start` or `return`. That is why a verdict can come straight after `queued`, and a
+closing straight after `cleared`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from hookbus import Status
-
-from .table import Row
 
 CallState: TypeAlias = Literal[
     "queued",  # No subscriber has seen this attempt.
@@ -37,31 +38,51 @@ CallState: TypeAlias = Literal[
     "ended",
 ]
 
-_CLOSING: tuple[CallState, ...] = ("in_review", "ended")
-_VERDICTS: tuple[CallState, ...] = ("asked", "cleared", "refused", "dropped", *_CLOSING)
+# These can befall a call in any state. Where a row does not name one, it changes nothing.
+OutsideEvent: TypeAlias = Literal[
+    "crash",  # Its process dies, and another reads the journal.
+    "resume",  # The invocation is resumed, with answers or without.
+    "stop",  # The run must end, and what has begun may finish: `event.stop()`, a limit, a failure, a steer.
+    "cancel",  # The run must end now: `Agent.cancel`, or the cancellation of its caller.
+]
+
+CallEvent: TypeAlias = (
+    OutsideEvent
+    | Literal["judge", "ask", "clear", "refuse", "drop"]  # Before its tool.
+    | Literal["start", "turn_back", "suspend", "return", "abandon", "repeat"]  # In its tool.
+    | Literal["review", "close"]  # After it.
+)
+
+_Row: TypeAlias = dict[CallEvent, CallState]
+
+_CLOSING: _Row = {"review": "in_review", "close": "ended"}
+_VERDICTS: _Row = {"ask": "asked", "clear": "cleared", "refuse": "refused", "drop": "dropped", **_CLOSING}
+_DROPPED: _Row = {"stop": "dropped", "cancel": "dropped"}
 
 # fmt: off
-CALLS: Mapping[CallState, Row[CallState]] = {
-    #                crash        answer       stop        cancel      the driver's own steps
-    "queued":    Row("queued",    "queued",    "skipped",  "skipped",  ("judging", *_VERDICTS)),
-    "judging":   Row("queued",    "judging",   "dropped",  "dropped",  _VERDICTS),
-    "asked":     Row("asked",     "recheck",   "dropped",  "dropped",  _CLOSING),
-    "recheck":   Row("recheck",   "recheck",   "dropped",  "dropped",  _VERDICTS),
-    "cleared":   Row("lost",      "cleared",   "dropped",  "dropped",  ("running", "suspended", *_CLOSING)),
-    "running":   Row("lost",      "running",   "running",  "cut_off",  ("returned", "suspended", "lost", "cleared")),
-    "suspended": Row("suspended", "recheck",   "dropped",  "dropped",  _CLOSING),
-    "lost":      Row("lost",      "lost",      "dropped",  "dropped",  ("recheck", *_VERDICTS)),
-    "returned":  Row("lost",      "returned",  "dropped",  "dropped",  _CLOSING),
-    "in_review": Row("in_review", "in_review", "withheld", "withheld", _CLOSING),
-    "refused":   Row("refused",   "refused",   "refused",  "refused",  _CLOSING),
-    "skipped":   Row("queued",    "skipped",   "skipped",  "skipped",  ("ended",)),
+_ROWS: dict[CallState, _Row] = {
+    "queued":    {**_VERDICTS, "judge": "judging", "stop": "skipped", "cancel": "skipped"},
+    "judging":   {**_VERDICTS, **_DROPPED, "crash": "queued"},
+    "asked":     {**_CLOSING, **_DROPPED, "resume": "recheck"},
+    "recheck":   {**_VERDICTS, **_DROPPED},
+    "cleared":   {**_CLOSING, **_DROPPED, "start": "running", "suspend": "suspended", "crash": "lost"},
+    "running":   {"return": "returned", "suspend": "suspended", "turn_back": "cleared", "abandon": "lost",
+                  "cancel": "cut_off", "crash": "lost"},
+    "suspended": {**_CLOSING, **_DROPPED, "resume": "recheck"},
+    "lost":      {**_VERDICTS, **_DROPPED, "repeat": "recheck"},
+    "returned":  {**_CLOSING, **_DROPPED, "crash": "lost"},
+    "in_review": {**_CLOSING, "stop": "withheld", "cancel": "withheld"},
+    "refused":   {**_CLOSING},
+    "skipped":   {"close": "ended", "crash": "queued"},
     # A refusal in format 1 has no reason, so it reads as `dropped`. Such a journal may judge that call again.
-    "dropped":   Row("dropped",   "dropped",   "dropped",  "dropped",  _VERDICTS),
-    "cut_off":   Row("lost",      "cut_off",   "cut_off",  "cut_off",  _CLOSING),
-    "withheld":  Row("in_review", "withheld",  "withheld", "withheld", ("ended",)),
-    "ended":     Row("ended",     "ended",     "ended",    "ended",    ()),
+    "dropped":   {**_VERDICTS},
+    "cut_off":   {**_CLOSING, "crash": "lost"},
+    "withheld":  {"close": "ended", "crash": "in_review"},
+    "ended":     {},
 }
 # fmt: on
+
+CALLS = {state: dict.fromkeys(get_args(OutsideEvent), state) | row for state, row in _ROWS.items()}
 
 
 class Effect(IntEnum):
@@ -107,3 +128,11 @@ def account(status: Status, why: str, effect: Effect, *, says_it_all: bool = Fal
     if effect is Effect.NONE and says_it_all:
         return status, why
     return status, f"{why} {WORDS[effect]}"
+
+
+def withheld(status: Status, why: str, effect: Effect) -> str:
+    """The text in place of a result that a subscriber has withheld. It must not read as if the call was refused."""
+    effect = EFFECTS_OF_STATUS.get(status, effect)
+    if effect is Effect.RAN:
+        return f"The call ran, but its result was withheld. {why}"
+    return account(status, why, effect, says_it_all=True)[1]

@@ -9,7 +9,6 @@ import pytest
 from actors import Agent, InvocationCancelled, SessionError, ToolContext, tool
 from actors._states.calls import CALLS, CallState
 from actors._states.runs import RUNS, RunState
-from actors._states.table import Upset
 from actors.journal import CallEnded
 from actors.stores import MemoryStore, read_entries
 from actors.testing import turn
@@ -17,11 +16,11 @@ from hookbus import AfterToolCallEvent, BeforeToolCallEvent, ToolUse, around, gu
 
 from ..support import crash_copy, playing
 
-UPSETS = get_args(Upset)
+MISHAPS = ("crash", "answer", "stop", "cancel")
 
 
 def exits(table, state):
-    return {getattr(table[state], how) for how in UPSETS} | set(table[state].steps)
+    return set(table[state].values())
 
 
 def reachable(table, *states):
@@ -163,9 +162,9 @@ def test_the_walk_leaves_no_state_out():
     assert {*WALKS, "skipped"} == set(CALLS)
 
 
-@pytest.mark.parametrize("upset", UPSETS)
+@pytest.mark.parametrize("mishap", MISHAPS)
 @pytest.mark.parametrize("state", WALKS)
-async def test_a_call_in_each_state_meets_each_upset(state, upset, autojump_clock):
+async def test_a_call_in_each_state_meets_each_mishap(state, mishap, autojump_clock):
     twist, on_the_way, *outcomes = WALKS[state]
     walk = Walk(twist)
 
@@ -193,8 +192,8 @@ async def test_a_call_in_each_state_meets_each_upset(state, upset, autojump_cloc
         if agent.interrupts:
             await answer(agent)
 
-    agent = await live(walk.agent("s"), lambda agent: agent.invoke("Pay."), [*on_the_way, (state, upset)])
-    entered, status, words = dict(zip(UPSETS, outcomes, strict=True))[upset]
+    agent = await live(walk.agent("s"), lambda agent: agent.invoke("Pay."), [*on_the_way, (state, mishap)])
+    entered, status, words = dict(zip(MISHAPS, outcomes, strict=True))[mishap]
     (told,) = [result for message in agent.messages for result in message.results if result.call_id == "ours"]
     assert (len(walk.entered), await status_of(walk.store, agent.session_id)) == (entered, status)
     assert words in told.text

@@ -1,0 +1,58 @@
+"""The output guard: `BeforeResultEvent`, once before an invocation hands over its result."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from hookbus import BeforeResultEvent, TextDeltaEvent
+
+from .. import journal as j
+from .run import GUARDS_ONLY, Run
+from .setup import Task
+
+
+async def conclude(run: Run, task: Task, *, may_pause: bool) -> None:
+    """Have the answer judged. Raises `Suspend` if a guard asks.
+
+    A run that has a cause to end cannot send its model back, and may be unable to pause. Then the answer is withheld.
+    """
+    frame, cause = run.frame, run.cause
+    if run.has_concluded or frame.answer is not None or frame.started.direct:
+        return
+    if not frame.is_reviewed and not run.bus.subscribers(BeforeResultEvent):
+        return
+    was_held_back = run.holds_text_back
+    text, hold = frame.text, None
+    if frame.hold and isinstance(frame.hold.event, j.HeldAnswer):
+        text, hold = frame.hold.event.text, frame.hold
+    stop_reason = cause.stop_reason if cause else frame.stop_reason
+    output = None if cause else _parse(task, frame.reply if text == frame.text else text)
+    event = await run.publish(run.event(BeforeResultEvent, text=text, output=output, stop_reason=stop_reason), hold)
+
+    if event.interrupts and may_pause and not event.follow_up:
+        raise run.hold(event, j.HeldAnswer(event.text, stop_reason))
+    if event.cancel:
+        run.halt_at(event)
+    follow_up = () if run.cause else tuple([await run.screen("follow_up", each) for each in event.follow_up])
+    answer = "" if event.cancel or event.interrupts or event.follow_up else event.text
+    if run.reviewers or frame.is_reviewed or follow_up or answer != frame.text:
+        run.record(j.Concluded(frame.id, event.time, answer, follow_up))
+    run.has_concluded = not follow_up
+    if was_held_back and answer and not (run.cause and run.cause.raises):
+        await _show(run, answer)
+
+
+def _parse(task: Task, text: str) -> Any:
+    with suppress(ValueError):
+        return task.output.parse(text) if task.output else None
+    return None
+
+
+async def _show(run: Run, answer: str) -> None:
+    """The deltas that readers were not given. No hook gets them, since the answer must stay as it was judged."""
+    with suppress(anyio.get_cancelled_exc_class()):  # The run's closing must go on, and a cancellation comes again.
+        for text in (answer, ""):
+            await run.publish(run.event(TextDeltaEvent, text=text, final=not text), GUARDS_ONLY)
