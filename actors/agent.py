@@ -96,14 +96,14 @@ class Agent(Actor):
         given = {"state=": state or None, "store=": store, "session=": session}
         of_a_session = tuple(option for option, value in given.items() if value is not None)
         system = system if callable(system) else freeze(system)
-        toolbox, history = Toolbox(tools), _history(messages)
+        hooks = _subscribers(hooks)
+        toolbox, history = Toolbox(tools, hooks), _history(messages)
         self._setup = Setup(self, name, self._bus, model, system, toolbox, history, of_a_session, **limits)
         defaults = _state.copied({} if state is None else state, "state")
         self._journal = Journal(_UNSAVED if store is None else store, session or new_id(), defaults)
         self._runner = Runner(self._setup, self._journal)
         self._bus.subscribe(model)
-        self._bus.subscribe(hooks := _subscribers(hooks))
-        self._setup.toolbox.warn_of_idle_tools(hooks)
+        self._bus.subscribe(hooks)
         self._home: Bus | None = None  # The bus that `async with` opens.
 
     @property
@@ -158,11 +158,7 @@ class Agent(Actor):
     def add_hook(self, on: Any, handler: Callable[[Any], object], /, **options: Unpack[Options]) -> Subscription: ...
     def add_hook(self, *subscription: Any, **options: Any) -> Subscription:
         """`Bus.subscribe`, in this agent's scope, before or after it starts."""
-        known = len(self._bus.subscribers())
-        handle: Subscription = self._bus.subscribe(*subscription, **options)
-        if self._setup.is_running:
-            self._setup.toolbox.warn_of_idle_filters(self._bus.subscribers()[known:], self.name)
-        return handle
+        return self._setup.toolbox.subscribe(self._bus, *subscription, **options)
 
     def explain(self) -> Explanation:
         """For each event, its subscribers in the order in which they will run. Print it for a table."""

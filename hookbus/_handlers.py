@@ -9,7 +9,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from ._event import Event
 from ._events import BeforeModelCallEvent, BeforeToolCallEvent
@@ -18,7 +18,11 @@ from ._slots import members
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Mark: TypeAlias = tuple[Kind, Mapping[str, Any]]
+
 MARK = "__hookbus__"
+_UNMARKED: Mark = ("hook", {})
+_CHECKED = "__hookbus_checked__"
 
 _NEVER_MARKED = {str, int, float, bool, tuple, dict, property, types.NoneType, types.GetSetDescriptorType}
 
@@ -37,6 +41,8 @@ class Options(TypedDict, total=False):
     required: bool
     overflow: Literal["wait", "drop"]
     capacity: int
+    # A policy's own check, made as an agent starts. It gets that agent's tools and subscribers.
+    _check: Callable[[Any, Any], None]
 
 
 def _is_number(value: object) -> bool:
@@ -56,6 +62,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], object], str]] = {
     "required": _FLAG,
     "overflow": (lambda value: value in ("wait", "drop"), "'wait' or 'drop'"),
     "capacity": (lambda value: type(value) is int and value > 0, "a number of events above 0"),
+    "_check": (callable, "a function"),
 }
 
 
@@ -115,10 +122,35 @@ def maybe(pattern: str) -> str:
     return Maybe(pattern)
 
 
-def mark_of(function: Any) -> tuple[Kind, Mapping[str, Any]]:
+def mark_of(function: Any) -> Mark:
     """A function's kind and options. An unmarked one is a hook."""
-    found: tuple[Kind, Mapping[str, Any]] | None = find_mark(function, MARK)
-    return found or ("hook", {})
+    return find_mark(function, MARK) or _UNMARKED
+
+
+class Declaration(NamedTuple):
+    kind: Kind
+    options: Mapping[str, Any]
+    events: tuple[type[Event], ...]
+    is_async: bool
+
+
+def declaration(function: Any, mark: Mark, given: Mapping[str, Any]) -> Declaration:
+    """Check a subscriber, with the options that `subscribe` was given.
+
+    A service builds an agent for each request, and with it subscribes the same functions again. So the outcome is kept
+    on the function. Decorators copy a function's attributes, which is why it says whose outcome it is.
+    """
+    written = getattr(function, "__func__", function)
+    is_kept = type(written) is types.FunctionType and not given
+    key = id(written), id(mark), written is function
+    if is_kept and vars(written).get(_CHECKED, (None,))[0] == key:
+        return vars(written)[_CHECKED][1]  # type: ignore[no-any-return]
+    kind, options = mark[0], check(function, mark[0], {**mark[1], **given})
+    waits = is_async(function) or options.get("blocking", False)
+    checked = Declaration(kind, options, heard_by(function, kind, options), waits)
+    if is_kept:
+        setattr(written, _CHECKED, (key, checked, mark))
+    return checked
 
 
 def find_mark(function: Any, mark: str) -> Any:
@@ -157,7 +189,7 @@ def check(function: Any, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]
         options["tools"] = _as_tuple(options["tools"])
     for option, value in options.items():
         if option not in _RULES:
-            near = difflib.get_close_matches(option, _RULES) or _RULES
+            near = difflib.get_close_matches(option, _RULES) or list(_RULES)[:-1]
             raise TypeError(f"{name}: there is no option {option!r}. Did you mean {' or '.join(map(repr, near))}?")
         if not _RULES[option][0](value):
             raise ValueError(f"{name}: {option}={given[option]!r} is wrong. It takes {_RULES[option][1]}.")

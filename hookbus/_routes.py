@@ -44,6 +44,7 @@ class Subscriber(msgspec.Struct, kw_only=True):
     failures: int = 0
     dropped: int = 0
     seconds: float = 0.0
+    _check: Callable[[Any, Any], None] | None = None
 
 
 class Publisher(Protocol):

@@ -11,76 +11,82 @@ from ._actors.actor import Actor, subscribers_of
 from ._actors.supervisor import Supervisor, supervisor_of
 from ._delivery import delivery
 from ._event import Event
-from ._handlers import check, heard_by, is_async, mark_of, name_of
+from ._handlers import Mark, declaration, mark_of, name_of
 from ._letters import Room
 from ._observers import queue
-from ._routes import TIMEOUT, Handler, Kind, Subscriber
+from ._routes import TIMEOUT, Handler, Subscriber
 from ._scope import Scope
 
-_SHOWN = ("priority", "tools", "required", "streaming")
+_SHOWN = ("priority", "tools", "required", "streaming", "_check")
+_HAVE_NO_MARKED_METHODS = (types.FunctionType, types.MethodType, list, tuple)
 
 
 def expand(scope: Scope, subscriber: Any, options: Mapping[str, Any]) -> Iterator[Handler | Supervisor]:
-    """The handlers, and the actors behind them, in a function, an `Actor`, or an iterable of those."""
+    """The handlers, and the actors behind them, in a function, an object with marked methods, or an iterable."""
+    if isinstance(subscriber, type):
+        fix = "Give a handler too." if issubclass(subscriber, Event) else f"Create one: {subscriber.__name__}()."
+        raise TypeError(f"{subscriber.__name__} is a class, not a subscriber. {fix}")
     if isinstance(subscriber, Actor):
-        supervisor = supervisor_of(subscriber)
-        yield supervisor
-        for name, (kind, marked) in subscribers_of(subscriber).items():
-            yield _method(scope, supervisor, getattr(subscriber, name), name, kind, {**marked, **options})
-    elif isinstance(subscriber, type) and issubclass(subscriber, Event):
-        raise TypeError(f"{subscriber.__name__} is a class, not a subscriber. Give a handler too.")
-    elif isinstance(subscriber, type):
-        raise TypeError(f"{subscriber.__name__} is a class, not a subscriber. Create one: {subscriber.__name__}().")
-    elif callable(subscriber):
-        kind, marked = mark_of(subscriber)
+        yield supervisor_of(subscriber)
+        yield from _methods(scope, subscriber, options)
+        return
+    methods = [] if type(subscriber) in _HAVE_NO_MARKED_METHODS else _methods(scope, subscriber, options)
+    yield from methods
+    if callable(subscriber):
         owner = getattr(subscriber, "__self__", None)
+        name = name_of(subscriber)
         if isinstance(owner, Actor):
             yield supervisor_of(owner)
-            yield _method(scope, supervisor_of(owner), subscriber, name_of(subscriber), kind, {**marked, **options})
-        else:
-            yield _handler(scope, subscriber, name_of(subscriber), kind, {**marked, **options})
+            name = f"{owner.name}.{getattr(subscriber, '__name__', name)}"
+        yield _handler(scope, subscriber, name, mark_of(subscriber), options, owner)
     elif isinstance(subscriber, Iterable) and not isinstance(subscriber, str | bytes | Mapping):
+        collected = {method.identity for method in methods}  # It may yield its own methods too.
         for member in subscriber:
-            yield from expand(scope, member, options)
-    elif subscribers_of(subscriber):
-        name = type(subscriber).__name__
-        raise TypeError(f"{name} has marked methods, but is no actor. Write `class {name}(hookbus.Actor)`.")
-    else:
+            if _identity(member) not in collected:
+                yield from expand(scope, member, options)
+    elif not methods:
         raise TypeError(
-            f"A {type(subscriber).__name__} is not a subscriber. Give a function, an instance of a "
-            "hookbus.Actor subclass, or an iterable of those."
+            f"A {type(subscriber).__name__} is not a subscriber. Give a function, an object with methods that are "
+            "marked @hook, @guard, @observer or @around, or an iterable of those."
         )
 
 
-def _handler(
-    scope: Scope, function: Any, name: str, kind: Kind, given: Mapping[str, Any], actor: Supervisor | None = None
-) -> Handler:
-    options = check(function, kind, given)
+def subscribe_methods(bus: Any, owner: object) -> None:
+    """Subscribe those marked methods of a plain object that the bus does not have yet."""
+    if methods := _methods(bus._scope, owner, {}):
+        present = {handler.identity for handler in bus._scope.handlers}
+        bus._scope.add([method for method in methods if method.identity not in present])
+
+
+def _methods(scope: Scope, owner: Any, options: Mapping[str, Any]) -> list[Handler]:
+    prefix = owner.name if isinstance(owner, Actor) else type(owner).__name__
+    handlers = []
+    for attribute, mark in subscribers_of(owner).items():
+        if attribute != "__call__" or isinstance(owner, Actor):  # Otherwise it subscribes as a function does.
+            method = getattr(owner, attribute)
+            name = f"{prefix}.{getattr(method, '__name__', attribute)}"
+            handlers.append(_handler(scope, method, name, mark, options, owner))
+            if not inspect.ismethod(method) or method.__self__ is not owner:  # Its function tells nothing.
+                handlers[-1].identity = (id(owner), hash(attribute))
+    return handlers
+
+
+def _handler(scope: Scope, function: Any, name: str, mark: Mark, given: Mapping[str, Any], owner: object) -> Handler:
+    kind, options, events, waits = declaration(function, mark, given)
     shown = {key: options[key] for key in _SHOWN if key in options}
-    events = heard_by(function, kind, options)
     info = Subscriber(name=options.get("name", name), kind=kind, events=events, scope=scope.bus.name, **shown)
-    waits = is_async(function) or options.get("blocking", False)
     timeout = options.get("timeout", TIMEOUT)
     handler = Handler(scope, function, function, info, info.name, kind, options, _identity(function), waits, timeout)
-    if actor:
+    is_queued = kind == "observer" and not info.required
+    if isinstance(owner, Actor):
+        actor = supervisor_of(owner)
         handler.is_method, handler.mailbox = True, actor.mailbox
         handler.room = Room(options["capacity"]) if "capacity" in options else None
         handler.on_failure = None if actor.policy == "resume" else actor.on_handler_failure
-    is_queued = kind == "observer" and not info.required
-    if is_queued and waits and not actor:
+    elif is_queued and waits:
         # Its timeout is for its own work, which keeps its mailbox moving. A wait for room must not drop the event.
         handler.timeout = None
     handler.call = delivery(handler, types.MethodType(queue, handler) if is_queued else None)
-    return handler
-
-
-def _method(
-    scope: Scope, supervisor: Supervisor, method: Any, attribute: str, kind: Kind, given: Mapping[str, Any]
-) -> Handler:
-    name = f"{supervisor.actor.name}.{getattr(method, '__name__', attribute)}"
-    handler = _handler(scope, method, name, kind, given, supervisor)
-    if not inspect.ismethod(method) or method.__self__ is not supervisor.actor:  # Its function tells nothing.
-        handler.identity = (id(supervisor), hash(attribute))
     return handler
 
 

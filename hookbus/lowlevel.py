@@ -1,5 +1,6 @@
 """What `actors` needs from the runtime, and programs do not. It is in no guide, and may change in any release."""
 
+from ._actors.actor import subscribers_of
 from ._around import AroundFailed
 from ._errors import unwrap_group
 from ._event import list_decision
@@ -25,6 +26,7 @@ from ._loop.core import (
 )
 from ._loop.threads import Job, Loop, current_loop, run_in_thread
 from ._messages import by_column, freeze, json_default
+from ._subscribing import subscribe_methods
 from .questions import Questions, Unanswered
 
 __all__ = [
@@ -63,6 +65,8 @@ __all__ = [
     "run_in_thread",
     "shielded_checkpoint",
     "spawn",
+    "subscribe_methods",
+    "subscribers_of",
     "threadsafe_caller",
     "unwrap_group",
 ]

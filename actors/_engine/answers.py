@@ -76,8 +76,8 @@ def checked(question: Interrupt, given: object, call: j.HeldCall | None) -> Answ
         return Answer(value, None, note)
     if value is not True:
         raise AnswerError(
-            f"An edit approves the call, so it goes only with True: Answer(True, input=...). To refuse {question.id!r}, "
-            "answer False with no input=."
+            "An edit approves the call, so it goes only with True: Answer(True, input=...). "
+            f"To refuse {question.id!r}, answer False with no input=."
         )
     return Answer(value, edit, note)
 

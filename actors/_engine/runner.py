@@ -68,7 +68,6 @@ class Runner:
         await bus.open(setup.agent)
         try:
             await setup.toolbox.start(bus)
-            setup.toolbox.warn_of_idle_filters(bus.subscribers(), setup.name)
             reachable(setup)
             self.setup.is_running = True
             await self._start_session()
@@ -213,6 +212,7 @@ class Runner:
     @defer_ctrl_c
     async def _as_root(self, tree: Tree, task: Task, hooks: Subscribable, work: Callable[[Team], Awaitable[T]]) -> T:
         self.require_running()
+        self.setup.toolbox.check_shared(self.setup.bus)
         self._enlist(tree)  # Before anything waits, so that `cancel` finds a run that is still starting.
         needs_scope = hooks != () or task.output is not None  # The agent's own bus has its routes cached already.
         # The buses are outermost, so that their observers drain with the lane and the lease free.
@@ -255,11 +255,9 @@ class Runner:
 
     async def _open_scope(self, team: Team, task: Task, hooks: Subscribable, inside: Caller | None) -> None:
         bus = team.bus
-        bus.subscribe(hooks)
+        self.setup.toolbox.subscribe(bus, hooks)
         if task.output:
             bus.subscribe(OutputHooks(task.output, inside.run.depth + 1 if inside else 0))
-        if inside is None:
-            self.setup.toolbox.warn_of_idle_filters(bus.subscribers(), bus.name)
         await team.open(bus, self.setup.bus, inherit=inside.run.bus if inside else None)
 
     # Ending an invocation from outside.

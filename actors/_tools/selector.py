@@ -10,8 +10,8 @@ from .origin import Origin
 class Selector(str):
     """To the bus it is `*`, so the subscriber hears every call. An agent, which knows its tools, asks it for more.
 
-    `covers(name, origin)` fills the column of `explain()`. `complaints(tools, own)` are the warnings about what it
-    meant to cover and does not; `own` is False on a shared bus, where it may be meant for another agent.
+    `covers(name, origin)` fills the column of `explain()`. `complaints(tools, own)` say what it meant to cover
+    and does not, which refuses the agent's start; `own` is False on a shared bus, where it may be meant for another agent.
     """
 
     covers: Callable[[str, Origin], bool]

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import anyio
 
-from hookbus import Actor, Bus, Explanation, Subscriber, ToolSpec
-from hookbus.lowlevel import Flag
+from hookbus import Actor, Bus, Explanation, Subscriber, Subscription, ToolSpec
+from hookbus.lowlevel import Flag, subscribe_methods, subscribers_of
 
 from ..tool import FunctionTool, Tool
 from .methods import marked_names, refuse_hidden_tool, tool_methods
-from .origin import Origin
+from .patterns import check_subscribers
 from .selector import Selector
 
 _LONGEST_RELISTING = 5  # Seconds. After them a request goes out with the tools that are known.
@@ -24,28 +23,35 @@ _LONGEST_RELISTING = 5  # Seconds. After them a request goes out with the tools 
 class Toolbox:
     """A change replaces `by_name`, `specs` and `names`, so whoever holds the old ones can finish with them."""
 
-    def __init__(self, given: Iterable[Any]) -> None:
-        sources = _sources(given)
+    _has_started = False
+
+    def __init__(self, given: Iterable[Any], hooks: object = ()) -> None:
+        sources, self._holders = _sources(given)
+        self._set(_joined({}, (source for source in sources if isinstance(source, Tool))))
+        if holders := self.unoffered(hooks):
+            sources += _sources(holders)[0]
+            self._set(_joined({}, (source for source in sources if isinstance(source, Tool))))
         # An iterable actor, such as a connection to a server, knows its tools only once it runs.
         self._listings: list[_Listing] = [_Listing(source) for source in sources if not isinstance(source, Tool)]
         self._sources = sources
-        self._set(_joined({}, (source for source in sources if isinstance(source, Tool))))
 
     async def start(self, bus: Bus) -> None:
         """Spawn the tools and the actors behind them, whose lifespans must be open and whose guards subscribed."""
-        await _spawn_owners(bus, self._sources)
+        await _enlist(bus, self._holders)
         for listing in self._listings:
             listing.tools = tuple(listing.actor)
         by_name = _joined({}, self._offered())
         for tool in by_name.values():
             await bus.spawn(tool, parent=_owner_of(tool))
         self._set(by_name)
+        self._check(bus, bus.subscribers())
+        self._has_started = True
 
     async def add(self, bus: Bus, given: Iterable[Any]) -> None:
         """Offer more tools, or none of them if a name is taken or an actor does not start."""
-        sources = _sources(given)
+        sources, holders = _sources(given)
         _joined(self.by_name, (source for source in sources if isinstance(source, Tool)))
-        await _spawn_owners(bus, sources)
+        await _enlist(bus, holders)
         listings = [_Listing(source, tuple(source)) for source in sources if not isinstance(source, Tool)]
         tools = [source for source in sources if isinstance(source, Tool)]
         tools += [tool for listing in listings for tool in listing.tools]
@@ -53,7 +59,7 @@ class Toolbox:
             await bus.spawn(tool, parent=_owner_of(tool))
         # Nothing waits from here on, so a change that was made in the meantime is not lost.
         self._set(_joined(self.by_name, tools))
-        self._sources = [*self._sources, *sources]
+        self._sources, self._holders = [*self._sources, *sources], [*self._holders, *holders]
         self._listings = [*self._listings, *listings]
 
     async def remove(self, bus: Bus, names: Iterable[str]) -> None:
@@ -120,45 +126,44 @@ class Toolbox:
                 found |= {name: inner for name, inner in nested.reachable().items() if name not in found}
         return found
 
-    def _origins(self) -> dict[str, Origin]:
-        return {name: tool._tool_origin for name, tool in self.reachable().items()}
-
     def explained(self, explanation: Explanation) -> Explanation:
         """Put the tools that each `Selector` covers in its place."""
-        tools = self._origins()
+        tools = self.reachable()
         for subscribers in explanation.values():
             for subscriber in subscribers:
                 if subscriber.tools and isinstance(selector := subscriber.tools[0], Selector):
-                    covered = [name for name, origin in tools.items() if selector.covers(name, origin)]
+                    covered = [name for name, tool in tools.items() if selector.covers(name, tool._tool_origin)]
                     subscriber.tools = tuple(covered) or ("(none)",)
         return explanation
 
-    def warn_of_idle_tools(self, hooks: object) -> None:
-        """An actor among the tools brings its subscribers along, so people expect the reverse too."""
-        for plugin in hooks if isinstance(hooks, list | tuple) else [hooks]:
-            names = marked_names(plugin)
-            if names and set(names).isdisjoint(self.reachable()):
-                name = type(plugin).__name__
-                warnings.warn(f"{name} has tools ({', '.join(names)}). List it in tools= to offer them.", stacklevel=3)
+    def subscribe(self, bus: Bus, *given: Any, **options: Any) -> Subscription:
+        """`Bus.subscribe`, with the checks that an agent's start makes of what was there before."""
+        if holders := self.unoffered(given):
+            raise TypeError(f"{type(holders[0]).__name__} has tools, which cannot be offered here. List it in tools=.")
+        known = {id(subscriber) for subscriber in bus.subscribers()}
+        subscription: Subscription = bus.subscribe(*given, **options)
+        try:
+            if self._has_started:
+                self._check(bus, [subscriber for subscriber in bus.subscribers() if id(subscriber) not in known])
+        except ValueError:
+            subscription.unsubscribe()
+            raise
+        return subscription
 
-    def warn_of_idle_filters(self, subscribers: Sequence[Subscriber], own_scope: str) -> None:
-        """A guard whose filter has a typo guards nothing. One on a shared bus may be meant for another agent."""
-        complaints: list[str] = []
-        for subscriber in subscribers:
-            for glob in subscriber.tools or ():
-                if isinstance(glob, Selector):
-                    complaints += glob.complaints(self._origins(), subscriber.scope == own_scope)
-                    continue
-                names = list(self.reachable())
-                if any(fnmatchcase(name, glob) for name in names):
-                    continue
-                own = subscriber.scope == own_scope
-                near = difflib.get_close_matches(glob, names, cutoff=0.4 if own else 0.85)
-                if own or near:
-                    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-                    warnings.warn(f"{subscriber.name}: tools={glob!r} matches no tool.{hint}", stacklevel=4)
-        for complaint in dict.fromkeys(complaints):  # Many rules may name one missing tool.
-            warnings.warn(complaint, stacklevel=4)
+    def check_shared(self, bus: Bus) -> None:
+        """A bus that agents share may have got more subscribers since this one started."""
+        self._check(bus, [subscriber for subscriber in bus.subscribers() if subscriber.scope != bus.name])
+
+    def _check(self, bus: Bus, subscribers: Iterable[Subscriber]) -> None:
+        if picky := [subscriber for subscriber in subscribers if subscriber.tools or subscriber._check]:
+            check_subscribers(self.reachable(), bus, picky)
+
+    def unoffered(self, hooks: object) -> list[object]:
+        """The objects among the hooks that have `@tool` methods, of which none is offered here or by a delegate."""
+        if isinstance(hooks, list | tuple):
+            return [holder for each in hooks for holder in self.unoffered(each)]
+        names = marked_names(hooks)
+        return [hooks] if names and self.reachable().keys().isdisjoint(names) else []
 
 
 class _Listing:
@@ -175,20 +180,22 @@ class _Listing:
         return getattr(self.actor, "_relisted", None)
 
 
-def _sources(given: Iterable[Any]) -> list[Any]:
+def _sources(given: Iterable[Any]) -> tuple[list[Any], list[Any]]:
+    """The tools and the iterable actors; and the objects that hold them, whose subscribers come along."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise TypeError("tools takes a list, as in tools=[search].")
-    if isinstance(given, Actor):
+    if isinstance(given, Actor) or (type(given) not in (list, tuple) and subscribers_of(given)):
         given = [given]
-    return list(_flatten(given))
+    holders: dict[int, Any] = {}
+    return list(_flatten(given, holders)), list(holders.values())
 
 
-async def _spawn_owners(bus: Bus, sources: list[Any]) -> None:
-    for source in sources:
-        if not isinstance(source, Tool):
-            await bus.spawn(source)
-        elif (owner := _owner_of(source)) is not None:
-            await bus.spawn(owner)
+async def _enlist(bus: Bus, holders: list[Any]) -> None:
+    for holder in holders:
+        if isinstance(holder, Actor):
+            await bus.spawn(holder)
+        else:
+            subscribe_methods(bus, holder)
 
 
 def _owner_of(tool: Tool) -> Actor | None:
@@ -210,12 +217,15 @@ def _joined(present: dict[str, Tool], tools: Iterable[Tool]) -> dict[str, Tool]:
     return by_name
 
 
-def _flatten(given: Iterable[Any]) -> Iterator[Any]:
+def _flatten(given: Iterable[Any], holders: dict[int, Any]) -> Iterator[Any]:
     for item in given:
         if isinstance(item, FunctionTool) and item._unbound:
             raise TypeError(
                 f"The tool {item.name} is a method. Take it from an instance: tools=[instance.{item.name}]."
             )
+        holder = getattr(item.function, "__self__", None) if isinstance(item, FunctionTool) else item
+        if not isinstance(holder, ModuleType | None):
+            holders[id(holder)] = holder
         if isinstance(item, Tool):
             yield item
         elif isinstance(item, type):
@@ -223,14 +233,14 @@ def _flatten(given: Iterable[Any]) -> Iterator[Any]:
         elif methods := tool_methods(item):
             yield from methods
         elif isinstance(item, Iterable) and not isinstance(item, str | bytes | dict):
-            yield from [item] if isinstance(item, Actor) else _flatten(item)
+            yield from [item] if isinstance(item, Actor) else _flatten(item, holders)
         elif hasattr(item, "as_tool"):
             raise TypeError("An agent is not a tool. Use agent.as_tool().")
         elif isinstance(item, dict):
             raise TypeError(
                 "A dict is not a tool. One that runs on the provider's servers cannot be guarded: see Claude."
             )
-        else:
+        elif not subscribers_of(item):
             refuse_hidden_tool(item)
             name = getattr(item, "__name__", f"A {type(item).__name__}")
             raise TypeError(f"{name} is not a tool. Mark the function, or the object's methods, with @tool.")
