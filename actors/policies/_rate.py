@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import anyio
 
 from hookbus import AfterToolCallEvent, BeforeModelCallEvent, BeforeToolCallEvent, Reason, guard, now, observer
+from hookbus.lowlevel import pass_time
 
 from .. import StoreError
 from . import _options as check
@@ -108,7 +109,7 @@ class RateLimit(Policy):
 
     async def _sleep(self, event: _Call, seconds: float) -> None:
         try:
-            await anyio.sleep(seconds)
+            await pass_time(seconds)
         except anyio.get_cancelled_exc_class():
             with anyio.move_on_after(1, shield=True), suppress(StoreError):  # At worst the place goes unused.
                 await self._change(event, lambda window: window.pop(_key(event), None))

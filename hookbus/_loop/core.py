@@ -245,19 +245,37 @@ class _Calendar:
         return self.epoch + elapsed
 
 
+@final
+class StillClock:
+    """A time of day that moves only when it is set, or by `pass_time`. A replay shares its loop with live agents."""
+
+    time = 0.0
+
+
 _calendar = LoopLocal(_Calendar)
+still_clock: contextvars.ContextVar[StillClock | None] = contextvars.ContextVar("hookbus.clock", default=None)
 
 
 def now() -> float:
     """Unix time that never lags the loop's clock, so that a mock clock also moves expiries and rate windows."""
+    if clock := still_clock.get():
+        return clock.time
     try:
         return _calendar.get().read()
     except RuntimeError:  # This thread runs no loop.
         return time.time()
 
 
+async def pass_time(seconds: float) -> None:
+    """Sleep until `now` is so much later. Under a `still_clock` that takes no time."""
+    if clock := still_clock.get():
+        clock.time += seconds
+    else:
+        await anyio.sleep(seconds)
+
+
 def set_now(unix_time: float) -> None:
-    """Make `now` read this time, and follow the loop's clock alone until that loop ends. For replays and tests."""
+    """Make `now` read this time, and follow the loop's clock alone until that loop ends. For tests."""
     calendar = _calendar.get()
     calendar.epoch = unix_time - current_time()
     calendar.pinned = True
