@@ -37,7 +37,7 @@ from ._engine.stream import EventStream, open_stream
 from ._engine.team import Handoff
 from ._errors import InvocationPaused
 from ._journal import state as _state
-from ._journal.writer import Journal, Unsaved, check_session_id
+from ._journal.writer import Journal, check_session_id, check_store
 from ._prompt import Prompt
 from ._tools.output import OutputType
 from ._tools.toolbox import Toolbox
@@ -54,7 +54,6 @@ __all__ = ["Agent"]
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
-_UNSAVED = Unsaved()
 
 
 class Agent(Actor):
@@ -100,7 +99,7 @@ class Agent(Actor):
         toolbox, history = Toolbox(tools, hooks), _history(messages)
         self._setup = Setup(self, name, self._bus, model, system, toolbox, history, of_a_session, **limits)
         defaults = _state.copied({} if state is None else state, "state")
-        self._journal = Journal(_UNSAVED if store is None else store, session or new_id(), defaults)
+        self._journal = Journal(store, session or new_id(), defaults)
         self._runner = Runner(self._setup, self._journal)
         self._bus.subscribe(model)
         self._bus.subscribe(hooks)
@@ -353,8 +352,8 @@ def _check_arguments(
         isinstance(name, str) and name and name.isprintable()
     ):
         raise TypeError("system takes a text, a function or None, and name a printable text that is not empty.")
-    if store is not None and not hasattr(store, "lease"):
-        raise TypeError(f"store takes a store, as in SQLiteStore('agent.db'), not {type(store).__name__}.")
+    if store is not None:
+        check_store(store)
     if session is not None:
         check_session_id(session)
     for limit, value in limits.items():

@@ -10,7 +10,7 @@ import trio
 
 from ..journal import SessionInfo, Store
 from ..stores import SessionSummary, list_sessions
-from ..stores._browse import summarize
+from ..stores._browse import _summarize
 from .activity import Activity
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Catalog:
     async def summaries(self, infos: Sequence[SessionInfo]) -> list[SessionSummary]:
         found = []
         for start in range(0, len(infos), _BATCH):
-            found += [summary async for summary in summarize(self.store, infos[start : start + _BATCH])]
+            found += filter(None, [await _summarize(self.store, info) for info in infos[start : start + _BATCH]])
         return found
 
     async def _read_sessions(self) -> list[SessionInfo]:

@@ -41,6 +41,7 @@ def _teller_of(run: Run) -> Teller:
         state=states.clone(live.state),
         invocation_state=states.clone(live.invocation_state),
         counter=AgentEvent().counter,
+        _store=None,
         on_stop=None,
     )
     if sender := run.root.started.sender:

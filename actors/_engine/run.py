@@ -161,6 +161,7 @@ class Run:
             seq=next(journal.counter) if seq is None else seq,
             time=now(),
             state=journal.state,
+            _store=journal.store,
             invocation_state=self.tree.invocation_state,
             context=self.tree.context,
             history=History(frame.conversation.messages),

@@ -34,7 +34,7 @@ from hookbus.lowlevel import (
 
 from .._errors import SessionBusy
 from .._journal import state as states
-from .._journal.writer import Journal, Unsaved, Writer
+from .._journal.writer import Journal, Writer
 from . import imports, peers, start
 from .caller import Caller, caller
 from .ending import Order
@@ -104,7 +104,7 @@ class Runner:
             if self.journal.changed:
                 with anyio.CancelScope(shield=True):
                     async with self.journal.writer() as writer:
-                        await writer.commit()
+                        await writer.commit(exact=True)
         finally:
             self._loop = None
             while self.setup.guests:
@@ -139,7 +139,7 @@ class Runner:
     async def invoke(
         self, task: Task, hooks: Subscribable, state: Mapping[str, Any] | None, context: Any, steer: bool = False
     ) -> Result:
-        values = states.copied({} if state is None else state, "invocation_state")
+        values = {} if state is None else states.copied(state, "invocation_state")
         if inside := self._caller():
             if values or (context is not None and context is not inside.run.tree.context):
                 raise TypeError("A delegate shares its root's invocation_state and context. Give them to the root.")
@@ -181,7 +181,7 @@ class Runner:
             raise
 
     def _postponed(self) -> Postponed:
-        if isinstance(self.journal.store, Unsaved):  # Only a turn in this process can change the session.
+        if self.journal.store is None:  # Only a turn in this process can change the session.
             return Postponed()
         return Postponed(_POLL)
 
@@ -320,7 +320,7 @@ class Runner:
             current = self.journal.session._open_invocation
             if target and current != target:
                 return True
-            if current:
+            if current and self.journal.store:
                 if target is None:
                     signal = await self._as_signal(order)
                 target = current

@@ -70,6 +70,7 @@ def session_event(kind: type[E], setup: Setup, journal: Journal, **fields: Any) 
     if journal.session._unseen is None:
         fields["history"] = journal.session.messages
     shared: dict[str, Any] = {"agent": setup.name, "session_id": journal.session_id, "state": journal.state}
+    shared["_store"] = journal.store
     return kind(seq=next(journal.counter), counter=journal.counter, time=now(), **shared, **fields)
 
 

@@ -68,11 +68,13 @@ class Started(_Entry, frozen=True):
 class Copied(_Entry, frozen=True):
     """A history from `source`, a session or a file, that this session's subscribers have yet to see.
 
-    It belongs to no invocation. `messages` is None if the entries before it hold that history.
+    It belongs to no invocation. `messages` is None if the entries before it hold that history. `agent` is the one
+    that the conversation was last handed to.
     """
 
     source: str
     messages: tuple[Message, ...] | None = None
+    agent: str | None = None
 
 
 class Imported(_Entry, frozen=True):

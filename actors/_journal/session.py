@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
-
-import msgspec
 
 from hookbus import History, Interrupt, Result
 
+from ..journal import _Mark, _Spent
 from . import entries as j
 from . import state as _state
 from .fold import Conversation, Frame
-from .shortcuts import Mark, Snapshot, Summary
-from .tally import Tally
 
-# Snapshots go by weight, roughly the time to read something: one for an entry, a message or 200 bytes of state.
-_LEAST_WEIGHT = 32
-_BYTES_OF_STATE = 200
 _OF_THE_FRAME_ALONE = frozenset({j.Replied, j.CallJudged, j.CallEnded})  # Most entries are these.
 
 
@@ -37,15 +31,17 @@ class Session:
         self.state: dict[str, Any] = {}
         self.invocation_state: dict[str, Any] = {}
         self._seq = -1
-        self._last: j.Entry | Mark | None = None
+        self._last: j.Entry | _Mark | None = None
         self._conversation = Conversation()
         self._unseen: str | None = None  # The source of a copied history that no subscriber has seen yet.
         self._root: Frame | None = None  # The latest invocation.
         self._frames: dict[str, Frame] = {}  # Its delegates stay after their end, for what subscribers add late.
         self._equipment: dict[str, j.Equipment] = {}  # The latest of each agent, by name.
         self._outcome: str | None = None  # The stop reason of the latest invocation that has ended.
-        self._tally: Tally | None = None  # It is kept only for what is in a store.
-        self._weight = 0  # Of the stored entries since the latest snapshot.
+        # `loading` keeps these, and only for what is in a store.
+        self._spent: dict[str, _Spent] = {}
+        self._weight = 0  # Of the entries since the latest snapshot.
+        self._snapshot_weight = 0  # What a snapshot came to when that was last worked out.
 
     @property
     def messages(self) -> History:
@@ -92,7 +88,9 @@ class Session:
     def _take_history(self, entry: j.Copied | j.Imported) -> None:
         if entry.messages is not None:
             self._conversation.replace(entry.messages)
-        self._unseen = entry.source if isinstance(entry, j.Copied) else None
+        self._unseen = None
+        if isinstance(entry, j.Copied):
+            self._unseen, self._conversation.agent = entry.source, entry.agent
 
     def _start(self, entry: j.Started) -> None:
         if entry.equipment:
@@ -105,45 +103,6 @@ class Session:
             self._frames, self.invocation_state, self.phase = {}, {}, "running"
         frame.equipment = self._equipment.get(entry.agent)
         self._frames[frame.id] = frame
-
-    def _note_stored(self, entries: Sequence[j.Entry]) -> None:
-        """Keep the books for entries that have been applied. A session with no store is spared this."""
-        self._tally = self._tally or Tally()
-        self._tally.take(entries)
-        self._weight += len(entries)
-        for entry in entries:
-            if isinstance(entry, j.Replaced | j.Copied | j.Imported) and entry.messages:
-                self._weight += len(entry.messages)
-
-    def _mark(self) -> Mark | None:
-        if self._last is None:
-            return None
-        return Mark(self.entries, self._last.invocation, self._last.time)
-
-    def _summary(self) -> Summary:
-        mark = self._mark()
-        assert mark and self._tally
-        return Summary(mark, self._outcome, dict(self._tally.spent), self.interrupts)
-
-    def _snapshot_if_due(self) -> Snapshot | None:
-        """One is due when the entries since the last outweigh it, so that all of them cost less than the journal."""
-        messages = self._conversation.messages
-        if self.phase != "idle" or self._weight < max(_LEAST_WEIGHT, len(messages)):
-            return None
-        if self._weight < len(messages) + len(msgspec.json.encode(self.state)) // _BYTES_OF_STATE:
-            return None
-        self._weight = 0
-        return Snapshot(self._summary(), self._seq, tuple(messages), self.state, self._equipment, self._unseen)
-
-    @classmethod
-    def _restored(cls, snapshot: Snapshot) -> Session:
-        session, summary = cls(), snapshot.summary
-        session.entries, session._last = summary.mark.entries, summary.mark
-        session._outcome, session._tally = summary.outcome, Tally(summary.spent.items())
-        session._seq, session._unseen = snapshot.seq, snapshot.unseen
-        session.state, session._equipment = snapshot.state, snapshot.equipment
-        session._conversation.replace(snapshot.messages)
-        return session
 
 
 _PHASES: Mapping[type, j.Phase] = {j.Paused: "paused", j.Resumed: "running", j.Stopping: "running", j.Ended: "idle"}

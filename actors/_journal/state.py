@@ -1,19 +1,23 @@
-"""The states are plain dicts. A commit compares each with its saved copy and writes only the difference.
+"""The states are dicts of plain JSON. A commit compares each with its saved copy and writes only the difference.
 
-Nothing reports a write to a plain dict, so the comparison cannot be spared. It stays in C for what has not changed.
+Nothing reports a write to a plain list or dict, so whatever a program has laid hands on must be compared at every
+commit. That stays in C for what has not changed. A value that nobody has read costs nothing: see `State`.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import compress, filterfalse, repeat
-from operator import is_not
+from operator import getitem, is_not
 from typing import Any
 
 import msgspec
 
-from hookbus import freeze
+from hookbus.lowlevel import defer_ctrl_c, freeze
 
 from .._errors import StateError
 from .entries import Change
@@ -25,6 +29,7 @@ _LISTS = (list, type(freeze([])))
 _CONTAINERS = frozenset((dict, list, tuple))
 
 _ABSENT = object()
+_MODEL = "a Pydantic model that has no JSON form"
 
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -33,26 +38,77 @@ Path = tuple[str | int, ...]
 Comparison = Callable[[Any, Any], bool]
 
 
+def _reading(method: Any, *, every_key: bool = False) -> Any:
+    """A method of `dict` that hands out values, and so must copy them first."""
+
+    def read(self: State, *arguments: Any) -> Any:
+        for key in list(self.unread) if every_key else self.unread.keys() & arguments[:1]:
+            self._take_copy(key)
+        return method(self, *arguments)
+
+    return read
+
+
+class State(dict[str, Any]):
+    """A dict that shares its values with another until they are first read, and then takes a deep copy of each.
+
+    Comparing an object with itself takes no time, so a value that is in `unread` is free at a commit, however large.
+    """
+
+    unread: dict[str, Any]
+    _lock: threading.Lock
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        return dict(*arguments, **options)  # For code that copies a dict by `type(value)(...)`, as `asdict` does.
+
+    @classmethod
+    def sharing(cls, values: Mapping[str, Any]) -> State:
+        state: State = dict.__new__(cls)
+        state.unread, state._lock = {}, threading.Lock()
+        state.share(values)
+        return state
+
+    def share(self, values: Mapping[str, Any]) -> None:
+        self.unread |= values
+        self.update(values)
+
+    @defer_ctrl_c
+    def follow(self, saved: Mapping[str, Any]) -> None:
+        """Share the unread values with `saved`, which has just been given copies of them."""
+        with self._lock:
+            untouched = [key for key, value in self.unread.items() if dict.get(self, key, _ABSENT) is value]
+            self.share({key: saved[key] for key in untouched if key in saved})
+
+    @defer_ctrl_c
+    def _take_copy(self, key: str) -> None:
+        with self._lock:  # Tools in two threads must get the same copy.
+            if key in self.unread and dict.get(self, key, _ABSENT) is self.unread[key]:
+                self[key] = clone(self.unread[key])
+            self.unread.pop(key, None)
+
+    __getitem__, get, pop, setdefault = map(_reading, (dict.__getitem__, dict.get, dict.pop, dict.setdefault))
+    items, values, popitem = (_reading(method, every_key=True) for method in (dict.items, dict.values, dict.popitem))
+
+    def __iter__(self) -> Iterator[str]:
+        return super().__iter__()  # Only with this override do `dict(state)` and `copy` read through `__getitem__`.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 class _Unsaveable(Exception):
     def __init__(self, path: Path, cause: str) -> None:
         self.path, self.cause = path, cause
-
-    def explained(self, label: str) -> StateError:
-        where = "".join(f"[{key!r}]" for key in self.path[:6])
-        return StateError(
-            f"{label}{where} cannot be saved: it is {self.cause}. State holds JSON: texts, finite numbers, booleans, "
-            "None, lists, and dicts with text keys. Convert it, or keep it in `context`, which is never saved."
-        )
 
 
 def copied(state: Mapping[str, Any], label: str) -> dict[str, Any]:
     """A deep copy, or a `StateError` that names the key of what would not come back from a store as it went in."""
     if not isinstance(state, Mapping):
         raise TypeError(f"{label} takes a dict, not {type(state).__name__}.")
-    try:
-        return {_key(key, ()): _copy(value, (key,)) for key, value in state.items()}
-    except _Unsaveable as error:
-        raise error.explained(label) from None
+    found, problem = changes({}, dict(state), label, differs)
+    if problem:
+        raise problem
+    return {str(change.path[0]): change.value for change in found}
 
 
 def clone(value: Any) -> Any:
@@ -64,39 +120,31 @@ def clone(value: Any) -> Any:
             if type(item) in _CONTAINERS:
                 copy[key] = clone(item)
         return copy
-    if kind is list:
-        if _CONTAINERS.isdisjoint(map(type, value)):
-            return value.copy()
-        return [*map(clone, value)]
-    if kind is tuple:
-        return tuple(map(clone, value))
+    if kind is State:
+        return clone(dict(dict.items(value)))
+    if kind is list or kind is tuple:
+        return kind(value if _CONTAINERS.isdisjoint(map(type, value)) else map(clone, value))
     return value
 
 
 def _copy(value: Any, path: Path) -> Any:
     kind = type(value)
-    if kind is bool or value is None or (kind is float and math.isfinite(value)):
-        return value
-    if kind is int:
-        if _INTEGERS.start <= value < _INTEGERS.stop:
-            return value
+    if kind is float and not math.isfinite(value):
+        raise _Unsaveable(path, f"the number {value}")
+    if kind is int and not _INTEGERS.start <= value < _INTEGERS.stop:
         raise _Unsaveable(path, "an integer of more than 4,300 characters")
-    if kind is str:
-        if value.isascii() or freeze(value) == value:
-            return value
+    if kind is str and not value.isascii() and freeze(value) != value:
         raise _Unsaveable(path, "a text with a lone surrogate")
+    if kind in (str, int, float, bool) or value is None:
+        return value
     if len(path) > _MAX_DEPTH:
         raise _Unsaveable(path, f"nested more than {_MAX_DEPTH} levels deep")
-    if kind in _DICTS:  # `list` takes a snapshot, since a tool's thread may be writing.
+    if kind in _DICTS or kind is State:  # `list` takes a snapshot, since a tool's thread may be writing.
         return {_key(key, path): _copy(item, (*path, key)) for key, item in list(value.items())}
     if kind in _LISTS or kind is tuple:
         items = [_copy(item, (*path, index)) for index, item in enumerate(value)]
-        if kind is tuple:
-            return tuple(items)
-        return items
-    if kind is float:
-        raise _Unsaveable(path, f"the number {value}")
-    raise _Unsaveable(path, f"a {kind.__name__}")
+        return tuple(items) if kind is tuple else items
+    raise _Unsaveable(path, _MODEL if hasattr(kind, "__pydantic_serializer__") else f"a {kind.__name__}")
 
 
 def _key(key: object, path: Path) -> str:
@@ -107,22 +155,24 @@ def _key(key: object, path: Path) -> str:
 
 def differs(saved: object, live: object) -> bool:
     try:
-        return (saved == live) is not True
+        return saved is not live and (saved == live) is not True
     except Exception:  # Such as an array's. The copy will name it.
         return True
 
 
 def differs_at_all(saved: object, live: object) -> bool:
     """It also tells 1, 1.0 and True apart, which takes too long for every commit."""
+    if saved is live or differs(saved, live):
+        return saved is not live
     try:
-        if saved is live:
-            return False
-        if differs(saved, live):
-            return True
         # Sorting is slow, and keys are seldom in another order.
         return _encode(saved) != _encode(live) and _encode_sorted(saved) != _encode_sorted(live)
     except (TypeError, ValueError):
         return True
+
+
+def edited_keys(saved: dict[str, Any], live: dict[str, Any]) -> set[str]:
+    return {key for key in {*saved, *live} if differs_at_all(saved.get(key, _ABSENT), dict.get(live, key, _ABSENT))}
 
 
 def changes(
@@ -131,26 +181,30 @@ def changes(
     """What turns `saved` into `live`. A key that cannot be saved gets its saved value back, and yields the error."""
     found = [Change("delete", (key,)) for key in saved if key not in live]
     problem = None
-    for key, value in list(live.items()):
+    for key, value in list(dict.items(live)):
         try:
-            found += _member_changes(saved, key, value, (), differs)
+            found += _changes(saved.get(key, _ABSENT), value, (_key(key, ()),), differs)
         except _Unsaveable as error:
-            problem = error.explained(label)
+            with suppress(ValueError):
+                if error.cause == _MODEL:  # It becomes its JSON here too, so that it reads the same after a restart.
+                    live[key] = _copy(freeze(value), (key,))
+                    found.append(Change("set", (key,), clone(live[key])))
+                    continue
+            where = "".join(f"[{step!r}]" for step in error.path[:6])
+            problem = StateError(
+                f"{label}{where} cannot be saved: it is {error.cause}. State holds JSON: texts, finite numbers, "
+                "booleans, None, lists, and dicts with text keys. Convert it, or keep it in `context`, which is never "
+                "saved."
+            )
             del live[key]
             if key in saved:
                 live[key] = clone(saved[key])
     return found, problem
 
 
-def _member_changes(old: dict[str, Any], key: str, value: Any, path: Path, differs: Comparison) -> list[Change]:
-    if key not in old:
-        return [Change("set", (*path, _key(key, path)), _copy(value, (*path, key)))]
-    if differs(old[key], value):
-        return _changes(old[key], value, (*path, key), differs)
-    return []
-
-
 def _changes(old: Any, new: Any, path: Path, differs: Comparison) -> list[Change]:
+    if not differs(old, new):
+        return []
     if type(old) is dict and type(new) in _DICTS:
         return _dict_changes(old, new.copy(), path, differs)  # A copy, since a tool's thread may be writing.
     if type(old) is list and type(new) in _LISTS and len(new) >= len(old):
@@ -163,7 +217,7 @@ def _dict_changes(old: dict[str, Any], new: dict[str, Any], path: Path, differs:
     # The saved copy shares its texts and numbers with the live one, so most of them need no second look.
     is_another_object = map(is_not, new.values(), map(old.get, new, repeat(_ABSENT)))
     for key, value in compress(new.items(), is_another_object):
-        found += _member_changes(old, key, value, path, differs)
+        found += _changes(old.get(key, _ABSENT), value, (*path, key if key in old else _key(key, path)), differs)
     return found
 
 
@@ -175,17 +229,14 @@ def _list_changes(old: list[Any], new: list[Any], path: Path, differs: Compariso
     if len(edited) > max(1, kept // 2):
         return [Change("set", path, _copy(new, path))]
     found = [change for index in edited for change in _changes(old[index], new[index], (*path, index), differs)]
-    if added := [_copy(item, (*path, index)) for index, item in enumerate(new[kept:], kept)]:
-        found.append(Change("extend", path, added))
-    return found
+    added = [_copy(item, (*path, index)) for index, item in enumerate(new[kept:], kept)]
+    return [*found, Change("extend", path, added)] if added else found
 
 
 def apply(state: dict[str, Any], changes: Iterable[Change]) -> None:
     for change in changes:
         *route, last = change.path
-        holder: Any = state
-        for key in route:
-            holder = holder[key]
+        holder: Any = functools.reduce(getitem, route, state)
         if change.op == "set":
             holder[last] = clone(change.value)
         elif change.op == "extend":

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 import anyio
@@ -12,13 +12,11 @@ import anyio
 from hookbus import Reason, now
 from hookbus.lowlevel import Waiters, defer_ctrl_c
 
-from .._accounts import running_on
-from .._errors import StateError
-from ..journal import Entry, Lease, Phase, SessionInfo, StateChanged, Store
+from .._errors import StateError, StoreError
+from ..journal import Entry, Lease, StateChanged, Store
+from . import loading
 from . import state as _state
-from .loading import catch_up, load, take
 from .session import Session
-from .shortcuts import NO_ENTRIES, QuickLease
 
 
 def check_session_id(value: object, option: str = "session") -> None:
@@ -26,116 +24,75 @@ def check_session_id(value: object, option: str = "session") -> None:
         raise ValueError(f"{option} takes an id of 1 to 256 printable characters.")
 
 
-class Unsaved:
-    """The default store. Only its one agent could read it, and that holds the fold already, so it keeps nothing."""
-
-    async def read(self, session: str, start: int = 0) -> Sequence[Entry]:
-        return ()
-
-    def lease(self, session: str, on_signal: Callable[[Reason], None]) -> Unsaved:
-        return self
-
-    async def __aenter__(self) -> Unsaved:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        pass
-
-    async def append(self, expected: int, entries: Sequence[Entry], phase: Phase) -> None:
-        pass
-
-    async def signal(self, session: str, reason: Reason) -> bool:
-        return False
-
-    async def sessions(self, after: str = "", phase: Phase | None = None) -> Sequence[SessionInfo]:
-        return ()
-
-    async def delete(self, session: str) -> bool:
-        return False
+def check_store(store: object) -> None:
+    if not isinstance(store, Store):
+        raise TypeError(
+            f"store takes a store, as in SQLiteStore('agent.db'), not {type(store).__name__}. Make a store of your own "
+            "a subclass of actors.journal.Store, or of actors.journal.StoreWrapper if it wraps another."
+        )
 
 
 class Journal:
-    """`session` is what is saved, or about to be. `state` is the dict that users change."""
+    """`session` is what is saved, or about to be. `state` is the dict that users change.
 
-    def __init__(self, store: Store, session_id: str, defaults: dict[str, Any]) -> None:
+    With no store, entries are applied to `session` and dropped.
+    """
+
+    def __init__(self, store: Store | None, session_id: str, defaults: dict[str, Any]) -> None:
         self.store = store
         self.session_id = session_id
         self.session = Session()
-        self._defaults = _state.copied(defaults, "state")
-        self.state: dict[str, Any] = _state.clone(self._defaults)
+        self._defaults = defaults
+        self.state = _state.State.sharing(defaults)
         self.counter: Iterator[int] = itertools.count()
-        self._stale = False  # The fold holds what the store does not, as after a failed commit.
+        self._stale = store is not None  # The fold is not the store's: it was never read, or a commit has failed.
 
     @property
     def changed(self) -> bool:
-        return not self._stale and _state.differs_at_all({**self._defaults, **self.session.state}, self.state)
+        return not self._stale and bool(self._edited_keys())
 
-    @property
-    def _real_store(self) -> Store | None:
-        if isinstance(self.store, Unsaved):
-            return None
-        return self.store
+    def _edited_keys(self) -> set[str]:
+        return _state.edited_keys(self._defaults | self.session.state, self.state)
 
     async def refresh(self) -> None:
         """Take in what other processes wrote. A key of `state` that was changed here since keeps its new value."""
-        if isinstance(self.store, Unsaved):  # The fold is all that there is.
+        if self.store is None:
             return
-        page = await self._page_from_last_entry()
-        if len(page) == 1:
+        session = self.session
+        news = None if self._stale else await loading.entries_after(self.store, self.session_id, session)
+        if news == []:
             return
-        before = _state.clone({**self._defaults, **self.session.state})
-        self._stale = True  # Until it has been read to the end.
-        if page:
-            take(self.session_id, self.session, page[1:])
-            await catch_up(self.store, self.session_id, self.session)
-        else:
-            self.session = await load(self.store, self.session_id)
+        if news is None:
+            session = await loading.load(self.store, self.session_id)
+        edited = self._edited_keys()
+        self.session, self._stale = session, True
+        loading.take(self.session_id, session, news or ())
         self._stale = False
-        self._adopt_stored_state(before)
-        self.counter = itertools.count(max(next(self.counter), self.session._seq + 1))
-
-    def _adopt_stored_state(self, before: dict[str, Any]) -> None:
-        after = {**self._defaults, **self.session.state}
-        for key in after | before:  # No set, whose order would differ from one process to the next.
-            if _state.differs_at_all(before.get(key, ...), self.state.get(key, ...)):
-                continue
-            self.state.pop(key, None)
-            if key in after:
-                self.state[key] = _state.clone(after[key])
-
-    async def _page_from_last_entry(self) -> Sequence[Entry]:
-        """It is empty if the fold cannot be continued, as when the session was deleted and perhaps begun again."""
-        mark = self.session._mark()
-        if self._stale or mark is None:
-            return ()
-        page = await self.store.read(self.session_id, mark.entries - 1)
-        if page and mark.is_at(page[0]):
-            return page
-        return ()
+        for key in self.state.keys() - edited:
+            del self.state[key]
+        self.state.share({key: value for key, value in (self._defaults | session.state).items() if key not in edited})
+        self.counter = itertools.count(max(next(self.counter), session._seq + 1))
 
     @asynccontextmanager
     async def writer(self, on_signal: Callable[[Reason], None] = lambda reason: None) -> AsyncIterator[Writer]:
-        async with self.store.lease(self.session_id, on_signal) as lease:
-            if not self._is_up_to_date(lease):
-                await self.refresh()
-            writer = Writer(self, lease)
+        async with nullcontext() if self.store is None else self.store.lease(self.session_id, on_signal) as lease:
+            await self.refresh()
+            writer, found = Writer(self, lease), self.session.entries
             try:
-                with running_on(self._real_store, self.state):
-                    yield writer
+                yield writer
             finally:
                 writer.is_open = False
-                self._stale = bool(writer.unsaved)
-                if isinstance(lease, QuickLease) and self.session.entries and not self._stale:
-                    lease.summary, lease.snapshot = self.session._summary(), self.session._snapshot_if_due()
-
-    def _is_up_to_date(self, lease: Lease) -> bool:
-        return isinstance(lease, QuickLease) and not self._stale and lease.found == (self.session._mark() or NO_ENTRIES)
+                self._stale = self.store is not None and bool(writer.unsaved)
+                if self.store is not None and self.session.entries > found and not self._stale:
+                    summary, snapshot = loading.summary_of(self.session), loading.snapshot_if_due(self.session)
+                    with anyio.CancelScope(shield=True), suppress(StoreError):  # The journal has all that they hold.
+                        await self.store.write_summary(self.session_id, summary, snapshot)
 
 
 class Writer:
     """Entries are applied when recorded, and reach the store together at the next commit."""
 
-    def __init__(self, journal: Journal, lease: Lease) -> None:
+    def __init__(self, journal: Journal, lease: Lease | None) -> None:
         self.journal = journal
         self.session = journal.session
         self.invocation_state: dict[str, Any] | None = None
@@ -153,12 +110,13 @@ class Writer:
         self.unsaved.append(entry)
 
     @defer_ctrl_c  # A Ctrl-C in here would leave the waiters parked under their shields.
-    async def commit(self) -> None:
+    async def commit(self, *, exact: bool = False) -> None:
         """Save the entries and the states' changes as one. A `StateError` comes after all else has been saved.
 
-        Those who commit while an append is under way share the next one.
+        Those who commit while an append is under way share the next one. A change among 1, 1.0 and True is looked for
+        only if the commit is `exact`, as one that ends or pauses an invocation always is.
         """
-        self.record_states()
+        self.record_states(exact=exact or (self.session.phase != "running" and bool(self.unsaved)))
         problem, self._problem = self._problem, None
         goal = self.session.entries
         while self._committing and self._saved < goal:
@@ -167,37 +125,42 @@ class Writer:
             self.record_states()  # They belong with the entries that have come in since.
         if self._failure is not None:  # Later entries would leave a hole, so the session stays as after a crash.
             raise self._failure
-        if type(self._lease) is Unsaved:
+        if self._lease is None:
             self.unsaved.clear()
         elif self._saved < goal:
-            self._committing, count = True, len(self.unsaved)
-            try:
-                await self._lease.append(self._saved, self.unsaved[:], self.session.phase)
-                self.session._note_stored(self.unsaved[:count])
-                del self.unsaved[:count]
-                self._saved += count
-            except Exception as error:
-                self._failure = error
-                raise
-            finally:
-                self._committing = False
-                if self._queue:
-                    self._queue.wake_all()
+            await self._append(self._lease, self.unsaved[:])
         if problem:
             raise problem
 
-    def record_states(self, *, by_tool: bool = False) -> None:
-        session, live = self.session, self.invocation_state
-        differs = _state.differs if session.phase == "running" else _state.differs_at_all
-        if differs(session.state, self.journal.state):
-            self._record_changes("", session.state, self.journal.state, differs, by_tool)
-        if session._root and live is not None and differs(session.invocation_state, live):
-            self._record_changes(session._root.id, session.invocation_state, live, differs, by_tool)
+    async def _append(self, lease: Lease, entries: list[Entry]) -> None:
+        self._committing = True
+        try:
+            await lease.append(self._saved, entries, self.session.phase)
+            loading.count_stored(self.session, entries)
+            del self.unsaved[: len(entries)]
+            self._saved += len(entries)
+        except Exception as error:
+            self._failure = error
+            raise
+        finally:
+            self._committing = False
+            self._queue.wake_all()
+
+    def record_states(self, *, by_tool: bool = False, exact: bool = False) -> None:
+        session, state = self.session, self.journal.state
+        if (session.state or state) and self._record_changes("", session.state, state, by_tool, exact):
+            state.follow(session.state)
+        if session._root and self.invocation_state is not None and (session.invocation_state or self.invocation_state):
+            self._record_changes(session._root.id, session.invocation_state, self.invocation_state, by_tool, exact)
 
     def _record_changes(
-        self, owner: str, saved: dict[str, Any], live: dict[str, Any], differs: _state.Comparison, by_tool: bool
-    ) -> None:
+        self, owner: str, saved: dict[str, Any], live: dict[str, Any], by_tool: bool, exact: bool
+    ) -> bool:
+        if not exact and not _state.differs(saved, live):
+            return False
+        differs = _state.differs_at_all if exact else _state.differs
         changes, problem = _state.changes(saved, live, "invocation_state" if owner else "state", differs)
         self._problem = self._problem or problem
         if changes:
             self.record(StateChanged(owner, now(), tuple(changes), by_tool))
+        return bool(changes)

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import AsyncIterator
 
 from hookbus import now
 
 from .._trace import words
 from .._trace.words import one_line
-from ..journal import SessionInfo, Store
 from ..stores import list_sessions, open_store
 from ._terminal import STORE_HELP, Commands
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
-_BATCH = 200
 
 
 def register(commands: Commands) -> None:
@@ -42,29 +39,18 @@ def _age(text: str) -> float:
 async def _prune(args: argparse.Namespace) -> int:
     reader = open_store(args.store, read_only=True)  # So that a mistyped path is an error, and no new store.
     writer = open_store(args.store, read_only=args.dry_run)
-    count = 0
-    async for batch in _idle_since(reader, now() - args.older_than, args.prefix):
-        if not args.dry_run:
-            batch = await writer._delete_unless_used(batch)
-        for info in batch:
+    count, moment = 0, now() - args.older_than
+    async for info in list_sessions(reader, "idle", prefix=args.prefix):
+        if info.updated >= moment or info.leased:
+            continue
+        # A transaction each, so that agents get their turns in between. One that was used since it was listed stays.
+        as_listed = "id = ? AND entries = ? AND updated = ?", (info.id, info.entries, info.updated)
+        if args.dry_run or await writer._delete_if_free(*as_listed):
             print(one_line(f"{info.id:24}  {words.moment(info.updated)}"))
-        count += len(batch)
-    sessions = f"{count:,} sessions"
-    if count == 1:
-        sessions = "1 session"
+            count += 1
     if args.dry_run:
-        print(f"Would delete {sessions}. Nothing was changed.")
+        print(f"Would delete {words.counted(count, 'session')}. Nothing was changed.")
     else:
-        print(f"Deleted {sessions}.")
+        await writer._purge()
+        print(f"Deleted {words.counted(count, 'session')}.")
     return 0
-
-
-async def _idle_since(store: Store, moment: float, prefix: str) -> AsyncIterator[list[SessionInfo]]:
-    batch = []
-    async for info in list_sessions(store, "idle", prefix=prefix):
-        if info.updated < moment and not info.leased:
-            batch.append(info)
-        if len(batch) == _BATCH:
-            yield batch
-            batch = []
-    yield batch

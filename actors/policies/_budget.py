@@ -12,10 +12,9 @@ import msgspec
 
 from hookbus import AfterModelCallEvent, BeforeModelCallEvent, Reason, Usage, guard, observer
 
-from .._accounts import Account
 from .._extras import needs
 from .._prices import cost
-from ..journal import Store
+from ..journal import Account, Store
 from . import _options as check
 from ._cleaner import size
 from ._keyed import Key, Keyed, KeyFunction

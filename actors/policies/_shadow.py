@@ -139,7 +139,7 @@ class _View:
 def _apart(event: AgentEvent, state: _View, invocation_state: _View) -> AgentEvent:
     """A copy through which nothing reaches the run."""
     counter = itertools.repeat(event.seq)
-    return replace(event, state=state.state, invocation_state=invocation_state.state, counter=counter, on_stop=None)
+    return replace(event, state=state.state, invocation_state=invocation_state.state, counter=counter, on_stop=None, _store=None)
 
 
 class _Keeper(Actor):

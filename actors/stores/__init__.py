@@ -1,7 +1,15 @@
 """Where sessions are kept, and how to read them."""
 
 from .._journal.session import Session
-from ._browse import list_sessions, pending_interrupts, read_entries, read_session, summarize_sessions
+from ._browse import (
+    find_questions,
+    find_sessions,
+    list_sessions,
+    pending_interrupts,
+    read_entries,
+    read_session,
+    summarize_sessions,
+)
 from ._fork import fork
 from ._memory import MemoryStore
 from ._open import open_store
@@ -15,6 +23,8 @@ __all__ = [
     "SQLiteStore",
     "Session",
     "SessionSummary",
+    "find_questions",
+    "find_sessions",
     "fork",
     "list_sessions",
     "open_store",

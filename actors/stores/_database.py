@@ -4,35 +4,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from .._errors import StoreError
-from ..journal import FORMAT_VERSION, Phase
+from ..journal import FORMAT_VERSION
+from ._forking import reset_after_fork
 
+T = TypeVar("T")
 
-class Row(NamedTuple):
-    number: int
-    entry: str
-    checksum: int
+Query: TypeAlias = Callable[[str, Sequence[object]], list[Any]]  # It takes SQL, with `?` for each parameter.
 
 
 class Commit(NamedTuple):
     session: str
     owner: str
-    expected: int
-    rows: list[Row]
-    phase: Phase
-    updated: float
-
-    def advance(self, now: str) -> tuple[str, tuple[object, ...]]:
-        """The statement that moves the session past these rows and renews its lease, or else changes no row."""
-        return (
-            f"UPDATE hookbus_sessions SET entries = ?, phase = ?, updated = ?, renewed = {now}, summary = NULL"
-            " WHERE id = ? AND owner = ? AND entries = ?",
-            (self.expected + len(self.rows), self.phase, self.updated, self.session, self.owner, self.expected),
-        )
+    advance: tuple[str, Sequence[object]]  # It moves the session past these rows, or else changes no row.
+    entries: list[tuple[int, str, int]]  # Their numbers, JSON and checksums.
+    words: list[tuple[int, str]]  # By the number of their entry.
 
 
 class Database(ABC):
@@ -40,13 +30,17 @@ class Database(ABC):
     leased: str  # SQL for whether the session `s` has a live lease.
     readers: int  # How many threads may read at once, and how many may write.
     writers: int
+    batch: int  # How many writes may share a transaction.
 
     def __init__(self, name: str, read_only: bool, timeout: float) -> None:
         self.name = name
         self.read_only = read_only
         self.timeout = timeout
-        self._version = 0  # The latest that a connection has seen.
-        self._idle: deque[Any] = deque()
+        self.known_version = 0  # The latest that a connection has seen.
+        reset_after_fork(self, type(self)._reset)
+
+    def _reset(self) -> None:
+        self._idle: deque[Any] = deque()  # Those of a parent process are dropped unclosed: they are still its own.
 
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[object]) -> list[Any]:
@@ -54,42 +48,47 @@ class Database(ABC):
 
     @abstractmethod
     def execute(self, sql: str, parameters: Sequence[object]) -> int:
-        """Run and commit a statement that writes, and return how many rows it changed."""
+        """Run a statement that writes, and return how many rows it changed."""
 
     @abstractmethod
     def append(self, commit: Commit) -> bool:
-        """Run `commit.advance` and, if it changed a row, insert the entries in the same transaction."""
+        """Run `commit.advance` and, if it changed a row, insert the entries and their words in the same transaction."""
 
-    def purge(self) -> None:  # noqa: B027
-        """Clear deleted rows from the disk, where the database allows it."""
+    @abstractmethod
+    def having_words(self, words: Sequence[str]) -> tuple[str, str]:
+        """A query for the rows of `hookbus_words` that have them all, the last as a prefix, and its first parameter.
 
-    def is_current(self) -> bool:
-        """Whether it has the newest format's tables. Another process may add them at any time."""
-        if self._version < FORMAT_VERSION:
-            self._look_at_version()
-        return self._version == FORMAT_VERSION
+        It gives the `{page}` latest that lie before the id in its second parameter, and whose sessions are `{wanted}`.
+        """
 
+    @abstractmethod
     def upgrade(self) -> None:
-        """Call it before a write that needs the newest format. Reading, signalling and deleting do not."""
-        if not self.is_current():
-            self._migrate()
-            self._version = FORMAT_VERSION
+        """Take the steps to the newest format in one transaction, under a lock that keeps other processes out."""
 
     @abstractmethod
     def _look_at_version(self) -> None:
         """Pass the store's version to `_note_version`."""
 
     @abstractmethod
-    def _migrate(self) -> None:
-        """Take the steps that it lacks in one transaction, under a lock that keeps other processes from doing so."""
-
-    @abstractmethod
     def _connect(self) -> Any:
         """A new connection, to tables that exist and are of a format that we read."""
 
+    def atomically(self, work: Callable[[], T]) -> T:
+        """Run a batch of writes in one transaction. With batches of one, each statement may commit by itself."""
+        return work()
+
+    def purge(self) -> None:  # noqa: B027
+        """Clear deleted rows from the disk, where the database allows it."""
+
+    def version(self) -> int:
+        """The store's format. Another process may upgrade it at any time."""
+        if self.known_version < FORMAT_VERSION:
+            self._look_at_version()
+        return self.known_version
+
     @contextmanager
     def _connection(self) -> Iterator[Any]:
-        """The pool. The store's thread limits bound it, and a connection that has failed does not return to it.
+        """The pool. The store's threads bound it.
 
         It is not psycopg_pool, which connects in threads of its own: there a wrong password is not an error at once
         but a timeout that names no cause. This one also serves SQLite, and adds less to each statement.
@@ -100,10 +99,9 @@ class Database(ABC):
             connection = self._connect()
         try:
             yield connection
-        except BaseException:
-            connection.close()
-            raise
-        self._idle.append(connection)
+        finally:
+            if not getattr(connection, "closed", False):
+                self._idle.append(connection)
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -116,13 +114,16 @@ class Database(ABC):
                 f"{self.name} has format version {version}, and this hookbus reads version {FORMAT_VERSION}. "
                 "Upgrade hookbus. Nothing was changed."
             )
-        self._version = version
+        self.known_version = version
 
 
-def one_of(values: Sequence[object]) -> tuple[str, list[object]]:
-    """`IN (?, ...)` and its parameters, with the last value repeated up to a power of two.
+def in_batches(values: Sequence[T]) -> Iterator[tuple[str, list[T]]]:
+    """`IN (?, ...)` and its parameters, for 256 values at a time, since older SQLite takes 999 parameters at most.
 
-    Each connection keeps the statements that it has compiled, and one for every length would take tens of megabytes.
+    The last value is repeated up to a power of two. Each connection keeps the statements that it has compiled, and one
+    for every length would take tens of megabytes.
     """
-    length = 1 << (len(values) - 1).bit_length()
-    return f"IN ({', '.join('?' * length)})", [*values, *[values[-1]] * (length - len(values))]
+    for start in range(0, len(values), 256):
+        batch = values[start : start + 256]
+        length = 1 << (len(batch) - 1).bit_length()
+        yield f"IN ({', '.join('?' * length)})", [*batch, *[batch[-1]] * (length - len(batch))]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from hookbus import now
+from hookbus.lowlevel import protected
 
 from .._errors import SessionError
-from .._journal.loading import load, take
+from .._journal.loading import load, pages, take
 from .._journal.session import Session
 from .._journal.writer import Journal, check_session_id
 from ..journal import Copied, Started, Store
@@ -35,18 +36,20 @@ async def fork(store: Store, session: str, to: str, *, before: str | None = None
         before = source._open_invocation
     if before is not None:
         source = await _as_it_was(store, session, before)
-    journal = Journal(store, to, {})
+    await protected(_write_copy, Journal(store, to, source.state), source, session)
+
+
+async def _write_copy(journal: Journal, source: Session, source_id: str) -> None:
     async with journal.writer() as writer:
         if writer.session.entries:
-            raise SessionError(f"The store has a session {to!r} already. Fork to a new id, or delete that one first.")
-        writer.record(Copied("", now(), session, tuple(source.messages)))
-        journal.state.update(source.state)
+            raise SessionError(f"The store has a session {journal.session_id!r} already. Fork to another id.")
+        writer.record(Copied("", now(), source_id, tuple(source.messages), source._conversation.agent))
         await writer.commit()
 
 
 async def _as_it_was(store: Store, session_id: str, before: str) -> Session:
     session = Session()
-    while page := await store.read(session_id, session.entries):
+    async for page in pages(store, session_id):
         for number, entry in enumerate(page):
             if type(entry) is Started and entry.invocation == before and entry.parent is None:
                 take(session_id, session, page[:number])

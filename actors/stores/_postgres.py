@@ -18,8 +18,8 @@ from .._errors import StoreError
 from .._extras import needs
 from ..journal import FORMAT_VERSION
 from ._database import Commit, Database
-from ._lanes import Unavailable, deadline
-from ._schema import statements_after
+from ._jobs import Unavailable
+from ._schema import migrate
 from ._sql import SQLStore, check_seconds
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ class _Server(Database):
     # Nobody could renew while the server was down, so its start counts as a renewal.
     _started = "date_part('epoch', pg_postmaster_start_time())"
     leased = f"(s.owner IS NOT NULL AND greatest(s.renewed, {_started}) + s.lease_time > {now})"
+    batch = 1  # The server itself flushes the commits of several connections together.
 
     def __init__(self, options: dict[str, Any], read_only: bool, timeout: float, connections: int) -> None:
         host, port, database = (options.get(key, "") for key in ("host", "port", "dbname"))
@@ -96,12 +97,14 @@ class _Server(Database):
         return self._send(sql, parameters)[1]
 
     def append(self, commit: Commit) -> bool:
-        advance, parameters = commit.advance(self.now)
-        numbers, entries, checksums = map(list, zip(*commit.rows, strict=True))
+        advance, parameters = commit.advance
+        numbers, entries, checksums = map(list, zip(*commit.entries, strict=True))
+        spoken = [number for number, _ in commit.words], [words for _, words in commit.words]
         _, inserted, resent = self._send(
-            f"WITH advanced AS ({advance} RETURNING id) INSERT INTO hookbus_entries"
+            f"WITH advanced AS ({advance} RETURNING id), indexed AS (INSERT INTO hookbus_words (session, number, words)"
+            " SELECT * FROM advanced, unnest(?::bigint[], ?::text[]::tsvector[])) INSERT INTO hookbus_entries"
             " SELECT * FROM advanced, unnest(?::bigint[], ?::text[], ?::bigint[])",
-            (*parameters, numbers, entries, checksums),
+            (*parameters, *spoken, numbers, entries, checksums),
         )
         if inserted or not resent:
             return bool(inserted)
@@ -109,14 +112,21 @@ class _Server(Database):
         stored = self.query(
             "SELECT entry FROM hookbus_entries JOIN hookbus_sessions ON id = session"
             " WHERE id = ? AND owner = ? AND number >= ? ORDER BY number",
-            (commit.session, commit.owner, commit.expected),
+            (commit.session, commit.owner, numbers[0]),
         )
         return [entry for (entry,) in stored] == entries
 
     def _look_at_version(self) -> None:
         self._patiently(self._version_of)
 
-    def _migrate(self) -> None:
+    def having_words(self, words: Sequence[str]) -> tuple[str, str]:
+        sql = (
+            "SELECT w.id, session, number FROM hookbus_words AS w JOIN hookbus_sessions AS s ON s.id = session"
+            " WHERE words @@ ?::tsquery AND w.id < ? AND {wanted} ORDER BY w.id DESC LIMIT {page}"
+        )
+        return sql, " & ".join(f"'{word}'" for word in words) + ":*"
+
+    def upgrade(self) -> None:
         self._patiently(self._take_missing_steps)
 
     def _send(self, sql: str, parameters: Sequence[object]) -> tuple[list[Any], int, bool]:
@@ -126,11 +136,7 @@ class _Server(Database):
         def send(connection: psycopg.Connection[Any]) -> tuple[list[Any], int, bool]:
             nonlocal tries
             tries += 1
-            cursor = connection.execute(sql.replace("?", "%s"), parameters, binary=True)
-            rows = []
-            if cursor.description:
-                rows = cursor.fetchall()
-            return rows, cursor.rowcount, tries > 1
+            return *_run(connection, sql, parameters), tries > 1
 
         return self._patiently(send)
 
@@ -138,7 +144,7 @@ class _Server(Database):
         """Try again through an outage, and explain any other failure."""
         import psycopg
 
-        give_up_at, delay = deadline(self.timeout), 0.0
+        give_up_at, delay = time.monotonic() + self.timeout, 0.0
         while True:
             try:
                 with self._connection() as connection:
@@ -187,12 +193,11 @@ class _Server(Database):
                 f"SELECT pg_advisory_xact_lock({_SET_UP_LOCK})"
             )
             version = self._version_of(connection)
-            statements = statements_after(version, id_type='TEXT COLLATE "C"', bytes_type="BYTEA")
+            migrate(lambda sql, parameters: _run(connection, sql, parameters)[0], version, "postgres")
             if not version:
-                statements.append(f"CREATE TABLE hookbus_format AS SELECT {FORMAT_VERSION} AS version")
-            elif statements:
-                statements.append(f"UPDATE hookbus_format SET version = {FORMAT_VERSION}")
-            connection.execute(";".join(statements))
+                connection.execute("CREATE TABLE hookbus_format AS SELECT 0 AS version")
+            connection.execute(f"UPDATE hookbus_format SET version = {FORMAT_VERSION}")
+        self.known_version = FORMAT_VERSION
 
     def _explained(self, error: psycopg.Error) -> StoreError:
         # The server's further lines may quote an entry.
@@ -200,12 +205,17 @@ class _Server(Database):
         message = f"{self.name} could not be used: {cause}."
         if _is_outage(error):
             return Unavailable(f"{message} Check the URL, and that the server is running.")
-        if error.sqlstate == _NOT_ALLOWED and 0 < self._version < FORMAT_VERSION:
+        if error.sqlstate == _NOT_ALLOWED and 0 < self.known_version < FORMAT_VERSION:
             return StoreError(
-                f"{message} The store has format {self._version}, and its first run adds tables for format "
+                f"{message} The store has format {self.known_version}, and its first run adds tables for format "
                 f"{FORMAT_VERSION}. Run one agent as the tables' owner, then grant this role the new hookbus_* tables."
             )
         return StoreError(message)
+
+
+def _run(connection: psycopg.Connection[Any], sql: str, parameters: Sequence[object]) -> tuple[list[Any], int]:
+    cursor = connection.execute(sql.replace("?", "%s"), parameters, binary=True)
+    return cursor.fetchall() if cursor.description else [], cursor.rowcount
 
 
 def _see_through(work: Callable[[psycopg.Connection[Any]], T], connection: psycopg.Connection[Any]) -> T:
@@ -222,6 +232,7 @@ def _see_through(work: Callable[[psycopg.Connection[Any]], T], connection: psyco
             if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
                 with suppress(psycopg.Error):
                     connection.cancel_safe(timeout=1)
+            connection.close()
             raise
 
 

@@ -1,35 +1,26 @@
-"""The store protocol over tables, as SQLite and PostgreSQL share it.
-
-- A lease is the `owner` on a session's row, new for each lease. Every write names it, so a past owner's matches no row.
-- A lease that has lapsed still holds until someone takes it.
-- Every statement can be sent twice to the same effect, because its reply may be lost.
-"""
+"""The store protocol over tables, as SQLite and PostgreSQL share it. Each method hands its work to a thread."""
 
 from __future__ import annotations
 
-import os
-import threading
+import operator
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-import anyio
 import msgspec
 
 from hookbus import Reason
+from hookbus.lowlevel import defer_ctrl_c
 
-from .._accounts import Account, Accounts
-from .._errors import LeaseLost, SessionBusy, StoreError
-from .._journal.shortcuts import QuickLease, QuickStore, Snapshot, Summary
-from ..journal import Entry, Lease, Phase, SessionInfo, encode
-from ._accounts import change_account, read_account
-from ._database import Commit, Database
-from ._heartbeat import Heartbeat, Hold
-from ._lanes import Lane
-from ._rows import PAGE, as_rows, end_of, read_page
-from ._shortcuts import read_snapshot, read_summaries, stored_summary, write_snapshot
+from .._errors import StoreError
+from ..journal import FORMAT_VERSION, Account, Entry, Lease, Match, Only, Phase, SessionInfo, Snapshot, Store, Summary
+from . import _rows
+from ._database import Database
+from ._forking import reset_after_fork
+from ._jobs import JobQueue
+from ._leases import Leases, busy
 
 T = TypeVar("T")
 
@@ -40,21 +31,17 @@ def check_seconds(**options: float) -> None:
             raise ValueError(f"{name}={value!r} is wrong. It takes a number of seconds, above 0 and up to a day.")
 
 
-class _Lanes(threading.local):
-    """A pair for each event loop's thread."""
-
-    def __init__(self, database: Database) -> None:
-        self.reads = Lane(database.readers, database.timeout, abandon_on_cancel=True)
-        self.writes = Lane(database.writers, database.timeout, abandon_on_cancel=False)
-
-
-class SQLStore(QuickStore, Accounts):
+class SQLStore(Store):
     def __init__(self, database: Database, lease_time: float) -> None:
-        self._database = database
-        self._lease_time = lease_time
-        self._heartbeat = Heartbeat(database, lease_time)
-        self._lanes = _Lanes(database)
+        self._database, self._lease_time = database, lease_time
+        reset_after_fork(self, SQLStore._reset)
         weakref.finalize(self, database.close)
+
+    def _reset(self) -> None:
+        database = self._database
+        self._reads = JobQueue(database.readers, 1, operator.call)
+        self._writes = JobQueue(database.writers, database.batch, database.atomically)
+        self._leases = Leases(database, self._writes, self._lease_time)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._database.name!r})"
@@ -64,145 +51,106 @@ class SQLStore(QuickStore, Accounts):
         self._database.close()
 
     async def read(self, session: str, start: int = 0) -> Sequence[Entry]:
-        return await self._reading(read_page, self._database, session, start)
-
-    async def _snapshot(self, session: str, before: int | None) -> Snapshot | None:
-        return await self._reading(read_snapshot, self._database, session, before)
-
-    async def _summaries(self, sessions: Sequence[str]) -> Mapping[str, Summary]:
-        return await self._reading(read_summaries, self._database, sessions)
-
-    async def _read_account(self, name: str) -> Mapping[str, Any]:
-        return await self._reading(read_account, self._database, name)
-
-    async def _change_account(self, name: str, edit: Callable[[Account], T]) -> T:
-        return await self._writing(change_account, self._database, name, edit)
+        return await self._reads.run(_rows.read_page, self._database, session, start)
 
     @asynccontextmanager
+    @defer_ctrl_c
     async def lease(self, session: str, on_signal: Callable[[Reason], None]) -> AsyncIterator[Lease]:
-        hold = Hold(session, os.urandom(12).hex(), on_signal)
-        lease = _Lease(self, hold)
-        try:
-            await self._writing(lease.take)
+        await self._upgrade()
+        async with self._leases.hold(session, on_signal) as lease:
             yield lease
-        finally:
-            # One that cannot be given back lapses, and the error that matters is the commit's.
-            if self._heartbeat.drop(hold):
-                with anyio.CancelScope(shield=True), suppress(StoreError):
-                    await self._writing(lease.release)
 
     async def signal(self, session: str, reason: Reason) -> bool:
+        self._require_writable()
         sql = f"UPDATE hookbus_sessions AS s SET signal = ? WHERE id = ? AND {self._database.leased}"
-        return bool(await self._writing(self._database.execute, sql, (msgspec.json.encode(reason).decode(), session)))
+        text = msgspec.json.encode(reason).decode()
+        return bool(await self._writes.run(self._database.execute, sql, (text, session)))
 
     async def sessions(self, after: str = "", phase: Phase | None = None) -> Sequence[SessionInfo]:
-        rows = await self._reading(
-            self._database.query,
-            f"SELECT id, phase, {self._database.leased}, entries, updated FROM hookbus_sessions AS s"
-            f" WHERE id > ? AND entries > 0 {'AND phase = ?' if phase else ''} ORDER BY id LIMIT {PAGE}",
-            (after, phase) if phase else (after,),
-        )
-        return [SessionInfo(id, phase, bool(leased), entries, updated) for id, phase, leased, entries, updated in rows]
+        condition = f"id > ? {'AND phase = ?' if phase else ''} ORDER BY id LIMIT {_rows.PAGE}"
+        parameters = [after, phase] if phase else [after]
+        return await self._reads.run(_rows.select_sessions, self._database, condition, parameters)
 
     async def delete(self, session: str) -> bool:
-        return session.isprintable() and await self._writing(self._delete, session)
-
-    def _delete(self, session: str) -> bool:
-        database, key = self._database, (session,)
-        find = "SELECT entries FROM hookbus_sessions WHERE id = ?"
-        found = database.query(find, key)
-        if database.execute(f"DELETE FROM hookbus_sessions AS s WHERE id = ? AND NOT {database.leased}", key):
-            database.purge()
-        elif database.query(find, key):
-            raise self._busy(session)
+        if not session.isprintable():
+            return False
+        find = self._database.query, "SELECT entries FROM hookbus_sessions WHERE id = ?", (session,)
+        found = await self._reads.run(*find)
+        if await self._delete_if_free("id = ?", [session]):
+            await self._purge()
+        elif await self._reads.run(*find):
+            raise busy(session, self._lease_time)
         return bool(found and found[0][0])
 
-    async def _delete_unless_used(self, sessions: Sequence[SessionInfo]) -> list[SessionInfo]:
-        """Delete those that are as they were when they were listed, and return them."""
-        sql = (
-            "DELETE FROM hookbus_sessions AS s"
-            f" WHERE id = ? AND entries = ? AND updated = ? AND NOT {self._database.leased}"
-        )
-        deleted = []
-        for info in sessions:  # A transaction each, so that agents get their turns in between.
-            if await self._writing(self._database.execute, sql, (info.id, info.entries, info.updated)):
-                deleted.append(info)
-        if deleted:
-            await self._writing(self._database.purge)
-        return deleted
+    async def _delete_if_free(self, condition: str, parameters: Sequence[object]) -> bool:
+        self._require_writable()
+        sql = f"DELETE FROM hookbus_sessions AS s WHERE {condition} AND NOT {self._database.leased}"
+        return bool(await self._writes.run(self._database.execute, sql, parameters))
 
-    def _busy(self, session: str) -> SessionBusy:
-        return SessionBusy(
-            f"The session {session!r} is in use by another agent. Wait for it, or cancel() it. "
-            f"If its process has died, the session is free within the lease time ({self._lease_time:g} s here)."
-        )
+    async def _purge(self) -> None:
+        await self._reads.run(self._database.purge)  # It has transactions of its own, so it joins no batch.
 
-    async def _reading(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await self._lanes.reads.run(work, *arguments)
+    async def write_summary(self, session: str, summary: Summary, snapshot: Snapshot | None) -> None:
+        await self._upgrade()
+        await self._writes.run(_rows.write_summary, self._database, session, summary, snapshot)
 
-    async def _writing(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def read_snapshot(self, session: str, before: int | None = None) -> Snapshot | None:
+        return await self._reads.run(_rows.read_snapshot, self._database, session, before)
+
+    async def search(self, text: str, only: Only | None, limit: int) -> Sequence[Match] | None:
+        database = self._database
+        if (text or only == "failed") and await self._reads.run(database.version) < FORMAT_VERSION:
+            if database.read_only:
+                return None
+            await self._upgrade()
+        return await self._reads.run(_rows.search, database, text, only, limit)
+
+    async def read_account(self, name: str) -> Mapping[str, Any]:
+        return (await self._reads.run(_read_account, self._database, name))[1]
+
+    async def change_account(self, name: str, edit: Callable[[Account], T]) -> T:
+        await self._upgrade()
+        return await self._writes.run(_change_account, self._database, name, edit)
+
+    async def _upgrade(self) -> None:
+        """Call it before a write that needs the newest format. Reading, signalling and deleting do not."""
+        self._require_writable()
+        database = self._database
+        if database.known_version < FORMAT_VERSION:
+            await self._reads.run(lambda: database.version() < FORMAT_VERSION and database.upgrade())
+
+    def _require_writable(self) -> None:
         if self._database.read_only:
             raise StoreError(f"{self._database.name} was opened with read_only=True. Open it without, to change it.")
-        return await self._lanes.writes.run(work, *arguments)
 
 
-class _Lease(QuickLease):
-    """All but `append` runs in the store's threads."""
+def _read_account(database: Database, name: str) -> tuple[int, Account]:
+    """Its version and its contents."""
+    sql = "SELECT version, account FROM hookbus_accounts WHERE id = ?"
+    [(version, stored)] = (database.version() >= 2 and database.query(sql, (name,))) or [(0, "{}")]
+    try:
+        return version, msgspec.json.decode(stored, type=Account)
+    except (ValueError, TypeError, RecursionError):
+        raise StoreError(
+            f"The account {name!r} in {database.name} is damaged. "
+            "Restore the store from a backup, or delete its row from hookbus_accounts."
+        ) from None
 
-    def __init__(self, store: SQLStore, hold: Hold) -> None:
-        self._store, self._database, self._hold = store, store._database, hold
 
-    def take(self) -> None:
-        store, database, hold = self._store, self._database, self._hold
-        database.upgrade()
-        if not database.execute(
-            f"INSERT INTO hookbus_sessions AS s (id, owner, lease_time, renewed) VALUES (?, ?, ?, {database.now})"
-            " ON CONFLICT (id) DO UPDATE"
-            " SET owner = excluded.owner, lease_time = excluded.lease_time, renewed = excluded.renewed, signal = NULL"
-            f" WHERE NOT {database.leased} OR s.owner = excluded.owner",
-            (hold.session, hold.owner, store._lease_time),
-        ):
-            raise store._busy(hold.session)
-        store._heartbeat.keep(hold)  # From this thread, since the event loop may be blocked by now.
-        self.found = end_of(database, hold.session)
-
-    def release(self) -> None:
-        database, mine = self._database, (self._hold.session, self._hold.owner)
-        if self.snapshot:
-            with suppress(StoreError):  # The journal has all that it holds.
-                write_snapshot(database, *mine, self.snapshot)
-        summary = None
-        if self.summary:
-            summary = stored_summary(self.summary)
-        if not database.execute(
-            "UPDATE hookbus_sessions SET owner = NULL, summary = coalesce(?, summary)"
-            " WHERE id = ? AND owner = ? AND entries > 0",
-            (summary, *mine),
-        ):
-            database.execute("DELETE FROM hookbus_sessions WHERE id = ? AND owner = ? AND entries = 0", mine)
-
-    async def append(self, expected: int, entries: Sequence[Entry], phase: Phase) -> None:
-        began = time.time()
-        if entries:
-            await self._as_owner(self._commit, expected, [*map(encode, entries)], phase, entries[-1].time)
-        else:
-            await self._as_owner(self._renew, expected)
-        # A tool may start on the strength of this commit. If the process was frozen since, ask again.
-        if entries and time.time() - began >= self._store._lease_time:
-            await self._as_owner(self._renew, expected + len(entries))
-
-    async def _as_owner(self, write: Callable[..., bool], *arguments: Any) -> None:
-        with anyio.CancelScope(shield=True):
-            landed = await self._store._writing(write, *arguments)
-        if not landed:
-            session = self._hold.session
-            raise LeaseLost(f"The session {session!r} was changed or deleted by another owner. Open it anew.")
-
-    def _commit(self, expected: int, entries: list[bytes], phase: Phase, updated: float) -> bool:
-        session, owner = self._hold.session, self._hold.owner
-        rows = as_rows(self._database, session, owner, expected, entries)
-        return self._database.append(Commit(session, owner, expected, rows, phase, updated))
-
-    def _renew(self, expected: int) -> bool:
-        sql = f"UPDATE hookbus_sessions SET renewed = {self._database.now} WHERE id = ? AND owner = ? AND entries = ?"
-        return bool(self._database.execute(sql, (self._hold.session, self._hold.owner, expected)))
+def _change_account(database: Database, name: str, edit: Callable[[Account], T]) -> T:
+    """It needs no lock between its read and its write, so a client of PostgreSQL that freezes holds up nobody."""
+    unless_changed = (
+        f"INSERT INTO hookbus_accounts AS a (id, version, updated, account) VALUES (?, ?, {database.now}, ?)"
+        " ON CONFLICT (id) DO UPDATE"
+        " SET version = excluded.version, updated = excluded.updated, account = excluded.account"
+        " WHERE a.version = excluded.version - 1"
+    )
+    give_up_at = time.monotonic() + database.timeout
+    while time.monotonic() < give_up_at:
+        version, account = _read_account(database, name)
+        before = msgspec.json.encode(account)
+        result = edit(account)
+        after = msgspec.json.encode(account)
+        if after == before or database.execute(unless_changed, (name, version + 1, after.decode())):
+            return result
+    raise StoreError(f"Too many processes change the account {name!r} in {database.name}. Raise timeout=.")

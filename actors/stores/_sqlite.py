@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -14,13 +16,15 @@ from typing import Any, TypeVar
 from .._errors import StoreError
 from ..journal import FORMAT_VERSION
 from ._database import Commit, Database
-from ._lanes import Unavailable, deadline
-from ._schema import statements_after
+from ._forking import at_fork
+from ._jobs import Unavailable
+from ._schema import migrate
 from ._sql import SQLStore, check_seconds
 
 T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"hbus")
+_MERGE_PAGES = 1000
 
 _FOREIGN = "is not a hookbus store, and was left as it is. Give the path of a store, or of a file to create"
 _DAMAGED = "is damaged. Restore it from a backup"
@@ -70,64 +74,92 @@ class _File(Database):
     leased = f"(s.owner IS NOT NULL AND s.renewed + s.lease_time > {now})"
     readers = 4
     writers = 1
+    batch = 256
 
     def __init__(self, path: Path, read_only: bool, fsync: bool, timeout: float) -> None:
         super().__init__(str(path), read_only, timeout)
         self._path, self._fsync = path, fsync
-        self._turn = threading.Lock()  # The file's lock is polled, so a busy writer could starve the heartbeat.
+        _files.add(self)
         if read_only:
             self._patiently(path.stat)
 
+    def _reset(self) -> None:
+        super()._reset()
+        self._turn = threading.Lock()  # The file's lock is polled, so a busy writer could starve the heartbeat.
+        self._writing: dict[int, sqlite3.Connection] = {}  # The one that is in a transaction, by its thread.
+
     def query(self, sql: str, parameters: Sequence[object]) -> list[Any]:
-        return self._patiently(self._query, sql, parameters)
+        if connection := self._writing.get(threading.get_ident()):
+            return connection.execute(sql, parameters).fetchall()
+        return self._patiently(self._browse if self.read_only else self._read, sql, parameters)
 
     def execute(self, sql: str, parameters: Sequence[object]) -> int:
-        return self._write(lambda connection: connection.execute(sql, parameters).rowcount)
+        if connection := self._writing.get(threading.get_ident()):
+            return connection.execute(sql, parameters).rowcount
+        return self.atomically(lambda: self.execute(sql, parameters))
 
     def append(self, commit: Commit) -> bool:
-        def add_rows(connection: sqlite3.Connection) -> bool:
-            with _transaction(connection):
-                if not connection.execute(*commit.advance(self.now)).rowcount:
-                    return False
-                rows = [(commit.session, *row) for row in commit.rows]
-                connection.executemany("INSERT INTO hookbus_entries VALUES (?, ?, ?, ?)", rows)
-                return True
+        if not self.execute(*commit.advance):
+            return False
+        connection = self._writing[threading.get_ident()]
+        entries, words = ([(commit.session, *row) for row in rows] for rows in (commit.entries, commit.words))
+        connection.executemany("INSERT INTO hookbus_entries VALUES (?, ?, ?, ?)", entries)
+        connection.executemany("INSERT INTO hookbus_words VALUES (NULL, ?, ?, ?)", words)
+        return True
 
-        return self._write(add_rows)
+    def having_words(self, words: Sequence[str]) -> tuple[str, str]:
+        sql = (
+            "SELECT w.id, session, number FROM hookbus_index(?) AS i CROSS JOIN hookbus_words AS w ON w.id = i.rowid"
+            " CROSS JOIN hookbus_sessions AS s ON s.id = session"
+            " WHERE i.rowid < ? AND {wanted} ORDER BY i.rowid DESC LIMIT {page}"
+        )
+        return sql, " ".join(f'"{word}"' for word in words) + "*"
+
+    def atomically(self, work: Callable[[], T]) -> T:
+        def in_turn() -> T:
+            with _in_use(), self._turn, self._connection() as connection, _transaction(connection):
+                self._writing[threading.get_ident()] = connection
+                try:
+                    return work()
+                finally:
+                    self._writing.clear()
+
+        return self._patiently(in_turn)
 
     def purge(self) -> None:
+        def merge(pages: int) -> bool:
+            [(before,)] = self.query("SELECT total_changes()", ())
+            self.execute("INSERT INTO hookbus_index (hookbus_index, rank) VALUES ('merge', ?)", (pages,))
+            return bool(self.query("SELECT total_changes() > ? + 1", (before,))[0][0])
+
+        # A deleted word stays in the index until its parts are merged into one. A negative number begins that, and
+        # doing it in steps lets agents commit in between.
+        pages = -_MERGE_PAGES
+        while self.version() >= 3 and self.atomically(functools.partial(merge, pages)):
+            pages = _MERGE_PAGES
+            time.sleep(0.005)
         # It must not wait for other programs' readers, since it keeps writers out meanwhile.
-        with self._turn, suppress(sqlite3.Error), closing(self._open("mode=rw")) as connection:
-            connection.execute("PRAGMA busy_timeout = 200")
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with _in_use(), self._turn, suppress(sqlite3.Error), closing(self._open("mode=rw")) as connection:
+            connection.executescript("PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def upgrade(self) -> None:
+        self.atomically(lambda: self._take_missing_steps(self._writing[threading.get_ident()]))
+        self.known_version = FORMAT_VERSION
 
     def _look_at_version(self) -> None:
         for (version,) in self.query("PRAGMA user_version", ()):
             self._note_version(version)
 
-    def _migrate(self) -> None:
-        self._write(self._take_missing_steps)
-
-    def _query(self, sql: str, parameters: Sequence[object]) -> list[Any]:
-        if self.read_only:
-            return self._browse(sql, parameters)
-        with self._connection() as connection:
+    def _read(self, sql: str, parameters: Sequence[object]) -> list[Any]:
+        with _in_use(), self._connection() as connection:
             return connection.execute(sql, parameters).fetchall()  # type: ignore[no-any-return]
-
-    def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        def in_turn(connection: sqlite3.Connection) -> T:
-            with self._turn:
-                return work(connection)
-
-        with self._connection() as connection:
-            return self._patiently(in_turn, connection)
 
     def _patiently(self, work: Callable[..., T], *arguments: Any) -> T:
         """Try again while the file is locked, and explain any other failure.
 
         SQLite could do the waiting, but not until a deadline, and not at all when processes race to switch to WAL.
         """
-        give_up_at, delay = deadline(self.timeout), 0.001
+        give_up_at, delay = time.monotonic() + self.timeout, 0.001
         while True:
             try:
                 return work(*arguments)
@@ -150,9 +182,10 @@ class _File(Database):
         return sqlite3.connect(uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
 
     def _connect(self) -> sqlite3.Connection:
-        return self._patiently(self._try_to_connect)
-
-    def _try_to_connect(self) -> sqlite3.Connection:
+        # SQLite would let everyone read a new file, and gives its side files the same mode. This opens no descriptor
+        # on one that exists, since closing that would drop this process's locks on it.
+        with suppress(OSError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
         if self._path.exists() and not os.access(self._path, os.W_OK):
             # SQLite would open it, and leave read-only side files that block writers once the file itself is mended.
             raise StoreError(f"{self.name} {_READ_ONLY}.")
@@ -164,7 +197,8 @@ class _File(Database):
                 "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL"
             )
             if not version:
-                self._take_missing_steps(connection)
+                with _transaction(connection):
+                    self._take_missing_steps(connection)
         except BaseException:
             connection.close()
             raise
@@ -182,11 +216,9 @@ class _File(Database):
         return int(version)
 
     def _take_missing_steps(self, connection: sqlite3.Connection) -> None:
-        with _transaction(connection):
-            for statement in statements_after(self._version_of(connection), id_type="TEXT", bytes_type="BLOB"):
-                connection.execute(statement)
-            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        migrate(lambda *statement: connection.execute(*statement).fetchall(), self._version_of(connection), "sqlite")
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _browse(self, sql: str, parameters: Sequence[object]) -> list[Any]:
         """A plain reader would create the side files. So a file that has none is read as immutable, with no lock,
@@ -194,7 +226,7 @@ class _File(Database):
         while True:
             before = self._at_rest()
             try:
-                with closing(self._open("mode=ro&immutable=1" if before else "mode=ro")) as connection:
+                with _in_use(), closing(self._open("mode=ro&immutable=1" if before else "mode=ro")) as connection:
                     rows = []
                     if self._version_of(connection):
                         rows = connection.execute(sql, parameters).fetchall()
@@ -215,3 +247,32 @@ def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         yield
+
+
+# No connection may be open across a fork. SQLite notes in memory which locks its process holds, and the child would
+# inherit those notes without the locks. The parent could then delete the log that the child is writing to.
+
+_files: weakref.WeakSet[_File] = weakref.WeakSet()
+_users: set[int] = set()  # The threads that are using a connection.
+_forking = threading.Lock()
+
+
+@contextmanager
+def _in_use() -> Iterator[None]:
+    with _forking:
+        _users.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _users.discard(threading.get_ident())
+
+
+def _close_all() -> None:
+    _forking.acquire()
+    while _users:
+        time.sleep(0.001)
+    for file in list(_files):
+        file.close()
+
+
+at_fork(before=_close_all, after_in_parent=_forking.release, after_in_child=_forking.release)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from msgspec.structs import astuple
+
 from hookbus import Interrupt, Usage
 
-from .._journal.shortcuts import Summary
-from .._journal.tally import Spent
 from .._prices import cost
-from ..journal import SessionInfo
+from ..journal import SessionInfo, Summary, _Spent
 
 
 class SessionSummary(SessionInfo, frozen=True):
@@ -21,36 +21,34 @@ class SessionSummary(SessionInfo, frozen=True):
         usage: Of all its model calls.
         interrupts: The questions that wait for an answer.
         problem: Why it could not be read, if it is damaged.
+        snippet: The text round the words that `find_sessions` has found.
     """
 
-    status: str
+    status: str = "new"
     usage: Usage = Usage()
     interrupts: tuple[Interrupt, ...] = ()
     problem: str | None = None
-    _spent: tuple[Spent, ...] = ()
+    snippet: str | None = None
 
     @property
     def cost(self) -> float | None:
         """In dollars at list prices, or None if a price is unknown. It is worked out each time that it is read."""
-        if self.problem:
+        if self.summary is None:
             return None
         try:
-            return sum(map(_price, self._spent), 0.0)
+            return sum(map(_price, self.summary.spent.values()), 0.0)
         except (LookupError, ModuleNotFoundError):
             return None
 
-    @classmethod
-    def _of(cls, info: SessionInfo, summary: Summary) -> SessionSummary:
-        spent = tuple(summary.spent.values())
-        usage = sum([calls.usage for calls in spent], Usage())
-        status = _status(info, summary.outcome)
-        return cls(
-            info.id, info.phase, info.leased, info.entries, info.updated, status, usage, summary.interrupts, None, spent
-        )
 
-    @classmethod
-    def _damaged(cls, info: SessionInfo, problem: str) -> SessionSummary:
-        return cls(info.id, info.phase, info.leased, info.entries, info.updated, "damaged", problem=problem)
+def summarized(info: SessionInfo, summary: Summary, snippet: str | None) -> SessionSummary:
+    usage = sum([calls.usage for calls in summary.spent.values()], Usage())
+    status = _status(info, summary.outcome)
+    return SessionSummary(*astuple(info)[:5], summary, status, usage, summary.interrupts, None, snippet)
+
+
+def damaged(info: SessionInfo, problem: str) -> SessionSummary:
+    return SessionSummary(*astuple(info)[:5], status="damaged", problem=problem)
 
 
 def _status(info: SessionInfo, outcome: str | None) -> str:
@@ -63,7 +61,7 @@ def _status(info: SessionInfo, outcome: str | None) -> str:
     return outcome or "new"
 
 
-def _price(spent: Spent) -> float:
+def _price(spent: _Spent) -> float:
     if spent.served_by:
         with suppress(LookupError):  # It may be a gateway's own name for the model.
             return cost(spent.served_by, spent.usage, at=spent.time, calls=spent.calls)

@@ -11,12 +11,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from ._database import Database, one_of
+from ._database import Database, Query, in_batches
 
 Texts: TypeAlias = dict[str, bytes]  # JSON strings, by digest.
 
 _LONG = 16_384  # Bytes. Below this a row of its own costs more than a repeat.
-_BATCH = 512
 
 _STRING = re.compile(rb'"[^"]*+"')
 _REFERENCE = re.compile(rb'"\\/sha256:([0-9a-f]{64})"')
@@ -48,26 +47,24 @@ def restore(document: bytes, texts: Mapping[str, bytes]) -> bytes:
     return _REFERENCE.sub(lambda match: texts.get(match[1].decode(), match[0]), document)
 
 
-def write_texts(database: Database, session: str, owner: str, texts: Texts) -> None:
-    """Store those that the session lacks. It blocks."""
-    stored = {digest for (digest,) in _select(database, "digest", session, list(texts))}
+def write_texts(database: Database, session: str, entries: int, texts: Texts) -> None:
+    """Store those that the session lacks, if it still has this many entries. It blocks."""
+    stored = {digest for (digest,) in _select(database.query, "digest", session, list(texts))}
     for digest in texts.keys() - stored:
         database.execute(
-            "INSERT INTO hookbus_texts SELECT id, ?, ? FROM hookbus_sessions WHERE id = ? AND owner = ?"
+            "INSERT INTO hookbus_texts SELECT id, ?, ? FROM hookbus_sessions WHERE id = ? AND entries = ?"
             " ON CONFLICT DO NOTHING",
-            (digest, texts[digest], session, owner),
+            (digest, texts[digest], session, entries),
         )
 
 
-def read_texts(database: Database, session: str, documents: Iterable[bytes]) -> Texts:
+def read_texts(query: Query, session: str, documents: Iterable[bytes]) -> Texts:
     """Those that the documents refer to. It blocks."""
     wanted = {digest.decode() for document in documents for digest in _REFERENCE.findall(document)}
-    rows = _select(database, "digest, content", session, list(wanted))
+    rows = _select(query, "digest, content", session, list(wanted))
     return {digest: text for digest, text in rows if type(text) is bytes}
 
 
-def _select(database: Database, columns: str, session: str, digests: list[str]) -> Iterator[tuple[Any, ...]]:
-    for start in range(0, len(digests), _BATCH):
-        in_batch, batch = one_of(digests[start : start + _BATCH])
-        sql = f"SELECT {columns} FROM hookbus_texts WHERE session = ? AND digest {in_batch}"
-        yield from database.query(sql, (session, *batch))
+def _select(query: Query, columns: str, session: str, digests: list[str]) -> Iterator[tuple[Any, ...]]:
+    for marks, batch in in_batches(digests):
+        yield from query(f"SELECT {columns} FROM hookbus_texts WHERE session = ? AND digest {marks}", (session, *batch))

@@ -1,12 +1,12 @@
-"""The tests that every store must pass. This module needs pytest and pytest-trio."""
+"""The tests that every store must pass. This module needs pytest."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
 
+import anyio
 import pytest
-import trio
 
 from hookbus import BeforeToolCallEvent, Image, InvocationCancelled, Message, Reason, ToolUse, guard
 
@@ -24,9 +24,13 @@ _MANY = 600  # More than a page of the stores that ship.
 
 
 class StoreSuite:
-    """Subclass this under a name that starts with `Test`, and give it a fixture `store` that is an empty store."""
+    """Subclass this under a name that starts with `Test`, and give it a fixture `store` that is an empty store.
 
-    pytestmark = pytest.mark.trio
+    The tests run on asyncio and on trio, through anyio's plugin. For one loop, add a fixture `anyio_backend` that
+    returns its name.
+    """
+
+    pytestmark = pytest.mark.anyio
 
     async def test_an_unknown_session_is_empty(self, store: Store) -> None:
         for session in ("nobody", "", "nul\0", "\udcff"):
@@ -78,7 +82,7 @@ class StoreSuite:
 
     async def test_of_racing_owners_one_gets_the_lease(self, store: Store) -> None:
         outcomes: list[str] = []
-        everyone_tried = trio.Event()
+        everyone_tried = anyio.Event()
 
         def note(outcome: str) -> None:
             outcomes.append(outcome)
@@ -93,10 +97,10 @@ class StoreSuite:
             except SessionBusy:
                 note("busy")
 
-        with trio.fail_after(_PATIENCE):
-            async with trio.open_nursery() as nursery:
+        with anyio.fail_after(_PATIENCE):
+            async with anyio.create_task_group() as group:
                 for _ in range(8):
-                    nursery.start_soon(race)
+                    group.start_soon(race)
         assert sorted(outcomes) == ["busy"] * 7 + ["won"]
 
     async def test_a_past_owner_cannot_write(self, store: Store) -> None:
@@ -116,7 +120,7 @@ class StoreSuite:
         await _write(store, "s", _entries("next"))
 
     async def test_cancellation_interrupts_neither_an_append_nor_a_release(self, store: Store) -> None:
-        with trio.CancelScope() as scope:
+        with anyio.CancelScope() as scope:
             async with store.lease("s", _ignore) as lease:
                 scope.cancel()
                 await lease.append(0, _entries("one"), "idle")
@@ -124,18 +128,20 @@ class StoreSuite:
         assert list(await store.sessions()) == [SessionInfo("s", "idle", False, 1, 1.0)]
 
     async def test_a_signal_reaches_the_present_holder_and_no_later_one(self, store: Store) -> None:
-        send, receive = trio.open_memory_channel[Reason](10)
+        received: list[Reason] = []
         first, second = Reason("first", "Stop \0 é."), Reason("second", "Stop again.")
         await _write(store, "s", _entries("one"))
         assert await store.signal("s", first) is False
         async with store.lease("s", _ignore):
             assert await store.signal("s", first) is True
-        async with store.lease("s", send.send_nowait), store.lease("other", _ignore):
-            await trio.sleep(0.4)  # A store that polls gets its chance to deliver the old one.
+        async with store.lease("s", received.append), store.lease("other", _ignore):
+            await anyio.sleep(0.4)  # A store that polls gets its chance to deliver the old one.
             assert await store.signal("other", first) is True
             assert await store.signal("s", second) is True
-            with trio.fail_after(_PATIENCE):
-                assert await receive.receive() == second
+            with anyio.fail_after(_PATIENCE):
+                while not received:
+                    await anyio.sleep(0.02)
+        assert received == [second]
 
     async def test_a_listing_shows_each_session_that_has_entries(self, store: Store) -> None:
         await _write(store, "crashed", _entries("one"), "running")
@@ -191,21 +197,21 @@ class StoreSuite:
         assert (saved.phase, saved.messages, saved.result) == ("idle", agent.messages, result)
 
     async def test_another_agent_cancels_a_running_invocation(self, store: Store) -> None:
-        started = trio.Event()
+        started = anyio.Event()
 
         @tool
         async def hang() -> None:
             started.set()
-            await trio.sleep_forever()
+            await anyio.sleep_forever()
 
         async def run() -> None:
             async with Agent(ScriptedModel([call("hang")]), tools=[hang], store=store, session="s") as agent:
                 with suppress(InvocationCancelled):
                     await agent.invoke("Go.")
 
-        with trio.fail_after(_PATIENCE):
-            async with trio.open_nursery() as nursery, _shop(store, []) as other:
-                nursery.start_soon(run)
+        with anyio.fail_after(_PATIENCE):
+            async with anyio.create_task_group() as group, _shop(store, []) as other:
+                group.start_soon(run)
                 await started.wait()
                 await other.cancel(reason := Reason("enough", "That is enough."))
         result = (await read_session(store, "s")).result

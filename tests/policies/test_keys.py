@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from actors import Agent, InvocationCancelled, tool
+from actors.journal import Store, StoreWrapper
 from actors.policies import Budget, RateLimit
 from actors.stores import MemoryStore, SQLiteStore
 from actors.testing import ScriptedModel, call, turn
@@ -117,15 +118,17 @@ async def test_a_request_with_no_key_is_refused(policy):
     assert model.requests == [] and "not NoneType. Name the customer" in str(errors[0].error)
 
 
-async def test_a_store_that_keeps_no_accounts_is_named_once(caplog):
-    class OwnStore:
+async def test_a_budget_holds_in_a_wrapper_and_refuses_in_a_store_that_keeps_no_accounts():
+    class OwnStore(Store):
         inner = MemoryStore()
         read, lease, signal, sessions, delete = inner.read, inner.lease, inner.signal, inner.sessions, inner.delete
 
-    budget = Budget(tokens=100, key=customer)
-    assert [await serve("ann", [budget], OwnStore()) for _ in range(2)] == ["served", "budget_exceeded"]
-    [warning] = caplog.messages
-    assert warning.startswith("OwnStore keeps no accounts")
+    wrapper, errors = StoreWrapper(MemoryStore()), []
+    outcomes = [await serve("ann", [Budget(tokens=100, key=customer)], wrapper) for _ in range(2)]
+    assert outcomes == ["served", "budget_exceeded"]
+    hooks = [Budget(tokens=100, key=customer), observer(errors.append, on=ErrorEvent)]
+    assert await serve("ann", hooks, OwnStore()) == "hook_error"
+    assert "OwnStore keeps no accounts" in str(errors[0].error)
 
 
 async def test_each_key_has_a_window_which_a_changed_limit_keeps(store, work, ran):

@@ -6,7 +6,7 @@ Every later version must open that file as it is. A new format gets a new file b
 from contextlib import suppress
 from pathlib import Path
 
-import trio
+import anyio
 
 from actors import Agent, Answer, InvocationCancelled, ToolContext, tool
 from actors.journal import CallJudged
@@ -116,4 +116,4 @@ async def main():
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    anyio.run(main)

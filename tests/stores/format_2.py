@@ -8,8 +8,8 @@ import json
 import tempfile
 from pathlib import Path
 
+import anyio
 import msgspec
-import trio
 
 from actors import Agent, Answer, ModelError, Prompt, ToolContext, tool
 from actors.cli import main as hookbus
@@ -17,7 +17,6 @@ from actors.journal import Stopping
 from actors.model import Failure
 from actors.policies import Budget
 from actors.stores import MemoryStore, SQLiteStore, fork, read_entries
-from actors.stores._schema import statements_after
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
     AfterInvocationEvent,
@@ -160,7 +159,7 @@ async def eventful(store):
 
 async def told(store):
     """A prompt that has come by way of two peers."""
-    done = trio.Event()
+    done = anyio.Event()
 
     def passing_to(peer, name):
         @tool
@@ -186,13 +185,6 @@ def logged():
         hookbus(["import", str(FIXTURE), str(log)])
 
 
-def write_tables():
-    statements = statements_after(0, id_type='TEXT COLLATE "C"', bytes_type="BYTEA")
-    statements.append("CREATE TABLE hookbus_format AS SELECT 2 AS version")
-    heading = "-- The tables of format 2 in PostgreSQL. Their rows are those of format_2.db. Never edit this.\n"
-    FIXTURE.with_suffix(".sql").write_text(heading + "".join(f"{statement};\n" for statement in statements))
-
-
 async def write_sessions():
     store = SQLiteStore(FIXTURE)
     for write in (paused, crashed, finished, asking, stopping, steered, long, eventful, told):
@@ -203,5 +195,4 @@ async def write_sessions():
 if __name__ == "__main__":
     FIXTURE.touch(exist_ok=False)
     logged()
-    trio.run(write_sessions)
-    write_tables()
+    anyio.run(write_sessions)

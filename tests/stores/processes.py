@@ -3,14 +3,14 @@
 import os
 import threading
 
-import trio
+import anyio
 
 PATIENCE = 60
 
 
 def _main(function, parent, arguments):
     try:
-        outcome = trio.run(function, parent, *arguments)
+        outcome = anyio.run(function, parent, *arguments)
     except Exception as error:
         outcome = error
     parent.send(outcome)
@@ -28,8 +28,8 @@ class Child:
 
     async def receive(self):
         """Its next message, and last what it returned or raised. `EOFError` means that it has died."""
-        with trio.fail_after(PATIENCE):
-            await trio.lowlevel.wait_readable(self._pipe)
+        with anyio.fail_after(PATIENCE):
+            await anyio.wait_readable(self._pipe)
         return self._pipe.recv()
 
     def signal(self, number):
@@ -41,9 +41,9 @@ class Child:
 
 
 async def until_free(store, session="s"):
-    with trio.fail_after(PATIENCE):
+    with anyio.fail_after(PATIENCE):
         while any(info.leased for info in await store.sessions() if info.id == session):
-            await trio.sleep(0.02)
+            await anyio.sleep(0.02)
 
 
 def heartbeats():
@@ -51,6 +51,6 @@ def heartbeats():
 
 
 async def until_no_heartbeats():
-    with trio.fail_after(PATIENCE):
+    with anyio.fail_after(PATIENCE):
         while heartbeats():
-            await trio.sleep(0.01)
+            await anyio.sleep(0.01)

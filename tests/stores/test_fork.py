@@ -2,11 +2,10 @@
 
 import asyncio
 
+import anyio
 import pytest
-import trio
 
-from actors import Agent, InvocationCancelled, SessionError
-from actors.bridges.asyncio import AsyncioAgent, BlockingAgent, in_trio
+from actors import Agent, BlockingAgent, InvocationCancelled, SessionError
 from actors.cli import main
 from actors.journal import Copied, StateChanged
 from actors.policies import Redact
@@ -84,26 +83,21 @@ async def test_a_wrong_fork_is_refused_and_changes_nothing(store, session, to, b
     assert await store.sessions() == listed
 
 
-def test_from_asyncio_a_message_is_edited_and_after_a_restart_the_fork_goes_on(target):
+def test_a_message_is_edited_and_after_a_restart_the_fork_goes_on(target):
     async def edit():
         store = connect(target)
-        async with AsyncioAgent(shouter(), hooks=[note], store=store, session="s") as agent:
+        async with Agent(shouter(), hooks=[note], store=store, session="s") as agent:
             await agent.invoke("a")
             mistaken = await agent.invoke("b")
-            await in_trio(fork, store, "s", "edited", before=mistaken.invocation_id)
-        async with AsyncioAgent(shouter(), hooks=[note], store=connect(target), session="edited") as agent:
+            await fork(store, "s", "edited", before=mistaken.invocation_id)
+        async with Agent(shouter(), hooks=[note], store=connect(target), session="edited") as agent:
             await agent.invoke("c")
 
     asyncio.run(edit())
     with BlockingAgent(shouter(), hooks=[note], store=connect(target), session="edited") as agent:
         agent.invoke("d")
-    assert trio.run(seen, connect(target), "edited") == ([*"aAcCdD"], [*"acd"], "idle")
-    assert trio.run(seen, connect(target), "s") == ([*"aAbB"], [*"ab"], "idle")
-
-
-def test_awaiting_it_on_asyncio_shows_the_way(store):
-    with pytest.raises(RuntimeError, match=r"in_trio\(fork, store"):
-        asyncio.run(fork(store, "s", "copy"))
+    assert anyio.run(seen, connect(target), "edited") == ([*"aAcCdD"], [*"acd"], "idle")
+    assert anyio.run(seen, connect(target), "s") == ([*"aAbB"], [*"ab"], "idle")
 
 
 def test_a_trace_shows_where_a_fork_came_from_and_whether_subscribers_have_seen_it(path, capsys):
@@ -112,10 +106,10 @@ def test_a_trace_shows_where_a_fork_came_from_and_whether_subscribers_have_seen_
         return capsys.readouterr().out
 
     store = SQLiteStore(path, fsync=False)
-    trio.run(chat, store, "original", "a")
-    trio.run(fork, store, "original", "copy")
+    anyio.run(chat, store, "original", "a")
+    anyio.run(fork, store, "original", "copy")
     assert "original" in (unseen := trace()) and "not yet seen" in unseen
-    trio.run(chat, store, "copy", "b")
+    anyio.run(chat, store, "copy", "b")
     assert "original" in (used := trace()) and "not yet seen" not in used and "'B'" in used
 
 

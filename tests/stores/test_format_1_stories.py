@@ -9,8 +9,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled
 from actors.cli import main
@@ -51,7 +51,7 @@ async def test_every_cut_is_read_and_replayed(store):
 
 
 def test_every_cut_is_traced(store, path, capsys):
-    for session in trio.run(write_cuts, store):
+    for session in anyio.run(write_cuts, store):
         assert main(["trace", str(path), session]) == 0
         assert capsys.readouterr().out.startswith("agent agent")
 

@@ -1,9 +1,11 @@
 """Snapshots, summaries and long texts: what they save, and that nothing depends on them."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from actors import Agent, StoreError, ToolContext, tool
-from actors.journal import Prompted, Replaced
+from actors.journal import Prompted, Replaced, StoreWrapper
 from actors.policies import Approval, SlidingWindow
 from actors.stores import Session, SQLiteStore, fork, pending_interrupts, read_session, summarize_sessions
 from actors.testing import ScriptedModel, call, turn
@@ -116,20 +118,24 @@ async def test_a_deleted_session_leaves_no_row(store, target):
         assert sql(target, f"SELECT * FROM hookbus_{table}") == []
 
 
-async def test_a_store_that_wraps_ours_sees_every_entry(path):
-    inner, starts = SQLiteStore(path, fsync=False), []
-    await chat(inner, 8)
+async def test_a_wrapper_keeps_the_snapshots_and_the_summaries(path):
+    starts = []
 
-    class Wrapper:
-        def __getattr__(self, name):
-            return getattr(inner, name)
-
+    class Watched(StoreWrapper):
         async def read(self, session, start=0):
             starts.append(start)
-            return list(await inner.read(session, start))
+            return await super().read(session, start)
 
-    await chat(Wrapper(), 1)
-    assert starts[0] == 0 and (await read_session(inner, "s")).state["count"] == 9
+    await chat(store := Watched(SQLiteStore(path, fsync=False)), 8)
+    starts.clear()
+    assert [summary.status async for summary in summarize_sessions(store)] == ["done"] and starts == []
+    await chat(store, 1)
+    assert min(starts) > 30 and (await read_session(store, "s")).state["count"] == 9
+
+
+def test_a_store_that_is_no_subclass_is_told_how_to_become_one():
+    with pytest.raises(TypeError, match="subclass of actors.journal.Store, or of actors.journal.StoreWrapper"):
+        desk(SimpleNamespace(lease=None))
 
 
 async def test_one_damaged_session_hides_no_other_question(store, target, caplog):

@@ -5,8 +5,8 @@ import sys
 import time
 import traceback
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, LeaseLost, SessionBusy, StoreError, tool
 from actors.cli import main
@@ -29,11 +29,11 @@ def sql(url, statement):
 
 
 @pytest.fixture
-async def proxy(postgres, postgres_url, nursery):
-    proxy = Proxy(postgres.port)
-    await proxy.start(nursery, postgres_url)
+async def proxy(postgres, postgres_url):
+    proxy = Proxy(postgres.port, postgres_url)
     yield proxy
     await until_no_heartbeats()  # One that is under way would go on trying the closed port.
+    proxy.close()
 
 
 async def test_leases_go_by_the_database_s_clock(postgres_url, ledger, monkeypatch):
@@ -51,13 +51,13 @@ async def test_leases_go_by_the_database_s_clock(postgres_url, ledger, monkeypat
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
 async def test_a_run_outlasts_a_restart_and_keeps_its_lease(postgres, postgres_url, ledger, mode):
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
 
         @tool
         async def pull_the_plug() -> None:
             ledger.add("pulled")
-            await trio.to_thread.run_sync(postgres.stop, mode)
-            nursery.start_soon(trio.to_thread.run_sync, postgres.start)  # The next commit finds the server down.
+            await anyio.to_thread.run_sync(postgres.stop, mode)
+            group.start_soon(anyio.to_thread.run_sync, postgres.start)  # The next commit finds the server down.
 
         script = model(call("pull_the_plug"), "Done.")
         store = PostgresStore(postgres_url, timeout=PATIENCE)
@@ -103,17 +103,17 @@ async def test_an_intent_whose_reply_comes_after_a_takeover_starts_no_tool(postg
     cut_off = PostgresStore(proxy.url, lease_time=0.2)
 
     async def take_over():
-        await proxy.struck.wait()
+        await anyio.to_thread.run_sync(proxy.struck.wait, PATIENCE)
         store = PostgresStore(postgres_url)
         while not any(isinstance(entry, CallJudged) for entry in await journal(store)):
-            await trio.sleep(0.02)
-        await trio.sleep(0.2)  # A renewal may have been under way.
+            await anyio.sleep(0.02)
+        await anyio.sleep(0.2)  # A renewal may have been under way.
         await until_free(store)
         async with till(store, ledger) as heir:
             assert (await heir.resume()).tool_calls[0].status == "unknown"
         proxy.released.set()
 
-    async with trio.open_nursery() as rivals:
+    async with anyio.create_task_group() as rivals:
         rivals.start_soon(take_over)
         with pytest.raises(LeaseLost):
             await order(cut_off, ledger)
@@ -130,9 +130,9 @@ async def test_a_server_that_falls_silent_fails_the_commit_and_starts_no_tool(pr
 
 async def test_many_agents_share_a_bounded_pool(postgres_url, ledger):
     store = PostgresStore(postgres_url, connections=4)
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for number in range(30):
-            nursery.start_soon(order, store, ledger, str(number))
+            group.start_soon(order, store, ledger, str(number))
     [(opened,)] = sql(postgres_url, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'hookbus'")
     assert 1 < opened <= 4
     assert len(ledger.lines) == 30
@@ -140,8 +140,8 @@ async def test_many_agents_share_a_bounded_pool(postgres_url, ledger):
 
 async def test_a_newer_format_is_refused(postgres_url, ledger):
     await order(PostgresStore(postgres_url), ledger)
-    sql(postgres_url, "UPDATE hookbus_format SET version = 3")
-    with pytest.raises(StoreError, match="format version 3.*Upgrade hookbus"):
+    sql(postgres_url, "UPDATE hookbus_format SET version = 4")
+    with pytest.raises(StoreError, match="format version 4.*Upgrade hookbus"):
         await order(PostgresStore(postgres_url), ledger, "other")
 
 
@@ -227,7 +227,7 @@ def hookbus_run(tmp_path, monkeypatch, capfd):
 
 def test_a_command_takes_the_url_and_does_not_print_the_password(hookbus_run, postgres_url):
     assert hookbus_run(postgres_url)[0] == 0
-    assert trio.run(read_session, PostgresStore(postgres_url), "s").result.text == "Hello."
+    assert anyio.run(read_session, PostgresStore(postgres_url), "s").result.text == "Hello."
 
 
 def test_a_command_explains_a_wrong_url_and_does_not_print_the_password(hookbus_run, wrong_url):

@@ -3,8 +3,8 @@
 import time
 from functools import partial
 
+import anyio
 import pytest
-import trio
 
 from actors.cli import main
 from actors.journal import Prompted
@@ -21,7 +21,7 @@ async def write(store, session, age, phase="idle", expected=0):
 
 
 async def prune(*arguments):
-    return await trio.to_thread.run_sync(partial(main, ["prune", *map(str, arguments)]))
+    return await anyio.to_thread.run_sync(partial(main, ["prune", *map(str, arguments)]))
 
 
 async def ids(store):

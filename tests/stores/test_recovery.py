@@ -5,11 +5,11 @@ import os
 import signal
 from contextlib import asynccontextmanager, suppress
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, AnswerError, SessionBusy, SessionError, tool
-from actors.journal import Answered, CallEnded, CallJudged
+from actors.journal import Answered, CallEnded, CallJudged, StoreWrapper
 from actors.stores import read_session
 from actors.testing import call
 from tests.api_rules import check_history
@@ -21,18 +21,15 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-class Doomed:
+class Doomed(StoreWrapper):
     """A store that reports each commit, and kills its process at the given point: each commit has one on each side."""
 
     def __init__(self, store, parent, point):
-        self._store, self._parent, self._points = store, parent, itertools.count(-point)
-
-    def __getattr__(self, name):
-        return getattr(self._store, name)
+        self.inner, self._parent, self._points = store, parent, itertools.count(-point)
 
     @asynccontextmanager
     async def lease(self, *arguments):
-        async with self._store.lease(*arguments) as self._lease:
+        async with self.inner.lease(*arguments) as self._lease:
             yield self
 
     async def append(self, expected, entries, phase):
@@ -97,11 +94,11 @@ async def test_a_kill_at_every_commit_point_repeats_nothing_and_loses_nothing(ta
 
 async def finish_when_free(store, ledger, session):
     """A lease on a session with no entries is in no listing, so only trying shows that it has lapsed."""
-    with trio.fail_after(PATIENCE):
+    with anyio.fail_after(PATIENCE):
         while True:
             with suppress(SessionBusy):
                 return await finish(store, ledger, session)
-            await trio.sleep(0.02)
+            await anyio.sleep(0.02)
 
 
 def courier(store, ledger, idempotent):

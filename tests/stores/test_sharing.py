@@ -10,8 +10,8 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, StateError, StoreError
 from actors.policies import Budget, RateLimit
@@ -36,9 +36,9 @@ async def serve_on_cue(parent, target):
 
     parent.send("ready")
     parent.recv()
-    async with trio.open_nursery() as nursery:
+    async with anyio.create_task_group() as group:
         for _ in range(10):
-            nursery.start_soon(request)
+            group.start_soon(request)
     return outcomes.count("served")
 
 
@@ -80,11 +80,11 @@ async def test_agents_that_wait_for_a_locked_file_give_up_together(path, ledger)
         with pytest.raises(StoreError, match="stayed locked"):
             await order(store, ledger, session)
 
-    with closing(sqlite3.connect(path, isolation_level=None)) as other_program, trio.fail_after(15):
+    with closing(sqlite3.connect(path, isolation_level=None)) as other_program, anyio.fail_after(15):
         other_program.execute("BEGIN IMMEDIATE")
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as group:
             for number in range(100):  # One after the other, they would take half a minute.
-                nursery.start_soon(wait, str(number))
+                group.start_soon(wait, str(number))
     assert await order(store, ledger, "later") == "Done."
 
 
@@ -92,12 +92,12 @@ async def test_a_statement_that_has_timed_out_does_not_go_on_waiting_in_the_serv
     import psycopg
 
     await order(store := PostgresStore(postgres_url, timeout=1), ledger)
-    with psycopg.connect(postgres_url) as other_program, trio.fail_after(PATIENCE):
+    with psycopg.connect(postgres_url) as other_program, anyio.fail_after(PATIENCE):
         other_program.execute("SELECT FROM hookbus_sessions FOR UPDATE")
         with pytest.raises(StoreError, match="timeout"):
             await order(store, ledger)
         while sql(postgres_url, "SELECT 1 FROM pg_locks WHERE NOT granted"):
-            await trio.sleep(0.05)
+            await anyio.sleep(0.05)
     assert not (await store.sessions())[0].leased
 
 

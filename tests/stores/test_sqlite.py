@@ -12,9 +12,8 @@ from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
-import trio.testing
 
 from actors import StoreError
 from actors.stores import MemoryStore, SQLiteStore, list_sessions, open_store, read_session
@@ -64,8 +63,8 @@ async def test_another_program_s_database_is_refused_and_left_alone(path, ledger
 
 
 async def test_a_newer_format_is_refused_and_left_alone(used, ledger):
-    sql(used, "PRAGMA user_version = 3")
-    await assert_refused(used, ledger, "format version 3, and this hookbus reads version 2. Upgrade hookbus")
+    sql(used, "PRAGMA user_version = 4")
+    await assert_refused(used, ledger, "format version 4, and this hookbus reads version 3. Upgrade hookbus")
 
 
 @pytest.mark.parametrize(
@@ -178,7 +177,7 @@ def test_a_full_disk_stops_the_run_before_its_tool_and_loses_nothing(tmp_path, l
     small = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=1m tmpfs "$0" && exec "$@"', disk]
     if not shutil.which("unshare") or subprocess.run([*small, "true"], capture_output=True).returncode:
         pytest.skip("This system does not let a process mount a file system of its own.")
-    program = f"import sys, trio, {__name__} as tests; trio.run(tests.fill_a_disk, *sys.argv[1:])"
+    program = f"import sys, anyio, {__name__} as tests; anyio.run(tests.fill_a_disk, *sys.argv[1:])"
     command = [*small, sys.executable, "-c", program, disk, ledger.path]
     assert "the disk is full" in subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
@@ -202,12 +201,12 @@ async def test_waiting_for_the_lock_stalls_neither_other_agents_nor_readers(used
     async def wait(session):
         results.append(await order(store, ledger, session))
 
-    async with trio.open_nursery() as nursery:
-        with closing(sqlite3.connect(used, isolation_level=None)) as other_program, trio.fail_after(PATIENCE / 2):
+    async with anyio.create_task_group() as group:
+        with closing(sqlite3.connect(used, isolation_level=None)) as other_program, anyio.fail_after(PATIENCE / 2):
             other_program.execute("BEGIN IMMEDIATE")
-            for number in range(50):  # More than trio has threads for tools.
-                nursery.start_soon(wait, f"waiting {number}")
-            await trio.testing.wait_all_tasks_blocked(0.05)
+            for number in range(50):  # More than a loop has threads by default.
+                group.start_soon(wait, f"waiting {number}")
+            await anyio.sleep(0.1)
             assert await order(MemoryStore(), ledger) == "Done."
             assert await order(SQLiteStore(used.with_name("other.db")), ledger) == "Done."
             assert (await read_session(store, "s")).phase == "idle"
@@ -242,12 +241,12 @@ async def test_a_changing_number_of_leases_does_not_fill_the_cache_of_statements
             return super().execute(statement, parameters)
 
     monkeypatch.setattr(sqlite3, "connect", partial(connect, factory=Recording))
-    with closing(SQLiteStore(path, fsync=False, lease_time=0.02)) as store, trio.fail_after(PATIENCE):
+    with closing(SQLiteStore(path, fsync=False, lease_time=0.02)) as store, anyio.fail_after(PATIENCE):
         async with AsyncExitStack() as leases:
             for number in range(32):
                 await leases.enter_async_context(store.lease(session := f"s{number}", lambda reason: None))
                 while not polls or session not in polls[-1][1]:
-                    await trio.sleep(0.002)
+                    await anyio.sleep(0.002)
     assert len({statement for statement, _ in polls}) <= 6
 
 

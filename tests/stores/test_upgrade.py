@@ -7,6 +7,7 @@ import pytest
 
 from actors import StoreError
 from actors.cli import main
+from actors.journal import FORMAT_VERSION
 from actors.stores import PostgresStore, pending_interrupts, read_session, summarize_sessions
 from tests.stores.format_1 import shop
 from tests.stores.frozen import thaw, version_of
@@ -32,7 +33,7 @@ async def test_reading_leaves_the_format_alone_and_follows_an_upgrade(target, re
     assert (await read_session(reader, "paused")).interrupts
     assert version_of(target) == 1
     assert await answer(connect(target)) == {"refunds": [5, 40]}
-    assert version_of(target) == 2
+    assert version_of(target) == FORMAT_VERSION
     assert [summary.status async for summary in summarize_sessions(reader)] == ["crashed", "cancelled", "done"]
 
 
@@ -83,7 +84,7 @@ async def test_a_kill_at_any_statement_leaves_one_format_or_the_other(target, sp
         with pytest.raises(EOFError):
             await spawn(upgrade_or_die, target, point).receive()
         assert sql(target, ENTRIES) == entries
-        if version_of(target) == 2:
+        if version_of(target) == FORMAT_VERSION:
             break
         assert len(sql(target, "SELECT * FROM hookbus_sessions")[0]) == 8
     assert point > 6

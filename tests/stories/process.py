@@ -5,17 +5,16 @@ from types import SimpleNamespace
 
 import trio
 
+from actors.journal import StoreWrapper
 
-class Process:
+
+class Process(StoreWrapper):
     """Once it is dead it still unwinds, but nothing that it does reaches the store or the books."""
 
     def __init__(self, store, ledger, random, crash_rate):
         self.dead = False
         self.scope = trio.CancelScope()
-        self._store, self._ledger, self._random, self._crash_rate = store, ledger, random, crash_rate
-
-    def __getattr__(self, name):
-        return getattr(self._store, name)
+        self.inner, self._ledger, self._random, self._crash_rate = store, ledger, random, crash_rate
 
     def __repr__(self):
         return f"<{'dead' if self.dead else 'live'} process>"
@@ -41,5 +40,5 @@ class Process:
             await lease.append(expected, entries, phase)
             self._maybe_die()
 
-        async with self._store.lease(session, on_signal) as lease:
+        async with self.inner.lease(session, on_signal) as lease:
             yield SimpleNamespace(append=append)

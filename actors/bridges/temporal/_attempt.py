@@ -15,7 +15,7 @@ import msgspec
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from actors import Agent, Answer, AnswerError, InvocationCancelled, SessionBusy, SessionError, StoreError
-from actors.journal import Entry, Lease, Phase, SessionInfo, Store
+from actors.journal import Entry, Lease, Phase, Store, StoreWrapper
 from hookbus import (
     AfterModelCallEvent,
     BeforeInvocationEvent,
@@ -196,14 +196,14 @@ def _refusal(code: str, message: str) -> ApplicationError:
     return ApplicationError(message, type=code, non_retryable=True, category=ApplicationErrorCategory.BENIGN)
 
 
-class _LentStore:
+class _LentStore(StoreWrapper):
     """The store as the attempt's agent sees it: the session's lease is the one that the attempt already holds."""
 
     lease_held: Lease
 
     def __init__(self, store: Store, session: str) -> None:
         self.used = self.closed = False
-        self._store, self._session = store, session
+        self.inner, self._session = store, session
         self._on_signal: Callable[[Reason], None] | None = None
         self._signalled: Reason | None = None
 
@@ -213,7 +213,7 @@ class _LentStore:
             self._on_signal(reason)
 
     def lease(self, session: str, on_signal: Callable[[Reason], None]) -> AbstractAsyncContextManager[Lease]:
-        return self._lend(on_signal) if session == self._session else self._store.lease(session, on_signal)
+        return self._lend(on_signal) if session == self._session else self.inner.lease(session, on_signal)
 
     @asynccontextmanager
     async def _lend(self, on_signal: Callable[[Reason], None]) -> AsyncIterator[Lease]:
@@ -232,13 +232,4 @@ class _LentStore:
 
     async def read(self, session: str, start: int = 0) -> Sequence[Entry]:
         self.used = True
-        return await self._store.read(session, start)
-
-    async def signal(self, session: str, reason: Reason) -> bool:
-        return await self._store.signal(session, reason)
-
-    async def sessions(self, after: str = "", phase: Phase | None = None) -> Sequence[SessionInfo]:
-        return await self._store.sessions(after, phase)
-
-    async def delete(self, session: str) -> bool:
-        return await self._store.delete(session)
+        return await self.inner.read(session, start)
