@@ -13,6 +13,7 @@ from hookbus import (
     AfterToolCallEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     ErrorEvent,
     Image,
@@ -49,7 +50,7 @@ async def test_an_invocation_runs_tools_until_the_model_is_done(shop, log):
     assert " ".join(type(event).__name__.removesuffix("Event") for event in log.events) == (
         "SessionStart BeforeInvocation MessageAdded BeforeModelCall TextDelta AfterModelCall MessageAdded "
         "BeforeToolCall AfterToolCall MessageAdded BeforeModelCall TextDelta TextDelta AfterModelCall MessageAdded "
-        "AfterInvocation SessionEnd"
+        "BeforeResult AfterInvocation SessionEnd"
     )
     assert [event.seq for event in log.events] == list(range(len(log.events)))
     assert {(event.agent, event.session_id) for event in log.events} == {("clerk", "s")}
@@ -130,7 +131,7 @@ async def test_a_guard_can_refuse_the_session(log):
 
 
 async def test_a_stream_yields_the_events_that_observers_see(shop, log):
-    async with chain(1, REFUND, tools=[shop]) as agent, agent.stream("Go.", hooks=[log]) as events:
+    async with chain(1, REFUND, tools=[shop]) as agent, agent.stream("Go.", hooks=[log], delegates=True) as events:
         with pytest.raises(RuntimeError, match="no result"):
             _ = events.result
         assert [event async for event in events] == log.events
@@ -179,7 +180,7 @@ async def test_a_stream_ends_by_raising_what_the_run_raised():
         async with chain(0, turn(error=OSError())) as agent, agent.stream("Go.") as events:
             async for event in events:
                 seen.append(type(event))
-    assert seen[-2:] == [ErrorEvent, AfterInvocationEvent]
+    assert seen[-3:] == [ErrorEvent, BeforeResultEvent, AfterInvocationEvent]
 
 
 async def test_cancel_works_from_the_first_line_of_a_streams_block(shop):

@@ -108,10 +108,11 @@ async def test_a_subscriber_that_both_list_runs_once_and_a_delegates_own_stays_i
     assert (shared, own) == (["child", "refund"], ["refund"])
 
 
-async def test_streaming_reaches_every_depth():
-    async with chain(2, "Deep.") as agent, agent.stream("Go.") as events:
+@pytest.mark.parametrize("delegates", [False, True])
+async def test_a_stream_has_the_words_of_delegates_only_when_asked(delegates):
+    async with chain(2, "Deep.") as agent, agent.stream("Go.", delegates=delegates) as events:
         deltas = [(e.depth, e.text) async for e in events if isinstance(e, TextDeltaEvent) and e.text]
-    assert deltas == [(2, "Deep."), (1, "done"), (0, "done")]
+    assert deltas == [(2, "Deep."), (1, "done")] * delegates + [(0, "done")]
 
 
 async def test_a_tool_that_swallows_a_delegates_stop_does_not_lift_it(shop):
@@ -141,13 +142,14 @@ async def test_a_timeout_ends_the_delegate(shop, log, autojump_clock):
     assert (log.statuses(), result.text) == (["cancelled", "timeout"], "done")
 
 
-async def test_a_delegate_that_its_tool_left_behind_ends_with_the_call(shop, log, tasks):
+async def test_a_delegate_that_its_tool_left_behind_ends_with_the_call(shop, log):
     @tool
     async def detach() -> None:
         tasks.start_soon(cancelled, chain(0, call("hang"), tools=[shop]).invoke("Go."))
         await shop.busy.wait()
 
-    await run(chain(0, call("detach"), tools=[detach], hooks=[log]))
+    async with anyio.create_task_group() as tasks:
+        await run(chain(0, call("detach"), tools=[detach], hooks=[log]))
     assert log.statuses() == ["cancelled", "ok"]
 
 
@@ -173,7 +175,7 @@ async def by_direct_call(child):
 
 @pytest.mark.parametrize("use", [by_invoke, by_stream, by_thread, by_direct_call])
 async def test_an_interrupt_inside_any_tool_surfaces_at_the_root_and_survives_a_restart(use, shop, store):
-    @tool
+    @tool(reentrant=True)
     async def outsource() -> str:
         return await use(chain(0, REFUND, tools=[shop], hooks=[approval()]))
 
@@ -188,7 +190,7 @@ async def test_an_interrupt_inside_any_tool_surfaces_at_the_root_and_survives_a_
 async def test_a_tool_is_entered_again_but_its_finished_delegates_are_not(shop, store):
     entered, first = [], ScriptedModel(["The plan."])
 
-    @tool
+    @tool(reentrant=True)
     async def pipeline() -> str:
         entered.append((await query("Plan.", model=first)).text)
         return (await query(entered[-1], model=playing(REFUND), tools=[shop])).text
@@ -211,7 +213,7 @@ async def test_an_approved_delegation_is_not_asked_about_again_when_its_delegate
 
 
 def fanning_out(*works):
-    @tool
+    @tool(reentrant=True)
     async def fan_out() -> None:
         async with anyio.create_task_group() as tasks:
             for work in works:
@@ -259,7 +261,7 @@ async def test_parallel_delegations_pause_and_resume_apart(shop, store):
 async def test_a_delegate_whose_prompt_changed_during_the_pause_starts_anew_and_its_old_question_goes(shop):
     prompts = iter(["Monday.", "Tuesday.", "Tuesday."])
 
-    @tool
+    @tool(reentrant=True)
     async def dated() -> str:
         return (await chain(0, REFUND, tools=[shop]).invoke(next(prompts))).text
 
@@ -334,7 +336,7 @@ async def test_an_async_observer_can_consult_a_judge_after_the_run(shop, log, au
 
 
 async def test_a_delegate_takes_no_state_or_context_of_its_own():
-    @tool
+    @tool(reentrant=True)
     async def outsource() -> None:
         await chain(0).invoke("Go.", context="mine")
 

@@ -18,7 +18,7 @@ async def heard(shop, log):
     async with chain(0, *steps, tools=[shop], hooks=[hooks, log], system="PAYLOAD", state={"a": "PRIVATE"}) as agent:
         prompt = ["PAYLOAD", Image(b"png", "image/png")]
         paused = await agent.invoke(prompt, invocation_state={"b": "PRIVATE"}, context="PRIVATE")
-        await agent.resume(answering(paused), by="maria")
+        await agent.resume(answering(paused), by="maria", context="SECRET")
     assert {type(event).__name__ for event in log.events} >= {"PausedEvent", "ErrorEvent", "SessionEndEvent"}
     return log.events
 

@@ -147,7 +147,6 @@ async def test_a_tool_that_spoils_the_state_ends_the_run_and_the_rest_is_saved(s
 
 async def test_the_default_store_keeps_the_history_through_an_exit_from_a_hook():
     def leave(event):
-        event.cancel = True
         raise SystemExit
 
     async with chain(0) as agent:

@@ -97,7 +97,7 @@ async def test_it_sees_a_timeout(autojump_clock):
 async def test_it_can_roll_back_under_the_stop_button(shop):
     async with chain(0, call("hang"), tools=[shop], hooks=[noting(shop.ran)]) as agent:
         await interrupted(agent, shop.busy)
-    assert shop.ran == ["wrap in", "hang", "wrap saw Cancelled"]
+    assert shop.ran == ["wrap in", "hang", f"wrap saw {anyio.get_cancelled_exc_class().__name__}"]
 
 
 @pytest.mark.parametrize("trouble", ["raises", "hangs", "does not yield", "writes"])
@@ -118,15 +118,16 @@ async def test_trouble_before_the_yield_keeps_the_call_from_running(shop, autoju
     assert result.decisions[0].code == ("hook_timeout" if trouble == "hangs" else "hook_error")
 
 
-async def test_trouble_after_the_yield_is_reported_and_the_result_stands(shop, log):
+async def test_trouble_after_the_yield_is_reported_and_makes_the_call_unknown(shop, log):
     @around
     async def broken(event: BeforeToolCallEvent):
         yield
         raise ConnectionError
 
     result = await run(chain(0, call("refund", amount=5), tools=[shop], hooks=[broken, log]))
-    assert result.tool_calls[0].status == "ok"
-    assert [type(event.error) for event in log.of(ErrorEvent)] == [ConnectionError]
+    assert result.tool_calls[0].status == "unknown"
+    assert "refunded" not in result.tool_calls[0].result.text
+    assert type(log.of(ErrorEvent)[0].error) is ConnectionError
 
 
 async def test_it_wraps_each_model_call(shop):

@@ -74,7 +74,7 @@ async def test_a_call_whose_retry_never_comes_is_said_to_have_run(shop, autojump
 
 
 async def test_a_call_that_is_refused_on_its_second_entry_keeps_its_place_in_a_limit(shop):
-    @tool
+    @tool(reentrant=True)
     async def ask(context: ToolContext):
         shop.ran.append("ask")
         context.interrupt("sure")

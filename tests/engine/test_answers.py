@@ -27,7 +27,7 @@ def while_in_doubt(event: BeforeToolCallEvent):
 async def test_an_answer_that_no_guard_reads_cancels(shop, depth, answer):
     async with chain(depth, call("refund", amount=5), tools=[shop], hooks=[while_in_doubt]) as agent:
         paused = await agent.invoke("Go.", context="in doubt")
-        result = await agent.resume(answering(paused, answer))
+        result = await agent.resume(answering(paused, answer), context="settled")
     assert shop.ran == []
     assert ("while_in_doubt", "cancel", "answer_unread") in [(d.subscriber, d.slot, d.code) for d in result.decisions]
 
@@ -35,7 +35,7 @@ async def test_an_answer_that_no_guard_reads_cancels(shop, depth, answer):
 @pytest.mark.parametrize(("answer", "amount"), [(True, 5), (Answer(True, input={"amount": 3}), 3)])
 async def test_an_unread_approval_or_edit_lets_the_call_run(shop, answer, amount):
     async with chain(0, call("refund", amount=5), tools=[shop], hooks=[while_in_doubt]) as agent:
-        await agent.resume(answering(await agent.invoke("Go.", context="in doubt"), answer))
+        await agent.resume(answering(await agent.invoke("Go.", context="in doubt"), answer), context="settled")
     assert shop.ran == [amount]
 
 
@@ -48,7 +48,7 @@ async def test_an_expired_question_cancels_though_nobody_asks_it_again(shop, sto
     await run(agent(while_in_doubt), context="in doubt")
     autojump_clock.jump(61)
     async with agent(*[while_in_doubt][retired:]) as later:
-        result = await later.resume(retired=["while_in_doubt"] * retired)
+        result = await later.resume(retired=["while_in_doubt"] * retired, context="settled")
     assert shop.ran == []
     assert result.decisions[-1].code == "interrupt_expired"
 
@@ -70,7 +70,7 @@ async def test_an_unread_no_to_a_prompt_ends_the_run():
 
     async with Agent(model := playing(), hooks=[screen]) as agent:
         paused = await agent.invoke("Go.", context=True)
-        assert (await cancelled(agent.resume(answering(paused, False)))).reason.code == "answer_unread"
+        assert (await cancelled(agent.resume(answering(paused, False), context=False))).reason.code == "answer_unread"
     assert model.requests == []
 
 
@@ -154,7 +154,7 @@ async def test_a_question_with_no_type_takes_only_true_or_false(shop, answer):
     async with chain(0, REFUND, tools=[shop], hooks=[approval()]) as agent:
         paused = await agent.invoke("Go.")
         with pytest.raises(AnswerError, match="answer_type=str"):
-            await agent.resume(answering(paused, answer))
+            await agent.resume(answering(paused, answer), context="settled")
         assert (agent.interrupts, shop.ran) == (paused.interrupts, [])
 
 

@@ -77,7 +77,7 @@ Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
 async def test_a_validator_runs_once_though_a_delegate_has_its_callers_name(shop):
     paid = []
 
-    @tool
+    @tool(reentrant=True)
     async def pay(amount: Cents) -> str:
         await run(Agent(playing(call("refund", amount=1)), tools=[shop.refund], hooks=[approval()]))
         paid.append(amount)
@@ -92,7 +92,7 @@ async def test_a_validator_runs_once_though_a_delegate_has_its_callers_name(shop
 async def test_a_validator_runs_once_though_its_tool_asks_across_a_restart(store, direct):
     paid = []
 
-    @tool
+    @tool(reentrant=True)
     def pay(amount: Cents, context: ToolContext) -> str:
         context.interrupt("sure")
         paid.append(amount)
@@ -109,7 +109,7 @@ async def test_a_validator_runs_once_though_its_tool_asks_across_a_restart(store
 
 
 async def test_the_expiry_of_a_tools_question_has_an_author(autojump_clock):
-    @tool
+    @tool(reentrant=True)
     async def book(context: ToolContext) -> str:
         return context.interrupt("seat", expires_in=60)
 
@@ -149,7 +149,7 @@ async def test_a_replay_knows_whether_a_tool_was_entered(shop):
     def note(event: AfterToolCallEvent):
         seen.append((event.status, event.entered))
 
-    @tool
+    @tool(reentrant=True)
     async def book(context: ToolContext) -> str:
         return context.interrupt("seat")
 

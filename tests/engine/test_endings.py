@@ -162,7 +162,8 @@ async def test_a_question_about_the_result_of_a_call_that_was_cut_off_withholds_
     review = guard(lambda event: event.interrupt("show") and None, on=AfterToolCallEvent, name="review")
     async with chain(0, call("hang"), tools=[shop], hooks=[review]) as agent:
         error = await interrupted(agent, shop.busy)
-    assert (agent.interrupts, "withheld" in error.result.tool_calls[0].result.text) == ((), True)
+    assert agent.interrupts == ()
+    assert error.result.tool_calls[0].result.text == "The run was cancelled. The call was cut off part-way."
 
 
 async def test_the_callers_own_deadline_passes_through_parallel_calls(shop, autojump_clock):

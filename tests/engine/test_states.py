@@ -61,7 +61,7 @@ class Walk:
         async def wait():
             await anyio.sleep(1)
 
-        @tool
+        @tool(reentrant=True)
         async def pay(context: ToolContext):
             self.entered.append(session)
             if self.twist == "the tool asks":

@@ -79,7 +79,9 @@ async def test_error_event_has_the_original_exception_and_the_model_only_its_typ
 
 async def test_a_broken_after_hook_withholds_the_result(shop):
     await run(agent := chain(0, REFUND, tools=[shop], hooks=[hook(raises, on=AfterToolCallEvent)]))
-    assert agent.messages[2].results[0].text == "Refused, because the hook 'raises' failed (KeyError)."
+    assert agent.messages[2].results[0].text == (
+        "The call ran, but its result was withheld. Refused, because the hook 'raises' failed (KeyError)."
+    )
 
 
 @pytest.mark.parametrize("kind", [BeforeInvocationEvent, BeforeModelCallEvent, AfterModelCallEvent])

@@ -164,13 +164,14 @@ async def jump_when(busy, clock):
 
 
 @pytest.mark.parametrize(("idempotent", "statuses"), [(False, ["unknown"]), (True, ["unknown", "ok"])])
-async def test_a_call_left_in_a_thread_past_its_timeout_is_unknown(idempotent, statuses, shop, log, mock_clock, tasks):
+async def test_a_call_left_in_a_thread_past_its_timeout_is_unknown(idempotent, statuses, shop, log, mock_clock):
     @tool(timeout=5, idempotent=idempotent)
     def wire() -> str:
         return "sent" if shop.ran else shop.block()
 
-    tasks.start_soon(jump_when, shop.busy, mock_clock)
-    await run(chain(0, call("wire"), tools=[wire], hooks=[retry_once, log]))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(jump_when, shop.busy, mock_clock)
+        await run(chain(0, call("wire"), tools=[wire], hooks=[retry_once, log]))
     assert log.statuses() == statuses
     assert "may still be running" in log.of(AfterToolCallEvent)[0].result.text
 
@@ -183,16 +184,17 @@ async def test_a_call_left_in_a_thread_by_the_stop_button_is_unknown(depth, shop
 
 
 @pytest.mark.parametrize("depth", [0, 1])
-async def test_a_delegation_that_timed_out_over_such_a_call_is_unknown_too(depth, shop, log, mock_clock, tasks):
+async def test_a_delegation_that_timed_out_over_such_a_call_is_unknown_too(depth, shop, log, mock_clock):
     child = chain(depth, call("block"), tools=[shop], name="child").as_tool(timeout=5)
-    tasks.start_soon(jump_when, shop.busy, mock_clock)
     retry = setting(AfterToolCallEvent, "retry", True, tools="child")
 
     @guard(tools="child")
     def no_second_attempt(event: BeforeToolCallEvent):
         event.cancel = event.attempt > 1
 
-    result = await run(chain(0, call("child", prompt="Go."), tools=[child], hooks=[retry, no_second_attempt, log]))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(jump_when, shop.busy, mock_clock)
+        result = await run(chain(0, call("child", prompt="Go."), tools=[child], hooks=[retry, no_second_attempt, log]))
     assert (shop.ran, log.statuses("child")) == (["block"], ["unknown"])
     assert "It is unknown whether" in result.tool_calls[0].result.text
 
