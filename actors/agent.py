@@ -24,10 +24,9 @@ from hookbus import (
     Subscription,
     ToolResult,
     ToolUse,
-    freeze,
 )
 from hookbus.lanes import Lane
-from hookbus.lowlevel import protected
+from hookbus.lowlevel import freeze, protected
 
 from ._engine.as_tool import AgentTool
 from ._engine.ending import Order

@@ -4,7 +4,7 @@ from ._actors.actor import Actor, Request, receive
 from ._actors.pool import Pool
 from ._actors.timer import Timer
 from ._bus import Bus, Subscribable, open_bus
-from ._errors import ActorDied, DeadlockError, HookbusError, InvocationCancelled, unwrap_group
+from ._errors import ActorDied, DeadlockError, HookbusError, InvocationCancelled
 from ._event import Event
 from ._events import (
     ActorFailedEvent,
@@ -32,7 +32,6 @@ from ._events import (
 )
 from ._explain import Explanation, Statistics
 from ._handlers import Options, around, guard, hook, maybe, observer
-from ._history import mend
 from ._loop.core import now, set_now
 from ._messages import (
     Answer,
@@ -55,7 +54,6 @@ from ._messages import (
     ToolSpec,
     ToolUse,
     Usage,
-    freeze,
 )
 from ._records import to_record
 from ._routes import Subscriber
@@ -123,11 +121,9 @@ __all__ = [
     "ToolUse",
     "Usage",
     "around",
-    "freeze",
     "guard",
     "hook",
     "maybe",
-    "mend",
     "now",
     "observer",
     "open_bus",
@@ -135,5 +131,4 @@ __all__ = [
     "set_now",
     "slot",
     "to_record",
-    "unwrap_group",
 ]

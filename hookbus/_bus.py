@@ -24,10 +24,10 @@ from ._loop.threads import Loop, current_loop
 from ._mailbox import YIELD_EVERY, Mailbox
 from ._messages import Interrupt
 from ._patience import one_closing
+from ._questions import Questions
 from ._routes import Handler, Route, Subscriber, distinct
 from ._scope import Scope, Subscription
 from ._subscribing import expand
-from .questions import Questions
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")

@@ -24,9 +24,9 @@ from ._events import AgentEvent, ReasonEvent, follow_on
 from ._loop.cancellation import GRACE, as_failure, cancel_once, native_scope, shielded
 from ._loop.core import current_time
 from ._messages import Reason
+from ._questions import Questions, Unanswered
 from ._reports import code_of, report
 from ._routes import Handler, Route, timed
-from .questions import Questions, Unanswered
 
 _ENDED = object()
 

@@ -14,9 +14,9 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from ._messages import Decision, Interrupt, Reason
+from ._questions import Questions, Unanswered
 from ._routes import Handler, Route
 from ._slots import Check, Slot, slot, slots_of
-from .questions import Questions, Unanswered
 
 T = TypeVar("T")
 
@@ -120,6 +120,8 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
     def cite(self, *call_ids: str) -> None:
         """Name the earlier calls on which this subscriber's decisions about this event rest. They become `causes`."""
         dispatch = self._open_dispatch("cite")
+        if not all(isinstance(call_id, str) for call_id in call_ids):
+            raise TypeError("cite takes the ids of calls, as in event.cite(*ids).")
         if dispatch.by:
             dispatch.cited += tuple((dispatch.by.name, call_id) for call_id in call_ids)
 

@@ -34,17 +34,14 @@ from ._slots import Slot, slot
 E = TypeVar("E", bound="AgentEvent")
 
 # These may hold secrets, or the whole conversation. No repr and no record shows them.
-_UNPRINTED = frozenset(
-    {"state", "invocation_state", "context", "history", "messages", "counter", "validate", "origin", "on_stop"}
-    | {"tool_origin", "_store", "_input_schema"}
-)
+UNPRINTED = frozenset({"state", "invocation_state", "context", "history", "messages", "origin"})
 
 
 class AgentEvent(Event):
     """What every lifecycle event carries. Subscribe to this to hear them all.
 
     A delegate has its own `invocation_id`. `parent_id` names the invocation that it serves, and `parent_call_id`
-    the tool call, unless a subscriber invoked it. `counter` issues `seq`, and `on_stop` is how `stop` reaches the run.
+    the tool call, unless a subscriber invoked it. Fields whose names start with `_` are the engine's.
     """
 
     agent: Final[str] = ""
@@ -59,15 +56,15 @@ class AgentEvent(Event):
     invocation_state: Final[dict[str, Any]] = {}
     context: Final[Any] = None
     history: Final[Sequence[Message]] = ()
-    counter: Final[Iterator[int]] = itertools.repeat(0)
-    on_stop: Final[Callable[[int, Reason], None] | None] = None
+    _counter: Final[Iterator[int]] = itertools.repeat(0)  # It issues `seq`.
+    _on_stop: Final[Callable[[int, Reason], None] | None] = None  # This is how `stop` reaches the run.
     _store: Final[Any] = None
 
     _pausable: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         # Exception texts and `context` may hold secrets, and a repr ends up in logs.
-        values = {name: getattr(self, name) for name in self.__struct_fields__ if name not in _UNPRINTED}
+        values = {n: getattr(self, n) for n in self.__struct_fields__ if n not in UNPRINTED and not n.startswith("_")}
         shown = [f"{n}={type(v).__name__ if isinstance(v, BaseException) else repr(v)}" for n, v in values.items()]
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -80,8 +77,8 @@ class AgentEvent(Event):
 
     def _stop(self, dispatch: Dispatch, reason: Reason) -> None:
         super()._stop(dispatch, reason)
-        if self.on_stop and not dispatch.abandoned:
-            self.on_stop(self.seq, reason)
+        if self._on_stop and not dispatch.abandoned:
+            self._on_stop(self.seq, reason)
 
     def _text(self, name: str, value: object) -> str:
         if not isinstance(value, str):
@@ -261,10 +258,9 @@ class AfterModelCallEvent(_AfterAttempt):
 
 
 class BeforeToolCallEvent(AgentEvent):
-    """A call is about to run. `validate` is the tool's check of `input`, which also fills in its defaults.
+    """A call is about to run. Its `input` has been validated and has its defaults, and so has any rewrite of it.
 
-    If an answer has edited `input`, `unedited` is what the hooks had left. `tool_origin` is for the library's own
-    use: it tells a bridge where the tool comes from.
+    If an answer has edited `input`, `unedited` is what the hooks had left before that.
     """
 
     tool_name: Final[str]
@@ -273,8 +269,8 @@ class BeforeToolCallEvent(AgentEvent):
     result: Slot[ToolResult | None, object] = slot(default=None)
     unedited: Final[Mapping[str, Any] | None] = None
     attempt: Final[int] = 1
-    validate: Final[Callable[[Mapping[str, Any]], Mapping[str, Any]] | None] = None
-    tool_origin: Final[Any] = None
+    _validate: Final[Callable[[Mapping[str, Any]], Mapping[str, Any]] | None] = None
+    _tool_origin: Final[Any] = None  # It tells a bridge where the tool comes from.
     _input_schema: Final[Mapping[str, Any]] = EMPTY
 
     _pausable: ClassVar[bool] = True
@@ -283,8 +279,8 @@ class BeforeToolCallEvent(AgentEvent):
         if not isinstance(value, Mapping):
             raise TypeError(f"input takes a dict, as in {{**event.input, 'key': 1}}, not {type(value).__name__}.")
         checked: Mapping[str, Any] = freeze(value)
-        if self.validate:
-            checked = freeze(self.validate(checked))
+        if self._validate:
+            checked = freeze(self._validate(checked))
         if checked != self.input:  # A result stands in for the call that it was made for, and no other.
             self._write(self._dispatch, "result", None, listed=False)
         return checked
@@ -312,7 +308,7 @@ class AfterToolCallEvent(_AfterAttempt):
     reason: Final[Reason | None] = None
     entered: Final[bool] = False
     idempotent: Final[bool] = False
-    tool_origin: Final[Any] = None
+    _tool_origin: Final[Any] = None
     result: Slot[ToolResult, object]
 
     _pausable: ClassVar[bool] = True
@@ -502,4 +498,4 @@ class ActorFailedEvent(_ActorEvent):
 def follow_on(event: AgentEvent, kind: type[E], **fields: Any) -> E:
     """Another event of the same run."""
     shared = {name: getattr(event, name) for name in AgentEvent.__struct_fields__}
-    return kind(**{**shared, "cancel": None, "seq": next(event.counter), **fields})
+    return kind(**{**shared, "cancel": None, "seq": next(event._counter), **fields})

@@ -53,7 +53,9 @@ class FrozenList(list[Any]):
 
 def clean(text: str) -> str:
     """Replace lone surrogates, which no JSON encoder, database or API accepts, with U+FFFD."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if type(text) is str and text.isascii():  # A subclass could not be encoded either.
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def freeze(value: object) -> Any:
@@ -64,7 +66,9 @@ def freeze(value: object) -> Any:
 def json_default(value: Any) -> Any:
     """The JSON form of what msgspec does not know, as its `enc_hook`. Raise `TypeError` if there is none."""
     if hasattr(type(value), "__pydantic_serializer__"):
-        return type(value).__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
+        return type(value).__pydantic_serializer__.to_python(value, mode="json", by_alias=True, fallback=json_default)
+    if isinstance(value, str):
+        return clean(value)
     if type(value).__name__ in ("Row", "Record"):  # sqlite3, SQLAlchemy, asyncpg.
         columns = getattr(value, "_fields", None) or getattr(value, "keys", tuple)()
         if columns:
@@ -157,10 +161,14 @@ class Reason(msgspec.Struct, frozen=True):
 
 
 class _Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    def _freeze(self, *fields: str) -> None:
+    def _freeze(self, kind: Any, *fields: str) -> None:
+        """A struct's constructor checks no types, and a value of the wrong one would be stored and never read back."""
         for field in fields:
-            if (value := getattr(self, field)) is not None:
-                force_setattr(self, field, freeze(value))
+            value = freeze(getattr(self, field))
+            if not isinstance(value, kind):
+                expected = getattr(kind, "__name__", kind)
+                raise TypeError(f"{type(self).__name__}.{field} takes {expected}, not {type(value).__name__}.")
+            force_setattr(self, field, value)
 
 
 class Text(_Value, frozen=True, tag="text"):
@@ -174,7 +182,7 @@ class Text(_Value, frozen=True, tag="text"):
             raise TypeError(f"Text takes a str, not {type(self.text).__name__}.")
         force_setattr(self, "text", clean(self.text))
         if self.extra is not None:
-            self._freeze("extra")
+            self._freeze(dict, "extra")
 
 
 class _Attachment(_Value, frozen=True):
@@ -184,6 +192,9 @@ class _Attachment(_Value, frozen=True):
     def __post_init__(self) -> None:
         if type(self.data) is not bytes or not self.data:
             raise TypeError(f"{type(self).__name__} takes the bytes of a file that is not empty: path.read_bytes().")
+        if not isinstance(self.media_type, str):
+            raise TypeError(f"{type(self).__name__} takes the file's media type too, as in Image(data, 'image/png').")
+        self._freeze(str, "media_type")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(<{len(self.data)} bytes>, {self.media_type!r})"
@@ -199,6 +210,10 @@ class Document(_Attachment, frozen=True, tag="document"):
     media_type: str = "application/pdf"
     title: str | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._freeze(str | None, "title")
+
 
 class Thinking(_Value, frozen=True, tag="thinking"):
     """The model's reasoning, as the provider's own block.
@@ -210,7 +225,8 @@ class Thinking(_Value, frozen=True, tag="thinking"):
     prefix: str = ""
 
     def __post_init__(self) -> None:
-        self._freeze("data")
+        self._freeze(dict, "data")
+        self._freeze(str, "prefix")
 
 
 class Opaque(_Value, frozen=True, tag="opaque"):
@@ -219,7 +235,7 @@ class Opaque(_Value, frozen=True, tag="opaque"):
     data: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        self._freeze("data")
+        self._freeze(dict, "data")
 
 
 class ToolUse(_Value, frozen=True, tag="tool_use"):
@@ -232,11 +248,12 @@ class ToolUse(_Value, frozen=True, tag="tool_use"):
     problem: str | None = None
 
     def __post_init__(self) -> None:
-        force_setattr(self, "name", clean(self.name))
+        self._freeze(str, "id", "name")
+        self._freeze(str | None, "problem")
         try:
             if not isinstance(self.input, (dict, Mapping)):
                 raise ValueError("The input must be a JSON object.")
-            self._freeze("input", "extra")
+            self._freeze(dict | None, "input", "extra")
         except ValueError as error:
             force_setattr(self, "input", EMPTY)
             force_setattr(self, "problem", str(error))
@@ -252,6 +269,8 @@ class ToolResult(_Value, frozen=True, tag="tool_result"):
     def __post_init__(self) -> None:
         # The API refuses an empty block.
         force_setattr(self, "content", _blocks(self.content, (Text, Image, Document)) or (Text("(no output)"),))
+        force_setattr(self, "is_error", bool(self.is_error))
+        self._freeze(str, "call_id")
 
     @property
     def text(self) -> str:
@@ -406,7 +425,9 @@ class ToolSpec(_Value, frozen=True):
     found_by: str | None = None
 
     def __post_init__(self) -> None:
-        self._freeze("description", "input_schema")
+        self._freeze(str, "name", "description")
+        self._freeze(dict, "input_schema")
+        self._freeze(str | None, "found_by")
 
 
 class Usage(_Value, frozen=True):
@@ -428,6 +449,12 @@ class Usage(_Value, frozen=True):
     web_searches: int = 0
     provider: str | None = None
     tier: str | None = None
+
+    def __post_init__(self) -> None:
+        if set(map(type, msgspec.structs.astuple(self)[:6])) != {int}:
+            raise TypeError(f"A usage counts in whole numbers, so give 0 for what is not known: {self!r}")
+        if self.provider is not None or self.tier is not None:
+            self._freeze(str | None, "provider", "tier")
 
     @property
     def total_tokens(self) -> int:
@@ -479,7 +506,7 @@ class Interrupt(_Value, frozen=True):
     problem: str | None = None
 
     def __post_init__(self) -> None:
-        self._freeze("name", "reason", "input", "answer_schema")
+        self._freeze(object, "name", "reason", "input", "answer_schema")
 
 
 class Answer(_Value, frozen=True):

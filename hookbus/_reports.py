@@ -56,6 +56,6 @@ async def report(
     elif in_run:
         notice = follow_on(event, ErrorEvent, error=error, source=source, code=code)
     else:
-        notice = follow_on(event, ErrorEvent, error=error, source=source, code=code, on_stop=None)
+        notice = follow_on(event, ErrorEvent, error=error, source=source, code=code, _on_stop=None)
     await bus.publish(notice)
     return notice

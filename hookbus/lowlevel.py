@@ -29,8 +29,8 @@ from ._loop.core import (
 )
 from ._loop.threads import Job, Loop, current_loop, run_in_thread
 from ._messages import by_column, freeze, json_default
+from ._questions import Questions, Unanswered
 from ._subscribing import subscribe_methods
-from .questions import Questions, Unanswered
 
 __all__ = [
     "GRACE",

@@ -22,11 +22,11 @@ LAYERS = [
     "hookbus._messages hookbus._errors hookbus._history",
     "hookbus._patience hookbus.adapters hookbus._letters hookbus._mailbox",
     "hookbus._closing hookbus._routes",
-    "hookbus.*questions hookbus._slots hookbus._event hookbus._events hookbus._records",
+    "hookbus._questions hookbus._slots hookbus._event hookbus._events hookbus._records",
     "hookbus._handlers hookbus._reports hookbus._delivery hookbus._observers hookbus._dispatch hookbus._scope",
     "hookbus._actors.*",
     "hookbus.*",
-    "actors._errors actors._accounts actors._citations actors._extras actors._follow_ups actors._json_schema",
+    "actors._errors actors._accounts actors._extras actors._follow_ups actors._json_schema",
     "actors._secrets actors._threads",
     "actors._tools.* actors.model actors.tool actors._journal.entries actors.journal",
     "actors._states.*",
@@ -92,7 +92,6 @@ def test_actors_take_only_the_runtimes_public_names():
 @pytest.mark.parametrize("package", ["actors.policies", "actors.bridges"])
 def test_what_users_could_have_written_takes_only_public_names(package):
     own = (package, "actors._accounts", "actors._extras", "actors._json_schema", "actors._prices", "actors._typing")
-    own += ("actors._citations",)
     own += ("actors._tools.origin", "actors._tools.selector", "actors._follow_ups", "actors._engine.ending")
     taken = {pair for module in FILES if module.startswith(package) for pair in imports(module)}
     assert [p for p in taken if p[0].startswith("actors") and not p[0].startswith(own) and not is_public(*p)] == []

@@ -165,8 +165,8 @@ async def _judge(run: Run, call: Call, tool: Tool, work: Work, input: Mapping[st
         unedited=call.unedited,
         result=supplied,
         attempt=call.attempt,
-        validate=work.revise,
-        tool_origin=tool._tool_origin,
+        _validate=work.revise,
+        _tool_origin=tool._tool_origin,
     )
     await run.judge(event, hold, observe=hold is None or not call.observed)
     if event.interrupts:
@@ -226,7 +226,7 @@ def _closing(run: Run, call: Call, **fields: Any) -> AfterToolCallEvent:
     fields.update(tool_name=use.name, call_id=use.id, input=call.input, attempt=call.attempt, entered=entered)
     tool = run.tools.get(use.name)
     if tool:
-        fields.update(tool_origin=tool._tool_origin, idempotent=tool.idempotent)
+        fields.update(_tool_origin=tool._tool_origin, idempotent=tool.idempotent)
     return run.event(AfterToolCallEvent, **fields)
 
 

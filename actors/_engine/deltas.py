@@ -25,10 +25,9 @@ from hookbus import (
     ToolInputDeltaEvent,
     ToolUse,
     Usage,
-    freeze,
 )
+from hookbus.lowlevel import freeze
 
-from .._citations import with_edited_text
 from .ending import Halt
 from .run import Run
 
@@ -203,7 +202,7 @@ class Deltas:
         if self.cancelled:
             return None
         if self._decisions and any(decision.event == TextDeltaEvent.__name__ for decision in self._decisions):
-            return with_edited_text(message, _joined(self._shown, TextDeltaEvent))
+            return message.with_text(_joined(self._shown, TextDeltaEvent))
         return message
 
     async def _show(self, piece: Piece) -> None:

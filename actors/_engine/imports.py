@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from hookbus import BeforeImportEvent, History, InvocationCancelled, Message, Result, mend, now
+from hookbus import BeforeImportEvent, History, InvocationCancelled, Message, Result, now
+from hookbus.lowlevel import mend
 
 from .. import journal as j
 from .._journal.writer import Journal, Writer

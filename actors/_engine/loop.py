@@ -26,8 +26,8 @@ from hookbus import (
     ResumedEvent,
     Text,
     now,
-    unwrap_group,
 )
+from hookbus.lowlevel import unwrap_group
 
 from .. import journal as j
 from .._errors import StateError, StoreError

@@ -40,9 +40,9 @@ def _teller_of(run: Run) -> Teller:
         live,
         state=states.clone(live.state),
         invocation_state=states.clone(live.invocation_state),
-        counter=AgentEvent().counter,
+        _counter=AgentEvent()._counter,
         _store=None,
-        on_stop=None,
+        _on_stop=None,
     )
     if sender := run.root.started.sender:
         return Teller(origin, sender.hops + 1)

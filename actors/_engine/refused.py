@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hookbus import Block, Decision, Document, Image, Message, Text, ToolResult, mend, now
+from hookbus import Block, Decision, Document, Image, Message, Text, ToolResult, now
+from hookbus.lowlevel import mend
 
 from .. import journal as j
 from ..model import Model

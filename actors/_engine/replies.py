@@ -9,10 +9,12 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
-from hookbus import AfterModelCallEvent, BeforeModelCallEvent, History, Message, ToolSpec, freeze, unwrap_group
+from hookbus import AfterModelCallEvent, BeforeModelCallEvent, History, Message, ToolSpec
 from hookbus.lowlevel import (
     cancel_once,
     current_time,
+    freeze,
+    unwrap_group,
 )
 
 from .. import journal as j

@@ -165,8 +165,8 @@ class Run:
             invocation_state=self.tree.invocation_state,
             context=self.tree.context,
             history=History(frame.conversation.messages),
-            counter=journal.counter,
-            on_stop=self._stop,
+            _counter=journal.counter,
+            _on_stop=self._stop,
             **fields,
         )
 

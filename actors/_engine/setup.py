@@ -71,7 +71,7 @@ def session_event(kind: type[E], setup: Setup, journal: Journal, **fields: Any) 
         fields["history"] = journal.session.messages
     shared: dict[str, Any] = {"agent": setup.name, "session_id": journal.session_id, "state": journal.state}
     shared["_store"] = journal.store
-    return kind(seq=next(journal.counter), counter=journal.counter, time=now(), **shared, **fields)
+    return kind(seq=next(journal.counter), _counter=journal.counter, time=now(), **shared, **fields)
 
 
 async def screen(bus: Bus, setup: Setup, journal: Journal, code: str, text: str) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from hookbus import Answer, Interrupt, Reason, Text, ToolCall, ToolResult, ToolUse, freeze
+from hookbus import Answer, Interrupt, Reason, Text, ToolCall, ToolResult, ToolUse
+from hookbus.lowlevel import freeze
 
 from .._states.calls import CALLS, EFFECTS, EFFECTS_OF_STATUS, CallEvent, CallState, Effect
 from . import entries as j

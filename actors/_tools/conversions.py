@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from hookbus import freeze
+from hookbus.lowlevel import freeze
 
 from .._json_schema import target
 

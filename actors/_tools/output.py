@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from hookbus import freeze
+from hookbus.lowlevel import freeze
 
 from .._json_schema import fixed_words
 from .conversions import converted

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from hookbus import freeze
+from hookbus.lowlevel import freeze
 
 from .docstrings import parted
 from .hints import MISSING, Field, class_of, members, peeled, reachable, resolved, with_field_info

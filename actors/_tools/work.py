@@ -14,8 +14,7 @@ from typing import Any
 
 import msgspec
 
-from hookbus import freeze
-from hookbus.lowlevel import run_in_thread
+from hookbus.lowlevel import freeze, run_in_thread
 
 from .conversions import converted
 

@@ -22,10 +22,9 @@ from hookbus import (
     TextDeltaEvent,
     ThinkingDeltaEvent,
     ToolInputDeltaEvent,
-    freeze,
     observer,
 )
-from hookbus.lowlevel import list_decision
+from hookbus.lowlevel import freeze, list_decision
 
 from . import _options as check
 from ._policy import EARLY, Policy, notes, peek
@@ -139,7 +138,9 @@ class _View:
 def _apart(event: AgentEvent, state: _View, invocation_state: _View) -> AgentEvent:
     """A copy through which nothing reaches the run."""
     counter = itertools.repeat(event.seq)
-    return replace(event, state=state.state, invocation_state=invocation_state.state, counter=counter, on_stop=None, _store=None)
+    return replace(
+        event, state=state.state, invocation_state=invocation_state.state, _counter=counter, _on_stop=None, _store=None
+    )
 
 
 class _Keeper(Actor):

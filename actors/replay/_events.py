@@ -20,8 +20,8 @@ from hookbus import (
     Reason,
     TextDeltaEvent,
     ToolResult,
-    freeze,
 )
+from hookbus.lowlevel import freeze
 
 from .. import journal as j
 from .._journal.call import Call
@@ -138,7 +138,7 @@ class Events:
         gap = _rewritten(recorded, "input of a direct call") if changed and frame.started.direct else None
         if proposed is None:
             proposed = inputs.filled(call.use.input) if changed and not gap else judged
-        fields = {"tool_name": call.use.name, "call_id": call_id, "attempt": call.attempt, "validate": inputs.validate}
+        fields = {"tool_name": call.use.name, "call_id": call_id, "attempt": call.attempt, "_validate": inputs.validate}
         edit: dict[str, Any] = {}
         if case and case.edited and isinstance(case.event, BeforeToolCallEvent):
             unedited = case.event.input if case.event.unedited is None else case.event.unedited

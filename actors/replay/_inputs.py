@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from hookbus import freeze
+from hookbus.lowlevel import freeze
 
 from .._json_schema import Schema
 

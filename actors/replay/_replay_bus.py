@@ -109,7 +109,7 @@ class ReplayBus:
             "parent_call_id": started.call_id,
             "depth": _depth(frame),
             "seq": next(self._counter),
-            "counter": self._counter,
+            "_counter": self._counter,
             "time": now(),
             "state": self.state.live,
             "invocation_state": self.invocation_state.live,

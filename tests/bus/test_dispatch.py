@@ -6,7 +6,8 @@ import pytest
 import trio
 import trio.testing
 
-from hookbus import Bus, ErrorEvent, Event, Reason, freeze, guard, hook, observer, open_bus
+from hookbus import Bus, ErrorEvent, Event, Reason, guard, hook, observer, open_bus
+from hookbus.lowlevel import freeze
 
 from .shop import Order, Refund, RushOrder
 

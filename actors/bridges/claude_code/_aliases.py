@@ -90,7 +90,7 @@ class Aliases:
         return name, known
 
     def call(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> Call:
-        name, origin = event.tool_name, event.tool_origin
+        name, origin = event.tool_name, event._tool_origin
         return Call(self.names(name, origin), event.input, self.of(name, origin), self.project)
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import anyio
 import trio
 
-from hookbus import AgentEvent, Answer, InvocationCancelled, PausedEvent, observer, to_record, unwrap_group
+from hookbus import AgentEvent, Answer, InvocationCancelled, PausedEvent, observer, to_record
+from hookbus.lowlevel import unwrap_group
 
 from ... import Agent, AnswerError, SessionBusy, SessionError
 from ..._failures import log_failure

@@ -17,7 +17,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from actors import Answer, AnswerError, InvocationCancelled, SessionError, StoreError
 from actors.journal import Store
-from hookbus import Document, Image, Message, Reason, Result, Text, freeze
+from hookbus import Document, Image, Message, Reason, Result, Text
+from hookbus.lowlevel import freeze
 
 from ..._engine.ending import Order
 from ._connection import check_options, connect_to, in_sdk, workflow_id

@@ -21,8 +21,6 @@ import msgspec
 from ._loop.core import now
 from ._messages import Answer, Interrupt, Reason, to_json
 
-__all__ = ["Questions", "Unanswered"]
-
 
 class Unanswered(BaseException):
     """Leaves the code that asked. It is no `Exception`, so that `except Exception` lets it pass."""
