@@ -25,8 +25,7 @@ from hookbus import (
     ToolResult,
     ToolUse,
 )
-from hookbus.lanes import Lane
-from hookbus.lowlevel import freeze, protected
+from hookbus.lowlevel import Lane, freeze, protected
 
 from ._engine.as_tool import AgentTool
 from ._engine.ending import Order
@@ -52,7 +51,6 @@ __all__ = ["Agent"]
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
-
 
 
 class Agent(Actor):

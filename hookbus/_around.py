@@ -17,7 +17,7 @@ from ._delivery import overdue, running
 from ._dispatch import fail, report_failures
 from ._errors import ActorDied, unwrap_group
 from ._event import Event
-from ._loop.cancellation import GRACE, Scope, as_failure, is_cancellation, native_scope
+from ._loop.cancellation import GRACE, CancelScope, as_failure, is_cancellation, native_scope
 from ._loop.core import checkpoint_if_cancelled, current_time
 from ._routes import Handler
 
@@ -97,7 +97,7 @@ async def _wrap(handler: Handler, event: Event, action: Callable[[], Awaitable[T
 
 
 @contextmanager
-def _turn_of(handler: Handler, event: Event, scope: Scope, longest: float) -> Iterator[None]:
+def _turn_of(handler: Handler, event: Event, scope: CancelScope, longest: float) -> Iterator[None]:
     event._dispatch.by = handler
     token = running.set((event._dispatch, handler, running.get()))
     scope.deadline = current_time() + min(handler.timeout or math.inf, longest)

@@ -8,12 +8,14 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from ._actors.actor import Actor, Reply, Request
+from ._actors.budget import one_shutdown
+from ._actors.mailbox import YIELD_EVERY, Mailbox
 from ._actors.pool import Pool, member_for
-from ._actors.sending import Told, ask
+from ._actors.sending import ToldMessage, ask
+from ._actors.shutdown import close, drain, waits_for_caller
 from ._actors.supervisor import Supervisor, supervisor_of
 from ._actors.timer import Timer
 from ._around import surround
-from ._closing import close, drain, waits_for_caller
 from ._dispatch import begin, judge_again, show
 from ._errors import ActorDied, raise_all
 from ._event import Event
@@ -21,9 +23,7 @@ from ._explain import Explanation, Statistics, explain, snapshot, statistics_of
 from ._handlers import Options
 from ._loop.core import checkpoint, checkpoint_if_cancelled, shielded_checkpoint
 from ._loop.threads import Loop, current_loop
-from ._mailbox import YIELD_EVERY, Mailbox
 from ._messages import Interrupt
-from ._patience import one_closing
 from ._questions import Questions
 from ._routes import Handler, Route, Subscriber, distinct
 from ._scope import Scope, Subscription
@@ -91,7 +91,7 @@ class Bus:
     async def aclose(self) -> None:
         """Drain, then stop the actors in reverse order. It waits for work that hangs for two minutes in all."""
         failures: list[BaseException] = []
-        with one_closing():
+        with one_shutdown():
             of_actors = [mailbox for actor in self._actors for mailbox in actor.awaited_by(self._scope)]
             await drain([*self._own_mailboxes(), *of_actors])
             while self._actors:
@@ -101,15 +101,15 @@ class Bus:
                     await supervisor.release(self._scope)
                 except BaseException as error:
                     failures.append(error)
-                if supervisor.epilogue:
+                if supervisor.late_stop:
                     self._stopping += (supervisor,)
                 if subscription:  # It stays subscribed for now, so that a stopped guard denies.
                     self._listed[supervisor] = None
             for supervisor in self._stopping:
                 with suppress(ActorDied):  # Whoever stopped it hears of that.
                     await supervisor.release(self._scope)
-                if supervisor.epilogue and not waits_for_caller(supervisor.mailbox):
-                    await supervisor.outwait(supervisor.epilogue.done)
+                if supervisor.late_stop and not waits_for_caller(supervisor.mailbox):
+                    await supervisor.wait_for(supervisor.late_stop.done)
             self._stopping = ()
             await self._close_own_mailboxes()
             self._scope.detach()
@@ -271,12 +271,12 @@ class Bus:
             self._remove(handlers)
         self._stopping += (supervisor,)
         try:
-            with one_closing():
+            with one_shutdown():
                 await drain(supervisor.awaited_by(self._scope))
                 if supervisor not in self._actors:  # Otherwise it has been spawned again in the meantime.
                     await self._let_go(supervisor)
         finally:
-            self._stopping = tuple(each for each in self._stopping if each.epilogue or self._scope in each.owners)
+            self._stopping = tuple(each for each in self._stopping if each.late_stop or self._scope in each.owners)
 
     async def _let_go(self, supervisor: Supervisor) -> None:
         try:
@@ -314,18 +314,18 @@ class Bus:
             await checkpoint()
         if isinstance(actor, Pool):
             actor = member_for(actor, message)
-        if room := Told(self._scope, supervisor_of(actor), message, detached).post():
+        if room := ToldMessage(self._scope, supervisor_of(actor), message, detached).post():
             await room
         return None
 
     def schedule(self, actor: Actor, message: object, *, after: float = 0, every: float | None = None) -> Timer:
         """Tell the message, detached, in `after` seconds and then `every` so many, until the actor stops or dies.
 
-        A tick that falls due while the last one is still queued or in hand is skipped.
+        A tick that falls due while the last one is still queued or being handled is skipped.
         """
 
-        def tick() -> Told:
-            return Told(self._scope, supervisor_of(member_for(actor, message)), message, True)
+        def tick() -> ToldMessage:
+            return ToldMessage(self._scope, supervisor_of(member_for(actor, message)), message, True)
 
         supervisor_of(actor).receiver(message)
         return Timer(supervisor_of(actor), tick, after, every)
@@ -348,3 +348,11 @@ class Bus:
         self._scope.tally()
         actors = filter(None, (self._scope_of, *self._actors))
         return Statistics(snapshot(self.subscribers()), tuple(map(statistics_of, actors)))
+
+
+class GuestBus(Bus):
+    """A bus that keeps an actor running for a caller. A lane takes told messages only while another kind owns it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._scope.is_guest = True

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Literal, TypeAlias
 
-from ._loop.cancellation import is_cancellation as is_cancellation
 from ._messages import Reason, Result
 
 Code: TypeAlias = Literal["stopped", "dead", "max_hops"]  # Of a dead letter.

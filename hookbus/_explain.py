@@ -22,7 +22,7 @@ _OUR_EVENTS = [
 
 
 class ActorStatistics(msgspec.Struct, frozen=True):
-    """`messages` counts what was asked and told; `queued` includes the message in hand."""
+    """`messages` counts what was asked and told; `queued` includes the one being handled."""
 
     name: str
     alive: bool

@@ -9,12 +9,12 @@ from time import perf_counter
 
 import anyio
 
+from ._actors.envelope import Envelope, Quota, serving
+from ._actors.mailbox import CAPACITY, Mailbox
 from ._delivery import call_handler, overdue, running
 from ._event import Event
-from ._letters import Letter, Room, serving
 from ._loop.cancellation import as_failure, is_cancellation
 from ._loop.core import current_time
-from ._mailbox import CAPACITY, Mailbox
 from ._reports import code_of, report
 from ._routes import TIMEOUT, Handler
 
@@ -23,25 +23,25 @@ def queue(handler: Handler, event: Event) -> Awaitable[None] | None:
     mailbox = handler.mailbox
     if mailbox is None:
         mailbox = handler.mailbox = Mailbox(handler.name, handler.options.get("capacity", CAPACITY))
-    room = handler.room or mailbox.room
-    if room.free > 0 and not mailbox.refusal:
-        mailbox.accept(_Observation(handler, event), room)
+    quota = handler.quota or mailbox.quota
+    if quota.free > 0 and not mailbox.refusal:
+        mailbox.accept(_Observation(handler, event), quota)
     elif mailbox.refusal or handler.options.get("overflow") == "drop":
         handler.info.dropped += 1
     else:
-        return _wait_for_room(handler, event, mailbox, room)
+        return _wait_for_room(handler, event, mailbox, quota)
     return None
 
 
-async def _wait_for_room(handler: Handler, event: Event, mailbox: Mailbox, room: Room) -> None:
+async def _wait_for_room(handler: Handler, event: Event, mailbox: Mailbox, quota: Quota) -> None:
     try:
-        await mailbox.send(_Observation(handler, event), room)
+        await mailbox.send(_Observation(handler, event), quota)
     except BaseException:
         handler.info.dropped += 1
         raise
 
 
-class _Observation(Letter):
+class _Observation(Envelope):
     """A settled event on its way to an observer. Its timeout borrows the cancel scope of the mailbox's task."""
 
     mailbox: Mailbox | None
@@ -88,7 +88,7 @@ class _Observation(Letter):
             is_overdue = error is not None and is_cancellation(error) and current_time() >= self._deadline
         error = error and as_failure(error)
         if is_overdue:
-            mailbox.setbacks += 1
+            mailbox.timeouts += 1
             error = overdue(handler)
         if isinstance(error, Exception):
             handler.info.failures += 1

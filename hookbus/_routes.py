@@ -16,8 +16,8 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from ._letters import Room
-from ._mailbox import Mailbox
+from ._actors.envelope import Quota
+from ._actors.mailbox import Mailbox
 
 Kind = Literal["hook", "guard", "observer", "around"]
 
@@ -79,7 +79,7 @@ class Handler(msgspec.Struct, eq=False):
     order: int = msgspec.field(default_factory=_order.__next__)
     is_method: bool = False  # Of an actor, whose mailbox it shares.
     mailbox: Mailbox | None = None  # Its actor's; or an async observer's own, from its first event on.
-    room: Room | None = None  # Its own places in its actor's mailbox, if it has a capacity.
+    quota: Quota | None = None  # Its own places in its actor's mailbox, if it has a capacity.
     on_failure: Callable[[Exception], None] | None = None
 
     @property

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ._actors.actor import Actor, subscribers_of
+from ._actors.envelope import Quota
 from ._actors.supervisor import Supervisor, supervisor_of
 from ._delivery import delivery
 from ._event import Event
 from ._handlers import Mark, declaration, mark_of, name_of
-from ._letters import Room
 from ._observers import queue
 from ._routes import TIMEOUT, Handler, Subscriber
 from ._scope import Scope
@@ -81,7 +81,7 @@ def _handler(scope: Scope, function: Any, name: str, mark: Mark, given: Mapping[
     if isinstance(owner, Actor):
         actor = supervisor_of(owner)
         handler.is_method, handler.mailbox = True, actor.mailbox
-        handler.room = Room(options["capacity"]) if "capacity" in options else None
+        handler.quota = Quota(options["capacity"]) if "capacity" in options else None
         handler.on_failure = None if actor.policy == "resume" else actor.on_handler_failure
     elif is_queued and waits:
         # Its timeout is for its own work, which keeps its mailbox moving. A wait for room must not drop the event.

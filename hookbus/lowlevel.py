@@ -1,13 +1,25 @@
 """What `actors` needs from the runtime, and programs do not. It is in no guide, and may change in any release."""
 
 from ._actors.actor import subscribers_of
+from ._actors.lane import Lane
+from ._actors.sending import on_detach
 from ._around import AroundFailed
-from ._errors import unwrap_group
+from ._bus import GuestBus
+from ._errors import Postponed, Undeliverable, unwrap_group
 from ._event import list_decision
 from ._events import LIFECYCLE_EVENTS
 from ._handlers import Maybe
 from ._history import mend
-from ._loop.cancellation import GRACE, Scope, as_failure, cancel_once, is_cancellation, native_scope, outlast, protected
+from ._loop.cancellation import (
+    GRACE,
+    CancelScope,
+    as_failure,
+    cancel_once,
+    is_cancellation,
+    native_scope,
+    outlast,
+    protected,
+)
 from ._loop.core import (
     Flag,
     LoopLocal,
@@ -36,15 +48,19 @@ __all__ = [
     "GRACE",
     "LIFECYCLE_EVENTS",
     "AroundFailed",
+    "CancelScope",
     "Flag",
+    "GuestBus",
     "Job",
+    "Lane",
     "Loop",
     "LoopLocal",
     "Maybe",
+    "Postponed",
     "Questions",
-    "Scope",
     "StillClock",
     "Unanswered",
+    "Undeliverable",
     "Waiters",
     "allow_ctrl_c",
     "as_failure",
@@ -63,6 +79,7 @@ __all__ = [
     "list_decision",
     "mend",
     "native_scope",
+    "on_detach",
     "on_trio",
     "outlast",
     "pass_time",

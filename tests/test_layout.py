@@ -20,9 +20,9 @@ FILES = {
 LAYERS = [
     "hookbus._loop.*",
     "hookbus._messages hookbus._errors hookbus._history",
-    "hookbus._patience hookbus.adapters hookbus._letters hookbus._mailbox",
-    "hookbus._closing hookbus._routes",
-    "hookbus._questions hookbus._slots hookbus._event hookbus._events hookbus._records",
+    "hookbus._actors.budget hookbus._actors.envelope hookbus._actors.mailbox",
+    "hookbus._actors.shutdown hookbus._routes",
+    "hookbus.*questions hookbus._slots hookbus._event hookbus._events hookbus._records",
     "hookbus._handlers hookbus._reports hookbus._delivery hookbus._observers hookbus._dispatch hookbus._scope",
     "hookbus._actors.*",
     "hookbus.*",

@@ -31,9 +31,9 @@ from hookbus import (
 )
 from hookbus.lowlevel import (
     AroundFailed,
+    CancelScope,
     Flag,
     Questions,
-    Scope,
     Unanswered,
     current_time,
     freeze,
@@ -279,7 +279,7 @@ class Progress:
     """A tool's texts on their way to the subscribers. A task publishes them, which exists only while there are some."""
 
     _texts: deque[str]
-    _publisher: tuple[Scope, Flag] | None = None
+    _publisher: tuple[CancelScope, Flag] | None = None
     _failure: BaseException | None = None
     _is_due = False  # The loop has been asked to look at `_texts`.
     _is_over = False
@@ -320,7 +320,7 @@ class Progress:
             self._publisher = native_scope(), Flag()
             spawn(functools.partial(self._publish, *self._publisher), context=self._variables.copy())
 
-    async def _publish(self, scope: Scope, done: Flag) -> None:
+    async def _publish(self, scope: CancelScope, done: Flag) -> None:
         run, use = self._run, self._use
         try:
             with scope:

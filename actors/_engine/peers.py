@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hookbus import AgentEvent, DeadlockError
-from hookbus.lanes import on_detach
+from hookbus.lowlevel import on_detach
 
 from .._journal import state as states
 from .caller import caller

@@ -27,9 +27,9 @@ from hookbus import (
     ToolSpec,
     now,
 )
-from hookbus.lanes import Lane
 from hookbus.lowlevel import (
     Flag,
+    Lane,
     allow_ctrl_c,
     cancel_once,
     checkpoint_if_cancelled,

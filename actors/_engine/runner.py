@@ -23,9 +23,11 @@ from hookbus import (
     SessionStartEvent,
     Subscribable,
 )
-from hookbus.lanes import Lane, Postponed, Undeliverable
 from hookbus.lowlevel import (
+    Lane,
     Loop,
+    Postponed,
+    Undeliverable,
     current_loop,
     current_task,
     defer_ctrl_c,

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from hookbus import Bus, ToolSpec
-from hookbus.lanes import GuestBus
+from hookbus.lowlevel import GuestBus
 
 from .. import journal as j
 from .._errors import SessionError

@@ -9,8 +9,8 @@ from typing import Any, Generic, Literal, TypeVar, overload
 import msgspec
 
 from .._handlers import MARK, F, argument_hint, find_mark, is_async, name_of, target_of
-from .._mailbox import CAPACITY
 from .._slots import members
+from .mailbox import CAPACITY
 
 Reply = TypeVar("Reply")
 

@@ -1,196 +1,62 @@
-"""An actor's second mailbox, whose queue holds told messages and callers who wait for a turn."""
+"""How an actor whose work takes long, as an agent's does, uses its lane. `lane_mailbox.py` says how a lane works."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 
-import anyio
-
-from .._errors import Postponed
-from .._letters import Letter, Room, serving
-from .._loop.core import Waiters, checkpoint_if_cancelled, current_task, current_time
-from .._mailbox import Mailbox
-
-# One step of a run, such as a model's reasoning or a build, can be silent for many minutes and still be at work.
-_LONGEST_STEP = 900.0
+from .._errors import ActorDied
+from .._handlers import F
+from .._loop.core import shielded_checkpoint
+from .actor import Actor, mark_receiver
+from .lane_mailbox import LaneMailbox
+from .shutdown import waits_for_caller
+from .supervisor import supervisor_of
 
 
-class Turn(Letter):
-    """A caller's place in the queue. The work is done in the caller's own task, which waits for it throughout."""
+class Lane:
+    """The lane of an actor that has a method marked `@Lane.receive`."""
 
-    wants_reply = True
+    __slots__ = ("_actor",)
 
-    def __init__(self, mailbox: Mailbox) -> None:
-        self.task = current_task()
-        self.outer = serving.get()  # The work that waits for this turn.
-        self.mailbox = mailbox
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
 
-    def is_awaited(self) -> bool:
-        return True
-
-
-class LaneMailbox(Mailbox):
-    """While it is `_held`, since a told message was postponed, turns go ahead and told messages keep their order."""
-
-    __slots__ = ("_held", "_postponed", "_retry_at", "active_at", "holder")
-
-    def __init__(self, name: str, capacity: int) -> None:
-        super().__init__(name, capacity)
-        self.holder: object = None  # Whose turn it is.
-        self._held = False
-        self._postponed: Letter | None = None  # Until it is back in the queue.
-        self._retry_at = math.inf
-        self.active_at = -math.inf  # When the work in hand last got somewhere.
-
-    def progress(self) -> object:
-        return super().progress(), min(current_time(), self.active_at + _LONGEST_STEP)
+    @staticmethod
+    def receive(method: F) -> F:
+        """Mark an async method. Asked, it runs in the asker's task. Told, it is detached and waits in the lane."""
+        return mark_receiver(method, concurrent=True, in_lane=True)
 
     @property
-    def _is_stalled(self) -> bool:
-        return self._held or self.paused
+    def _mailbox(self) -> LaneMailbox:
+        mailbox = supervisor_of(self._actor).lane
+        assert mailbox
+        return mailbox
 
-    @property
-    def is_about_to_begin(self) -> bool:
-        """Whether a told message only waits for the mailbox's task to be scheduled."""
-        return bool(self.letters) and self.in_hand is None and not self._is_stalled
+    def turn(self) -> AbstractAsyncContextManager[None]:
+        """Wait behind what is queued, and hold the lane. The handler of a told message holds it already."""
+        supervisor = supervisor_of(self._actor)
+        if supervisor.death is not None:
+            raise ActorDied(supervisor.mailbox.refusal) from supervisor.death
+        return self._mailbox.turn()
 
-    def done_with(self, count: int) -> bool:
-        """Closing waits only for told messages that can be begun. Callers learn for themselves that it has closed."""
-        has_told = any(letter and not isinstance(letter, Turn) for letter in (self.in_hand, *self.letters))
-        return self._held or not has_told or super().done_with(count)
+    async def holder(self) -> object:
+        """The task whose turn it is. If a told message is about to be begun, this waits for that."""
+        while self._mailbox.is_about_to_begin:
+            await shielded_checkpoint()
+        return self._mailbox.holder
 
     def note_progress(self) -> None:
-        """The work in hand has got somewhere, and with it the work of any other lane that waits for it."""
-        self.active_at = current_time()
-        outer = self.in_hand.outer if isinstance(self.in_hand, Turn) else None
-        if outer and isinstance(outer.mailbox, LaneMailbox) and outer.mailbox is not self:
-            outer.mailbox.note_progress()
+        """Say that the current work has got somewhere, so that a bus which is closing goes on waiting for it."""
+        self._mailbox.note_progress()
 
-    # Turns
+    def is_empty(self) -> bool:
+        """Whether nothing is queued or being done."""
+        return not self._mailbox.queued
 
     def is_handling_told(self) -> bool:
-        """Whether the current code is the handler of the told message in hand, and not something that it started."""
-        letter = serving.get()
-        if letter is None or letter is not self.in_hand or isinstance(letter, Turn):
-            return False
-        return self.holder in (None, current_task())
+        """Whether the caller is the handler of a told message, which alone may raise `Postponed`."""
+        return self._mailbox.is_handling_told()
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        if self.is_handling_told():
-            self.holder = current_task()
-            yield
-            return
-        turn, outer = Turn(self), serving.get()
-        with ExitStack() as stack:
-            # What the work in hand has started in another task may queue behind it: the work does not wait for that.
-            if outer and outer.mailbox and outer.mailbox is not self:
-                stack.enter_context(self.awaited_by(outer, turn))
-            await self._wait_for(turn)
-            token = serving.set(turn)
-            try:
-                yield
-            finally:
-                self._end(turn)
-                serving.reset(token)
-
-    async def _wait_for(self, turn: Turn) -> None:
-        await checkpoint_if_cancelled()
-        if self.in_hand is None and (not self.letters or self._is_stalled):
-            self._begin(turn)
-            return
-        turn.waiter = waiter = Waiters()
-        self.accept(turn, Room(0))  # Its caller is held up anyway, and must get past a full mailbox to end a pause.
-        try:
-            if self.in_hand is not turn:
-                await waiter.wait()
-        except BaseException:
-            if self.in_hand is turn:  # It was given the lane in the moment of its cancellation.
-                self._end(turn)
-            else:
-                self.letters.remove(turn)
-                self._count_out(turn)
-            raise
-
-    def _begin(self, turn: Turn) -> None:
-        self.in_hand, self.holder = turn, turn.task
-        turn.wake()
-
-    def _end(self, turn: Turn) -> None:
-        self.in_hand = self.holder = None
-        self._count_out(turn)
-        self.try_again()  # The turn may have changed what a postponed message waits for.
-
-    def _count_out(self, turn: Turn) -> None:
-        turn.mailbox = None
-        self.settled += 1
-        self._notify()
-
-    def _hand_over(self) -> None:
-        """Give the lane to the caller who is next, if one is."""
-        if self.in_hand is not None:
-            return
-        for letter in self.letters:
-            if isinstance(letter, Turn):
-                self.letters.remove(letter)
-                self._begin(letter)
-                return
-            if not self._is_stalled:
-                return
-
-    # Told messages
-
-    def _wake(self) -> None:
-        self._hand_over()
-        if self.in_hand is None:
-            super()._wake()
-
-    def _next(self) -> Letter | None:
-        self._hand_over()
-        if self.in_hand is not None or self._held:
-            return None
-        return super()._next()
-
-    async def _empty(self) -> bool:
-        await super()._empty()
-        while self._held and not self.refusal and not self.paused:
-            with anyio.CancelScope(deadline=self._retry_at):
-                await self.until(lambda: not self._held or bool(self.refusal) or self.paused)
-            self._held = False
-            await super()._empty()
-        return False  # Beside this kind of work, a new task costs nothing.
-
-    def _note_failure(self, letter: Letter, error: BaseException) -> None:
-        if isinstance(error, Postponed):
-            self._held, self._retry_at = True, current_time() + error.seconds
-            self._postponed = letter
-        else:
-            super()._note_failure(letter, error)
-
-    def _finish(self, letter: Letter) -> None:
-        if self.in_hand is None:
-            self.holder = None
-        if letter is self._postponed:
-            self._postponed = None
-            self.letters.appendleft(letter)
-            self._notify()
-        else:
-            super()._finish(letter)
-        self._hand_over()
-
-    def try_again(self) -> None:
-        self._held = False
-        self._notify()
-        self._wake()
-
-    # Closing
-
-    def dismiss(self) -> None:
-        self._notify()
-
-    def discard(self) -> None:
-        for letter in [letter for letter in self.letters if not isinstance(letter, Turn)]:
-            self._lose(letter)
-        self.try_again()
+    def waits_for_caller(self) -> bool:
+        """Whether the current work is the caller's, or waits for it through any number of actors."""
+        return waits_for_caller(self._mailbox)

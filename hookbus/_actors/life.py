@@ -14,20 +14,19 @@ from typing import NamedTuple
 
 import anyio
 
-from .._closing import close, drain, end_task, finish_in_hand, holding, see_out, wait_or_cut_off, waits_for_caller
 from .._errors import ActorDied, Code, DeadlockError, raise_all
-from .._loop.cancellation import Scope as CancelScope
-from .._loop.cancellation import native_scope
+from .._loop.cancellation import CancelScope, native_scope
 from .._loop.core import Flag, checkpoint, current_time
-from .._mailbox import Mailbox
-from .._patience import PATIENCE, one_closing, wait_patiently
 from .._reports import log_failure
 from .._scope import Scope
 from .actor import Actor, failure_policy
-from .lane import LaneMailbox
-from .notices import announce_failure, announce_losses
+from .budget import STALL_TIMEOUT, one_shutdown, wait_within_budget
+from .lane_mailbox import LaneMailbox
+from .mailbox import Mailbox
+from .notices import announce_dead_letters, announce_failure
+from .shutdown import close, drain, end_task, finish_closing, finish_current, holding, wait_or_cancel, waits_for_caller
 from .states import LEAVING, UP, State, Trigger, next_state
-from .tasks import Chore, enter_lifespan
+from .tasks import BackgroundTask, enter_lifespan
 
 _FIRST_BACKOFF = 0.05
 _ANY_STEP = ("lifespan", "on_spawn", None)
@@ -35,7 +34,7 @@ _ANY_STEP = ("lifespan", "on_spawn", None)
 _starting: contextvars.ContextVar[Life | None] = contextvars.ContextVar("hookbus.starting", default=None)
 
 
-class Ticking(NamedTuple):
+class Scheduled(NamedTuple):
     cancel: Callable[[], None]
     step: str | None
 
@@ -46,31 +45,31 @@ class Life:
     # The defaults are on the class, as most actors never change them and there may be 10,000.
     state: State = "stopped"
     death: Exception | None = None
-    death_is_news = False  # Whether its owners are to raise it: nobody has chosen it or dealt with it.
+    owners_raise_death = False  # Whether its owners are to raise it: nobody has chosen it or dealt with it.
     lane: LaneMailbox | None = None
     parent: Life | None = None
     changing: Flag | None = None  # Set when the start or stop that is under way has ended.
-    epilogue: Chore | None = None
+    late_stop: BackgroundTask | None = None
     failures = 0
     restarts = 0
     _spawned = False  # Whether it is owed an `on_stop`.
     _failure: Exception | None = None  # Until it has been announced.
     _failed_at: tuple[float, ...] = ()
-    _recovery: Chore | None = None
+    _recovery: BackgroundTask | None = None
     _attempt: CancelScope | None = None  # Of the recovery, to come up again.
     _step: str | None = None
 
     def __init__(self, actor: Actor, *, has_lane: bool) -> None:
         self.actor = actor
         self.policy = failure_policy(actor)
-        self.mailbox = Mailbox(actor.name, actor.capacity, resident=type(actor).lifespan is not Actor.lifespan)
+        self.mailbox = Mailbox(actor.name, actor.capacity, has_lifespan=type(actor).lifespan is not Actor.lifespan)
         self.mailboxes: tuple[Mailbox, ...] = (self.mailbox,)
         if has_lane:
             self.lane = LaneMailbox(actor.name, actor.capacity)
             self.mailboxes = (self.lane, self.mailbox)
         self.owners: dict[Scope, None] = {}
         self.children: dict[Life, str | None] = {}
-        self.timers: dict[Chore, Ticking] = {}
+        self.timers: dict[BackgroundTask, Scheduled] = {}
         self._refuse(f"{actor.name!r} is not running. Start it: await bus.spawn(actor).")
 
     def _on(self, trigger: Trigger) -> State:
@@ -78,7 +77,7 @@ class Life:
         return self.state
 
     @asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
+    async def exclusive(self) -> AsyncIterator[None]:
         """One start or stop at a time."""
         while self.changing is not None:
             await self.changing.wait()
@@ -122,7 +121,7 @@ class Life:
     def reset(self, trigger: Trigger) -> None:
         self._on(trigger)
         self.death = self._failure = None
-        self.death_is_news = False
+        self.owners_raise_death = False
         self._failed_at = ()
         for mailbox in self.mailboxes:
             mailbox.refusal = None
@@ -133,10 +132,10 @@ class Life:
                 mailbox.open()
 
     async def start(self, owner: Scope) -> None:
-        if self.mailbox.resident and self.epilogue:  # It has stopped itself, and not left its last lifespan yet.
+        if self.mailbox.has_lifespan and self.late_stop:  # It has stopped itself, and not left its last lifespan yet.
             if waits_for_caller(self.mailbox):
                 raise DeadlockError(f"{self.actor.name!r} cannot start itself again. Give it on_failure='restart'.")
-            await self.outwait(self.epilogue.done)
+            await self.wait_for(self.late_stop.done)
         self.reset("start")
         while not await self._try_to_enter():
             await self._back_off()
@@ -158,7 +157,7 @@ class Life:
         return True
 
     async def _enter(self) -> None:
-        if not self.mailbox.resident:
+        if not self.mailbox.has_lifespan:
             self.open()
             return
         context = contextvars.Context()  # It outlives its spawner, so it takes none of its variables along.
@@ -179,13 +178,13 @@ class Life:
     async def _start_children(self, repeated_steps: tuple[str, ...]) -> None:
         for child, step in list(self.children.items()):
             if child.state == "suspended" and step in repeated_steps:  # That step has made another in its place.
-                async with child.alone():
+                async with child.exclusive():
                     await child.stop()
             else:
                 await self._start_child(child)
 
     async def _start_child(self, child: Life) -> None:
-        async with child.alone():
+        async with child.exclusive():
             if child.state == "suspended" and child.parent is self:
                 await child.start(next(iter(child.owners)))
 
@@ -206,11 +205,11 @@ class Life:
         if self.state in LEAVING:
             return
         if fatal or not self._may_restart():
-            self._die(error, is_news=not fatal)
+            self._die(error, owners_raise=not fatal)
         if self._attempt:
             self._attempt.cancel()
         if self._recovery is None:
-            self._recovery = Chore(self._recover, self.actor.name)
+            self._recovery = BackgroundTask(self._recover, self.actor.name)
 
     def _may_restart(self) -> bool:
         moment = current_time()
@@ -222,17 +221,17 @@ class Life:
         self.restarts += 1
         await anyio.sleep(_FIRST_BACKOFF * 2 ** (len(self._failed_at) - 1))
 
-    def _die(self, error: Exception, *, is_news: bool) -> None:
+    def _die(self, error: Exception, *, owners_raise: bool) -> None:
         self._on("die")
         self.death = error
-        self.death_is_news = is_news
+        self.owners_raise_death = owners_raise
         self._refuse(f"{self.actor.name!r} is dead: it failed with {type(error).__name__}.")
         for mailbox in self.mailboxes:
             mailbox.discard()
 
     async def _recover(self) -> None:
         while self._failure is not None:
-            with one_closing():
+            with one_shutdown():
                 await self._stop_timers(self._steps_undone())
                 await self._take_children_down()
                 await self._leave_lifespan()
@@ -262,7 +261,7 @@ class Life:
     def _escalate(self, death: Exception) -> None:
         parent = self.parent
         if parent and parent.state not in LEAVING and self.state == "dead":
-            self.death_is_news = False
+            self.owners_raise_death = False
             error = ActorDied(f"Its child {self.actor.name!r} is dead ({type(death).__name__}).")
             error.__cause__ = death
             parent.fail(error, fatal=parent.policy == "stop")
@@ -272,16 +271,16 @@ class Life:
         failure, self._failure = self._failure, None
         if failure is not None:
             await announce_failure(self.actor.name, failure, restarting, self.owners)
-        await self.announce_losses()
+        await self.announce_dead_letters()
 
-    async def announce_losses(self) -> None:
+    async def announce_dead_letters(self) -> None:
         code: Code = "stopped"
         if self.death is not None:
             code = "dead"
         for mailbox in self.mailboxes:
             if mailbox.lost:
                 losses, mailbox.lost = mailbox.lost, []
-                await announce_losses(self.actor.name, losses, code, list(self.owners))
+                await announce_dead_letters(self.actor.name, losses, code, list(self.owners))
 
     # Going down
 
@@ -299,7 +298,7 @@ class Life:
 
     def is_at_rest(self) -> bool:
         """Whether stopping it takes no waiting, but for its own `on_stop`."""
-        has_tasks = any(mailbox.scope for mailbox in self.mailboxes) or self.timers or self._recovery or self.epilogue
+        has_tasks = any(mailbox.scope for mailbox in self.mailboxes) or self.timers or self._recovery or self.late_stop
         return not has_tasks and not self.children and not self.mailbox.paused
 
     def stop_at_once(self) -> None:
@@ -312,7 +311,9 @@ class Life:
         try:
             await self._end_recovery()
             await self._stop_timers(_ANY_STEP)
-            if self.state not in UP:  # It is in the middle of a restart, and would keep whoever asks it waiting for ever.
+            if (
+                self.state not in UP
+            ):  # It is in the middle of a restart, and would keep whoever asks it waiting for ever.
                 self._refuse_as_stopped()
             await self._stop_children()
             await self._call_on_stop()
@@ -324,49 +325,49 @@ class Life:
                 await close(mailbox)
             self.leave_parent()
             is_unfinished = self._recovery or self.children or any(mailbox.scope for mailbox in self.mailboxes)
-            if is_unfinished and not self.epilogue:
-                self.epilogue = Chore(self._see_out, self.actor.name)
+            if is_unfinished and not self.late_stop:
+                self.late_stop = BackgroundTask(self._finish_stopping, self.actor.name)
             await self._announce_end()
 
-    async def _see_out(self) -> None:
+    async def _finish_stopping(self) -> None:
         """Finish a stop that could not wait, as when the actor's own handler asked for it."""
         if self._recovery:
             await self._recovery.done.wait()
         if self.state == "stopped":  # Otherwise it has been started again.
             await self._take_children_down()
         for mailbox in self.mailboxes:
-            await see_out(mailbox)
+            await finish_closing(mailbox)
         if self.state == "stopped":
             await self._announce_end()
-        self.epilogue = None
+        self.late_stop = None
 
     async def _announce_end(self) -> None:
         if self._failure is not None and self.death is None:
             self.death = self._failure
-            self.death_is_news = self.policy == "resume"
+            self.owners_raise_death = self.policy == "resume"
         await self._announce(restarting=False)
 
-    async def outwait(self, done: Flag) -> None:
+    async def wait_for(self, done: Flag) -> None:
         """Wait for what another task does to this actor. If that takes too long, cut off the handlers in its way."""
-        await wait_or_cut_off(done, [mailbox for life in self.family() for mailbox in life.mailboxes])
+        await wait_or_cancel(done, [mailbox for life in self.family() for mailbox in life.mailboxes])
 
-    async def outwait_change(self) -> None:
+    async def wait_for_change(self) -> None:
         if self.changing is not None:
-            await self.outwait(self.changing)
+            await self.wait_for(self.changing)
 
     async def _end_recovery(self) -> None:
         self._on("stop")
         if self._attempt:
             self._attempt.cancel()
         if self._recovery:
-            await self.outwait(self._recovery.done)
+            await self.wait_for(self._recovery.done)
 
     async def _stop_timers(self, steps: tuple[str | None, ...]) -> None:
-        chosen = [chore for chore, ticking in self.timers.items() if ticking.step in steps]
-        for chore in chosen:
-            self.timers[chore].cancel()
-        for chore in chosen:
-            await wait_patiently(chore.done.wait)
+        chosen = [task for task, scheduled in self.timers.items() if scheduled.step in steps]
+        for task in chosen:
+            self.timers[task].cancel()
+        for task in chosen:
+            await wait_within_budget(task.done.wait)
 
     async def _stop_children(self) -> None:
         failures = []
@@ -374,8 +375,8 @@ class Life:
             try:
                 if child.state in UP:
                     await drain(child.mailboxes)
-                await child.outwait_change()
-                async with child.alone():
+                await child.wait_for_change()
+                async with child.exclusive():
                     if child.parent is self:
                         await child.stop()
             except BaseException as error:
@@ -391,7 +392,7 @@ class Life:
         """Nobody waits for a recovery, so what a child raises on its way down can only be logged."""
         for child in reversed(list(self.children)):
             try:
-                async with child.alone():
+                async with child.exclusive():
                     if child.parent is not self:
                         continue
                     if self.mailbox.refusal:
@@ -408,8 +409,8 @@ class Life:
         try:
             await self._stop_timers(("lifespan", "on_spawn"))
             await self._take_children_down()
-            await finish_in_hand(self.mailbox)
-            with holding(self.mailbox), native_scope(current_time() + PATIENCE):
+            await finish_current(self.mailbox)
+            with holding(self.mailbox), native_scope(current_time() + STALL_TIMEOUT):
                 await self._call_on_stop()
         finally:
             await self._leave_lifespan()
@@ -418,6 +419,6 @@ class Life:
 
     async def _leave_lifespan(self) -> None:
         for mailbox in self.mailboxes:
-            await finish_in_hand(mailbox)
+            await finish_current(mailbox)
             if mailbox.scope:
                 await end_task(mailbox)

@@ -9,17 +9,17 @@ from .._dispatch import begin
 from .._errors import Code
 from .._event import Event
 from .._events import ActorFailedEvent, DeadLetterEvent
-from .._patience import current_patience
 from .._reports import log_dead_letters, report
 from .._scope import Scope
+from .budget import current_budget
 
 
-class Loss(NamedTuple):
+class DeadLetter(NamedTuple):
     message: object
     teller: Scope
 
 
-async def announce_losses(actor: str, losses: Sequence[Loss], code: Code, owners: Iterable[Scope]) -> None:
+async def announce_dead_letters(actor: str, losses: Sequence[DeadLetter], code: Code, owners: Iterable[Scope]) -> None:
     log_dead_letters(actor, len(losses), code)
     for message, teller in losses:
         await _announce(DeadLetterEvent(actor=actor, message=message, code=code), [teller, *owners])
@@ -30,7 +30,7 @@ async def announce_failure(actor: str, error: Exception, restarting: bool, owner
     if restarting:
         code = "actor_restarted"
     for owner in list(owners):
-        with current_patience().graceful() as scope:
+        with current_budget().graceful() as scope:
             scope.cancel()  # An `ErrorEvent` has a grace of its own.
             await report(owner, None, error, actor, code)
     await _announce(ActorFailedEvent(actor=actor, error=error, restarting=restarting), owners)
@@ -44,6 +44,6 @@ async def _announce(event: Event, scopes: Iterable[Scope]) -> None:
     joint = Scope(audience[0].bus)
     joint.parents = audience
     route = joint.route(type(event))
-    with current_patience().graceful():
+    with current_budget().graceful():
         if rest := begin(event, route):
             await rest

@@ -9,12 +9,12 @@ from typing import Any
 
 from .._delivery import running
 from .._errors import ActorDied, Postponed, Undeliverable
-from .._letters import Letter, serving
 from .._loop.cancellation import is_cancellation
-from .._mailbox import Mailbox
 from .._reports import report
 from .._scope import Scope
-from .notices import Loss, announce_losses
+from .envelope import Envelope, serving
+from .mailbox import Mailbox
+from .notices import DeadLetter, announce_dead_letters
 from .supervisor import Supervisor
 
 _on_detach: list[Callable[[], None]] = []
@@ -46,7 +46,7 @@ async def ask(supervisor: Supervisor, message: object) -> Any:
     return await supervisor.handle(receiver, message)
 
 
-class Told(Letter):
+class ToldMessage(Envelope):
     """A message that nobody waits for, so that its failure and its loss are published."""
 
     mailbox: Mailbox | None
@@ -68,9 +68,9 @@ class Told(Letter):
         if self._receiver.in_lane:
             assert self._supervisor.lane
             mailbox = self._supervisor.lane
-        if mailbox.room.free <= 0 or mailbox.refusal or self.wants_reply:
-            return mailbox.send(self, mailbox.room)
-        mailbox.accept(self, mailbox.room)
+        if mailbox.quota.free <= 0 or mailbox.refusal or self.wants_reply:
+            return mailbox.send(self, mailbox.quota)
+        mailbox.accept(self, mailbox.quota)
         return None
 
     async def run(self) -> None:
@@ -82,7 +82,7 @@ class Told(Letter):
         except Undeliverable as refusal:
             self._handled = True
             name, owners = self._supervisor.actor.name, list(self._supervisor.owners)
-            await announce_losses(name, [Loss(self._message, self._teller)], refusal.code, owners)
+            await announce_dead_letters(name, [DeadLetter(self._message, self._teller)], refusal.code, owners)
         except Exception as error:
             await self._report(error)
         except BaseException as error:
@@ -97,4 +97,4 @@ class Told(Letter):
     def on_loss(self) -> None:
         if not self._handled:
             assert self.mailbox
-            self.mailbox.lost.append(Loss(self._message, self._teller))
+            self.mailbox.lost.append(DeadLetter(self._message, self._teller))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from .._closing import end_task, waits_for_caller
 from .._errors import ActorDied, Postponed, Undeliverable
 from .._loop.cancellation import as_failure
 from .._loop.core import defer_ctrl_c
-from .._mailbox import Mailbox
 from .._scope import Scope
 from .actor import Actor, Receiver, receivers_of
 from .life import Life
+from .mailbox import Mailbox
+from .shutdown import end_task, waits_for_caller
 from .states import UP
 
 # A module's tools are actors, and every thread that runs an event loop may own them at once.
@@ -43,7 +43,7 @@ class Supervisor(Life):
         super().__init__(actor, has_lane=any(receiver.in_lane for receiver in self.receivers.values()))
         kind = type(actor)
         has_own_steps = kind.on_spawn is not Actor.on_spawn or kind.on_stop is not Actor.on_stop
-        self._is_trivial = not self.mailbox.resident and not has_own_steps and not self.lane
+        self._is_trivial = not self.mailbox.has_lifespan and not has_own_steps and not self.lane
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # Copying or pickling an actor leaves its life behind.
@@ -99,14 +99,14 @@ class Supervisor(Life):
 
     async def _close_lane(self, lane: Mailbox) -> None:
         """Its last home lets go while guests keep it running. Told messages would escape that home's subscribers."""
-        async with self.alone():
+        async with self.exclusive():
             lane.refuse(self._no_home())
             lane.pause()
             if lane.scope and not waits_for_caller(lane):
-                lane.cut_off()
+                lane.cancel()
                 await end_task(lane)
             lane.discard()
-            await self.announce_losses()
+            await self.announce_dead_letters()
 
     @defer_ctrl_c  # A Ctrl-C must not leave the lock held.
     def join(self, owner: Scope) -> bool:
@@ -139,7 +139,7 @@ class Supervisor(Life):
             await self.changing.wait()
         if self.join(owner):
             return
-        async with self.alone():
+        async with self.exclusive():
             self._add_owner(owner)
             try:
                 await self.start(owner)
@@ -165,18 +165,18 @@ class Supervisor(Life):
 
     async def release(self, owner: Scope) -> None:
         """Remove an owner. The last one stops the actor. Each hears of a death that came while it was one."""
-        await self.outwait_change()
+        await self.wait_for_change()
         while self.changing is not None:
             await self.changing.wait()
         if self.lane and not self.lane.refusal and len(self.owners) > 1 and not self._has_home(apart_from=owner):
             await self._close_lane(self.lane)
         if owner in self.owners and not self._leave(owner):
-            async with self.alone():
+            async with self.exclusive():
                 try:
                     await self.stop()
                 finally:
                     del self.owners[owner]
-        if self.death is not None and self.death_is_news:
+        if self.death is not None and self.owners_raise_death:
             raise ActorDied(f"{self.actor.name!r} failed for good ({type(self.death).__name__}).") from self.death
 
     async def check_parent(self, parent: Supervisor) -> None:

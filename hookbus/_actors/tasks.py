@@ -7,13 +7,13 @@ import functools
 from collections.abc import Awaitable, Callable
 
 from .._errors import ActorDied, unwrap_group
-from .._loop.cancellation import Scope, as_failure, is_cancellation, native_scope
+from .._loop.cancellation import CancelScope, as_failure, is_cancellation, native_scope
 from .._loop.core import Flag, checkpoint_if_cancelled, spawn
-from .._mailbox import Mailbox
 from .actor import Actor
+from .mailbox import Mailbox
 
 
-class Chore:
+class BackgroundTask:
     """A background task that can be waited for."""
 
     def __init__(
@@ -40,7 +40,7 @@ async def enter_lifespan(
     decided = Flag()
     refusal: Exception | None = None
 
-    async def reside(scope: Scope) -> None:
+    async def hold(scope: CancelScope) -> None:
         nonlocal refusal
         failure = None
         try:
@@ -52,25 +52,25 @@ async def enter_lifespan(
                 decided.set()
             elif failure is not None and not scope.cancel_called:
                 on_failure(failure)
-            mailbox.retire()
+            mailbox.on_task_end()
 
     def enter() -> None:
         on_entry()
         decided.set()
 
     mailbox.scope = native_scope()
-    spawn(functools.partial(reside, mailbox.scope), name=actor.name, context=context)
+    spawn(functools.partial(hold, mailbox.scope), name=actor.name, context=context)
     try:
         await decided.wait()
     except BaseException:
         if not decided.is_set():
-            mailbox.cut_off()
+            mailbox.cancel()
         raise
     if refusal is not None:
         raise refusal
 
 
-async def _live(actor: Actor, mailbox: Mailbox, scope: Scope, on_entry: Callable[[], None]) -> Exception | None:
+async def _live(actor: Actor, mailbox: Mailbox, scope: CancelScope, on_entry: Callable[[], None]) -> Exception | None:
     """Return why the lifespan has ended, unless it was asked to."""
     dismissed = False
     try:

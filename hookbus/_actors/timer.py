@@ -8,20 +8,22 @@ from collections.abc import Callable
 import anyio
 
 from .._errors import ActorDied
-from .._letters import serving
 from .._loop.cancellation import native_scope
 from .._loop.core import current_time
 from .._reports import report
-from .life import Ticking
-from .sending import Told, detached_context
+from .envelope import serving
+from .life import Scheduled
+from .sending import ToldMessage, detached_context
 from .supervisor import Supervisor
-from .tasks import Chore
+from .tasks import BackgroundTask
 
 
 class Timer:
     """What `Bus.schedule` returns."""
 
-    def __init__(self, supervisor: Supervisor, tick: Callable[[], Told], after: float, every: float | None) -> None:
+    def __init__(
+        self, supervisor: Supervisor, tick: Callable[[], ToldMessage], after: float, every: float | None
+    ) -> None:
         if not _is_seconds(after) or after < 0:
             raise ValueError(f"after={after!r} is wrong. It takes seconds, 0 or more.")
         if every is not None and (not _is_seconds(every) or every <= 0):
@@ -33,8 +35,8 @@ class Timer:
         self._due = current_time() + after
         self._every = every
         self._scope = native_scope()
-        self._chore = Chore(self._run, f"timer of {supervisor.actor.name}", detached_context())
-        supervisor.timers[self._chore] = Ticking(self.cancel, supervisor.current_step())
+        self._task = BackgroundTask(self._run, f"timer of {supervisor.actor.name}", detached_context())
+        supervisor.timers[self._task] = Scheduled(self.cancel, supervisor.current_step())
 
     def cancel(self) -> None:
         """Tell nothing more. A message that is in the mailbox already is still handled."""
@@ -50,16 +52,16 @@ class Timer:
                     self._due += (missed + 1) * self._every
                     await self._tell_when_due()
         finally:
-            del self._supervisor.timers[self._chore]
+            del self._supervisor.timers[self._task]
 
     async def _tell_when_due(self) -> None:
         await anyio.sleep_until(self._due)
         if self._scope.cancel_called:  # On asyncio, the cancellation is still on its way.
             return
         try:
-            letter = self._tick()
-            letter.wants_reply = True  # No other tick joins it in the mailbox.
-            if handled := letter.post():
+            envelope = self._tick()
+            envelope.wants_reply = True  # No other tick joins it in the mailbox.
+            if handled := envelope.post():
                 await handled
         except ActorDied:
             pass  # If the actor does not come back, its end cancels this timer.

@@ -60,7 +60,7 @@ def _running_task() -> asyncio.Task[Any]:
     return task
 
 
-class Scope(Protocol):
+class CancelScope(Protocol):
     """What anyio's cancel scope and `native_scope` have in common."""
 
     deadline: float
@@ -73,7 +73,7 @@ class Scope(Protocol):
     def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
 
 
-def native_scope(deadline: float = math.inf) -> Scope:
+def native_scope(deadline: float = math.inf) -> CancelScope:
     """A scope around users' code, which cancels by the loop's own rules: on asyncio once, as `asyncio.timeout` does."""
     if on_trio():
         return trio.CancelScope(deadline=deadline)
@@ -182,7 +182,7 @@ async def shielded(work: Callable[[], Awaitable[None]], on_cancel: Callable[[], 
 
 async def _in_child(
     work: Callable[[], Awaitable[T]],
-    scope: Scope,
+    scope: CancelScope,
     context: contextvars.Context,
     grace: float,
     on_cancel: Callable[[], None] | None = None,

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple, final
 
 import trio
 
-from .cancellation import Scope, as_failure, native_scope, outlast
+from .cancellation import CancelScope, as_failure, native_scope, outlast
 from .core import Flag, LoopLocal, checkpoint_if_cancelled, on_trio, spawn, threadsafe_caller
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ current_loop = LoopLocal(Loop).get
 class Job(Generic[T]):
     """Work that any thread has started on a loop."""
 
-    _scope: Scope | None = None
+    _scope: CancelScope | None = None
 
     def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]]) -> None:
         self.outcome: Future[T] = Future()
@@ -116,7 +116,7 @@ class Job(Generic[T]):
         self._scope = native_scope()
         spawn(functools.partial(self._run, work, self._scope), context=context)
 
-    async def _run(self, work: Callable[[], Awaitable[T]], scope: Scope) -> None:
+    async def _run(self, work: Callable[[], Awaitable[T]], scope: CancelScope) -> None:
         try:
             with scope:
                 self.outcome.set_result(await work())

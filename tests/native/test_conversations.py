@@ -134,7 +134,7 @@ async def test_the_stop_button_keeps_what_was_read_and_has_an_author(Kind, store
         async def respond(self, request):
             await request.on_text("Once upon")
             said.set()
-            await trio.sleep_forever()
+            await asyncio.Event().wait()
 
     async with Kind(Slow(), store=store, session="s") as agent:
         run = asyncio.ensure_future(agent.invoke("A story."))

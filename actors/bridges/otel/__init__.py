@@ -31,7 +31,7 @@ from hookbus import (
     now,
     observer,
 )
-from hookbus.lanes import on_detach
+from hookbus.lowlevel import on_detach
 
 from ..._extras import needs
 from . import _genai

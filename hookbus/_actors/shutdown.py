@@ -1,4 +1,4 @@
-"""Waiting for mailboxes to empty and for their tasks to end, within the closing's patience."""
+"""Waiting for mailboxes to empty and for their tasks to end, within the shutdown's budget of time."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 import anyio
 
-from ._letters import Letter, serving
-from ._loop.core import Flag, Waiters
-from ._mailbox import Mailbox
-from ._patience import GRACE, current_patience, wait_patiently
+from .._loop.core import Flag, Waiters
+from .budget import GRACE, current_budget, wait_within_budget
+from .envelope import Envelope, serving
+from .mailbox import Mailbox
 
 
 async def drain(mailboxes: Iterable[Mailbox]) -> None:
@@ -19,16 +19,16 @@ async def drain(mailboxes: Iterable[Mailbox]) -> None:
     goals = {mailbox: mailbox.settled + mailbox.queued for mailbox in mailboxes if mailbox.queued}
     if not goals:
         return
-    patience = current_patience()
-    awaited = [mailbox for mailbox in goals if mailbox not in patience.given_up and not waits_for_caller(mailbox)]
+    budget = current_budget()
+    awaited = [mailbox for mailbox in goals if mailbox not in budget.given_up and not waits_for_caller(mailbox)]
     if awaited and not await _wait(awaited, lambda mailbox: mailbox.done_with(goals[mailbox])):
-        patience.given_up.update(mailbox for mailbox in awaited if not mailbox.done_with(goals[mailbox]))
+        budget.given_up.update(mailbox for mailbox in awaited if not mailbox.done_with(goals[mailbox]))
 
 
 async def close(mailbox: Mailbox) -> None:
-    """End the task of a mailbox that refuses new letters. What it has not done by then is lost."""
+    """End the task of a mailbox that refuses new envelopes. What it has not done by then is lost."""
     if mailbox.scope and waits_for_caller(mailbox):  # It ends by itself, after the caller and what is queued.
-        mailbox.dismiss()
+        mailbox.stop_serving()
         return
     if mailbox.scope:
         await end_task(mailbox)
@@ -37,46 +37,46 @@ async def close(mailbox: Mailbox) -> None:
 
 async def end_task(mailbox: Mailbox) -> None:
     """Let the task end by its own means if it can, and else cancel it."""
-    mailbox.dismiss()
-    hangs = mailbox in current_patience().given_up and mailbox.in_hand is not None
+    mailbox.stop_serving()
+    hangs = mailbox in current_budget().given_up and mailbox.current is not None
     if hangs or not await _wait([mailbox], _has_no_task):
-        mailbox.cut_off()
-        await wait_patiently(functools.partial(mailbox.until, lambda: _has_no_task(mailbox)))
+        mailbox.cancel()
+        await wait_within_budget(functools.partial(mailbox.until, lambda: _has_no_task(mailbox)))
 
 
-async def see_out(mailbox: Mailbox) -> None:
+async def finish_closing(mailbox: Mailbox) -> None:
     """Finish a `close` that could not wait, unless the mailbox is opened again first."""
     await mailbox.until(lambda: mailbox.scope is None or mailbox.refusal is None)
     if mailbox.refusal:
         mailbox.discard()
 
 
-async def finish_in_hand(mailbox: Mailbox) -> None:
-    """The letter in a paused mailbox's hand gets little time, since it may wait for another that is paused too."""
+async def finish_current(mailbox: Mailbox) -> None:
+    """A paused mailbox's current envelope gets little time, since it may wait for another that is paused too."""
     with anyio.move_on_after(GRACE):
-        await mailbox.until(lambda: mailbox.in_hand is None)
-    if mailbox.in_hand is not None:
-        mailbox.cut_off()
+        await mailbox.until(lambda: mailbox.current is None)
+    if mailbox.current is not None:
+        mailbox.cancel()
 
 
-async def wait_or_cut_off(done: Flag, mailboxes: Sequence[Mailbox]) -> None:
-    if not await wait_patiently(done.wait, lambda: [mailbox.progress() for mailbox in mailboxes]):
+async def wait_or_cancel(done: Flag, mailboxes: Sequence[Mailbox]) -> None:
+    if not await wait_within_budget(done.wait, lambda: [mailbox.progress() for mailbox in mailboxes]):
         for mailbox in mailboxes:
-            mailbox.cut_off()
-        await wait_patiently(done.wait)
+            mailbox.cancel()
+        await wait_within_budget(done.wait)
 
 
 @contextmanager
 def holding(mailbox: Mailbox) -> Iterator[None]:
     """Waiting for this mailbox is a `DeadlockError` in here."""
-    letter = Letter()
-    letter.mailbox = mailbox
-    token = serving.set(letter)
+    envelope = Envelope()
+    envelope.mailbox = mailbox
+    token = serving.set(envelope)
     try:
         yield
     finally:
         serving.reset(token)
-        letter.mailbox = None
+        envelope.mailbox = None
 
 
 def waits_for_caller(mailbox: Mailbox) -> bool:
@@ -101,7 +101,7 @@ async def _wait(mailboxes: Sequence[Mailbox], is_done: Callable[[Mailbox], bool]
         return [mailbox.progress() for mailbox in left]
 
     with _as_waiting_for(mailboxes):
-        return await wait_patiently(until_all_are_done, progress)
+        return await wait_within_budget(until_all_are_done, progress)
 
 
 @contextmanager
@@ -111,7 +111,7 @@ def _as_waiting_for(mailboxes: Sequence[Mailbox]) -> Iterator[None]:
     with ExitStack() as stack:
         for mailbox in mailboxes:
             if caller and caller.mailbox and not waits_for_caller(mailbox):
-                marker = Letter()
+                marker = Envelope()
                 marker.mailbox = mailbox
                 marker.waiter = Waiters()
                 stack.enter_context(mailbox.awaited_by(caller, marker))

@@ -1,7 +1,8 @@
-"""How long clean-up is waited for.
+"""How long a shutdown waits for clean-up.
 
-All the waits of one closing, those of the buses inside it included, draw on one allowance. Each may take half of what
-is left, so that the whole is bounded however many actors hang, and those that come after them still get some time.
+All the waits of one shutdown, those of the buses inside it included, draw on one budget of time. Each may take half of
+what is left, so that the whole is bounded however many actors hang, and those that come after them still get some
+time. Work that makes progress costs nothing. Under cancellation a second, much smaller budget applies: the grace.
 """
 
 from __future__ import annotations
@@ -13,27 +14,27 @@ from contextlib import contextmanager
 
 import anyio
 
-from ._loop.cancellation import GRACE as GRACE
-from ._loop.cancellation import is_cancellation, scope_is_cancelled, wait_regardless
-from ._loop.core import current_task, current_time
+from .._loop.cancellation import GRACE as GRACE
+from .._loop.cancellation import is_cancellation, scope_is_cancelled, wait_regardless
+from .._loop.core import current_task, current_time
 
-PATIENCE = 60.0  # For work that makes no progress.
+STALL_TIMEOUT = 60.0  # For work that makes no progress.
 
 _LEAST = 0.01  # Enough for a task that has been cancelled to end.
 
-_current: contextvars.ContextVar[Patience | None] = contextvars.ContextVar("hookbus.patience", default=None)
+_current: contextvars.ContextVar[Budget | None] = contextvars.ContextVar("hookbus.budget", default=None)
 
 
-class Patience:
-    """The allowance of one closing."""
+class Budget:
+    """The time that one shutdown has left."""
 
     cancellation: BaseException | None = None  # asyncio's, which comes only once, and so is raised at the end.
 
     def __init__(self) -> None:
         self.task = current_task()
         self.given_up: set[object] = set()  # What has used up one share, and gets no other.
-        self._patience = 2 * PATIENCE
-        self._grace = 2 * GRACE
+        self._for_stalls = 2 * STALL_TIMEOUT
+        self._for_grace = 2 * GRACE
         unwinding = sys.exception()
         self._cancelled = unwinding is not None and is_cancellation(unwinding)
 
@@ -49,7 +50,7 @@ class Patience:
             return await wait_regardless(until, seconds)
 
     async def _wait_for_progress(self, until: Callable[[], Awaitable[object]], progress: Callable[[], object]) -> bool:
-        share = left = max(self._patience / 2, _LEAST)
+        share = left = max(self._for_stalls / 2, _LEAST)
         while left > 0:
             before, interval = progress(), min(left, GRACE)
             with anyio.move_on_after(interval):
@@ -59,7 +60,7 @@ class Patience:
                 left -= interval
             else:
                 left = share
-        self._patience -= share
+        self._for_stalls -= share
         return False
 
     @contextmanager
@@ -71,37 +72,37 @@ class Patience:
     @contextmanager
     def _share_of_grace(self) -> Iterator[float]:
         began = current_time()
-        yield max(self._grace / 2, _LEAST)
-        self._grace -= current_time() - began
+        yield max(self._for_grace / 2, _LEAST)
+        self._for_grace -= current_time() - began
 
 
-async def wait_patiently(until: Callable[[], Awaitable[object]], progress: Callable[[], object] = tuple) -> bool:
+async def wait_within_budget(until: Callable[[], Awaitable[object]], progress: Callable[[], object] = tuple) -> bool:
     """Wait for as long as `progress` keeps changing, and return whether `until` returned.
 
-    A cancellation shortens the wait, and is put off until the closing has ended.
+    A cancellation shortens the wait, and is put off until the shutdown has ended.
     """
-    with one_closing() as patience:
-        return await patience.wait(until, progress)
+    with one_shutdown() as budget:
+        return await budget.wait(until, progress)
 
 
-def current_patience() -> Patience:
-    """The allowance of the closing that this task is in, or else a new one."""
-    patience = _current.get()
-    if patience is None or patience.task is not current_task():
-        return Patience()
-    return patience
+def current_budget() -> Budget:
+    """The budget of the shutdown that this task is in, or else a new one."""
+    budget = _current.get()
+    if budget is None or budget.task is not current_task():
+        return Budget()
+    return budget
 
 
 @contextmanager
-def one_closing() -> Iterator[Patience]:
-    patience = current_patience()
-    if patience is _current.get():
-        yield patience
+def one_shutdown() -> Iterator[Budget]:
+    budget = current_budget()
+    if budget is _current.get():
+        yield budget
         return
-    token = _current.set(patience)
+    token = _current.set(budget)
     try:
-        yield patience
+        yield budget
     finally:
         _current.reset(token)
-    if patience.cancellation:
-        raise patience.cancellation
+    if budget.cancellation:
+        raise budget.cancellation

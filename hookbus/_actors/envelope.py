@@ -1,4 +1,9 @@
-"""Pieces of work for a mailbox, and who waits for whom because of them. A cycle of waits is refused as it closes."""
+"""What a mailbox queues, and how a deadlock between mailboxes is found.
+
+An envelope holds one piece of work and its sender's context variables. While the work runs, `serving` names its
+envelope, so that any code which it starts knows whose mailbox it holds up. When such code waits for another mailbox,
+that is an edge in a graph of who waits for whom. An edge that would close a cycle is refused with a `DeadlockError`.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +12,15 @@ from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-from ._errors import DeadlockError
-from ._loop.core import Waiters
+from .._errors import DeadlockError
+from .._loop.core import Waiters
 
-# The letter that the current code works for. Whatever this code waits for, that letter's mailbox waits for too.
-serving: ContextVar[Letter | None] = ContextVar("hookbus.serving", default=None)
+# The envelope that the current code works for. Whatever this code waits for, that envelope's mailbox waits for too.
+serving: ContextVar[Envelope | None] = ContextVar("hookbus.serving", default=None)
 
 
-class Room:
-    """Places in a mailbox: `capacity`, and one for the letter in hand."""
+class Quota:
+    """Places in a mailbox: `capacity`, and one for the current envelope."""
 
     __slots__ = ("free",)
 
@@ -23,26 +28,26 @@ class Room:
         self.free = capacity + 1
 
 
-class Letter:
+class Envelope:
     """Work, and the sender's context variables to do it under."""
 
-    mailbox: Worker | None = None  # Until it is done.
-    room: Room
+    mailbox: Recipient | None = None  # Until it is done.
+    quota: Quota
     context: Context
     waiter: Waiters | None = None
     wants_reply = False  # Otherwise its waiter waits only for room.
     error: BaseException | None = None
-    awaited: set[Letter] | None = None  # The letters that its work has sent, and waits for.
+    awaited: set[Envelope] | None = None  # The envelopes that its work has sent, and waits for.
 
     async def run(self) -> None:
-        """Set `serving` to this letter, and do its work."""
+        """Set `serving` to this envelope, and do its work."""
         raise NotImplementedError
 
     def on_suspend(self) -> None:
         """Called when the work first has to wait. Most never does."""
 
     def on_loss(self) -> None:
-        """Called if the letter was accepted, and its work will never be finished."""
+        """Called if the envelope was accepted, and its work will never be finished."""
 
     def is_awaited(self) -> bool:
         return self.waiter is not None
@@ -53,7 +58,7 @@ class Letter:
             self.waiter = None
 
 
-class Call(Letter):
+class AwaitedCall(Envelope):
     """Work whose value its sender waits for."""
 
     wants_reply = True
@@ -68,49 +73,49 @@ class Call(Letter):
         self.value = await self._work()
 
 
-class Worker:
-    """A mailbox, as those who wait for it see it: it waits for whatever the letter in its hand waits for."""
+class Recipient:
+    """A mailbox, as those who wait for it see it: it waits for whatever its current envelope waits for."""
 
-    __slots__ = ("in_hand", "name")
+    __slots__ = ("current", "name")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.in_hand: Letter | None = None
+        self.current: Envelope | None = None
 
     @contextmanager
-    def awaited_by(self, sender: Letter, letter: Letter) -> Iterator[None]:
-        """Note that `sender` waits for this mailbox for as long as `letter` has a waiter, unless that is a cycle."""
+    def awaited_by(self, sender: Envelope, envelope: Envelope) -> Iterator[None]:
+        """Note that `sender` waits for this mailbox for as long as `envelope` has a waiter, unless that is a cycle."""
         assert sender.mailbox
         if path := self.path_to(sender.mailbox):
             names = " -> ".join(mailbox.name for mailbox in (sender.mailbox, *path))
-            if letter.wants_reply:
+            if envelope.wants_reply:
                 raise DeadlockError(f"These actors would wait for each other: {names}. Use tell for one of the steps.")
             raise DeadlockError(f"These actors would wait for each other: {names}. Raise the capacity of {self.name}.")
         sender.awaited = sender.awaited or set()
         awaited = sender.awaited
-        awaited.add(letter)
+        awaited.add(envelope)
         try:
             yield
         finally:
-            awaited.discard(letter)
+            awaited.discard(envelope)
 
-    def path_to(self, goal: Worker) -> list[Worker]:
+    def path_to(self, goal: Recipient) -> list[Recipient]:
         """The mailboxes from this one to `goal`, of which each waits for the next; empty if there is no such way."""
-        came_from: dict[Worker, Worker | None] = {self: None}
+        came_from: dict[Recipient, Recipient | None] = {self: None}
         reached = [self]
         for mailbox in reached:
             for other in mailbox._awaited():
                 if other not in came_from:
                     came_from[other] = mailbox
                     reached.append(other)
-        path: list[Worker] = []
-        step: Worker | None = goal
+        path: list[Recipient] = []
+        step: Recipient | None = goal
         while step in came_from:
             path.append(step)
             step = came_from[step]
         return path[::-1]
 
-    def _awaited(self) -> list[Worker]:
-        if self.in_hand is None or not self.in_hand.awaited:
+    def _awaited(self) -> list[Recipient]:
+        if self.current is None or not self.current.awaited:
             return []
-        return [letter.mailbox for letter in self.in_hand.awaited if letter.is_awaited() and letter.mailbox]
+        return [envelope.mailbox for envelope in self.current.awaited if envelope.is_awaited() and envelope.mailbox]

@@ -1,0 +1,205 @@
+"""A lane: an actor's second mailbox, for work that takes long, such as an agent's runs.
+
+Two kinds of work share its queue, and are done one at a time. A told message is handled by the mailbox's own task, as
+in any mailbox. A caller, as of `Agent.invoke`, queues a `Turn`, and does its work in its own task once the turn has
+come, so that its cancellation reaches the work.
+
+The handler of a told message may raise `Postponed`, as an agent does while its session is paused. That message goes
+back to the head of the queue, and the lane is held: told messages wait in their order, while turns go ahead, since it
+takes a turn to end the pause.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+
+import anyio
+
+from .._errors import Postponed
+from .._loop.core import Waiters, checkpoint_if_cancelled, current_task, current_time
+from .envelope import Envelope, Quota, serving
+from .mailbox import Mailbox
+
+# One step of a run, such as a model's reasoning or a build, can be silent for many minutes and still be at work.
+_LONGEST_STEP = 900.0
+
+
+class Turn(Envelope):
+    """A caller's place in the queue. The work is done in the caller's own task, which waits for it throughout."""
+
+    wants_reply = True
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self.task = current_task()
+        self.outer = serving.get()  # The work that waits for this turn.
+        self.mailbox = mailbox
+
+    def is_awaited(self) -> bool:
+        return True
+
+
+class LaneMailbox(Mailbox):
+    """The mailbox of a lane."""
+
+    __slots__ = ("_held", "_postponed", "_retry_at", "active_at", "holder")
+
+    def __init__(self, name: str, capacity: int) -> None:
+        super().__init__(name, capacity)
+        self.holder: object = None  # Whose turn it is.
+        self._held = False
+        self._postponed: Envelope | None = None  # Until it is back in the queue.
+        self._retry_at = math.inf
+        self.active_at = -math.inf  # When the current work last got somewhere.
+
+    def progress(self) -> object:
+        return super().progress(), min(current_time(), self.active_at + _LONGEST_STEP)
+
+    @property
+    def _is_stalled(self) -> bool:
+        return self._held or self.paused
+
+    @property
+    def is_about_to_begin(self) -> bool:
+        """Whether a told message only waits for the mailbox's task to be scheduled."""
+        return bool(self.queue) and self.current is None and not self._is_stalled
+
+    def done_with(self, count: int) -> bool:
+        """Closing waits only for told messages that can be begun. Callers learn for themselves that it has closed."""
+        has_told = any(envelope and not isinstance(envelope, Turn) for envelope in (self.current, *self.queue))
+        return self._held or not has_told or super().done_with(count)
+
+    def note_progress(self) -> None:
+        """The current work has got somewhere, and with it the work of any other lane that waits for it."""
+        self.active_at = current_time()
+        outer = self.current.outer if isinstance(self.current, Turn) else None
+        if outer and isinstance(outer.mailbox, LaneMailbox) and outer.mailbox is not self:
+            outer.mailbox.note_progress()
+
+    # Turns
+
+    def is_handling_told(self) -> bool:
+        """Whether the current code is the handler of the told current message, and not something that it started."""
+        envelope = serving.get()
+        if envelope is None or envelope is not self.current or isinstance(envelope, Turn):
+            return False
+        return self.holder in (None, current_task())
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        if self.is_handling_told():
+            self.holder = current_task()
+            yield
+            return
+        turn, outer = Turn(self), serving.get()
+        with ExitStack() as stack:
+            # What the current work has started in another task may queue behind it: the work does not wait for that.
+            if outer and outer.mailbox and outer.mailbox is not self:
+                stack.enter_context(self.awaited_by(outer, turn))
+            await self._wait_for(turn)
+            token = serving.set(turn)
+            try:
+                yield
+            finally:
+                self._end(turn)
+                serving.reset(token)
+
+    async def _wait_for(self, turn: Turn) -> None:
+        await checkpoint_if_cancelled()
+        if self.current is None and (not self.queue or self._is_stalled):
+            self._begin(turn)
+            return
+        turn.waiter = waiter = Waiters()
+        self.accept(turn, Quota(0))  # Its caller is held up anyway, and must get past a full mailbox to end a pause.
+        try:
+            if self.current is not turn:
+                await waiter.wait()
+        except BaseException:
+            if self.current is turn:  # It was given the lane in the moment of its cancellation.
+                self._end(turn)
+            else:
+                self.queue.remove(turn)
+                self._count_out(turn)
+            raise
+
+    def _begin(self, turn: Turn) -> None:
+        self.current, self.holder = turn, turn.task
+        turn.wake()
+
+    def _end(self, turn: Turn) -> None:
+        self.current = self.holder = None
+        self._count_out(turn)
+        self.try_again()  # The turn may have changed what a postponed message waits for.
+
+    def _count_out(self, turn: Turn) -> None:
+        turn.mailbox = None
+        self.settled += 1
+        self._notify()
+
+    def _hand_over(self) -> None:
+        """Give the lane to the caller who is next, if one is."""
+        if self.current is not None:
+            return
+        for envelope in self.queue:
+            if isinstance(envelope, Turn):
+                self.queue.remove(envelope)
+                self._begin(envelope)
+                return
+            if not self._is_stalled:
+                return
+
+    # Told messages
+
+    def _wake(self) -> None:
+        self._hand_over()
+        if self.current is None:
+            super()._wake()
+
+    def _next(self) -> Envelope | None:
+        self._hand_over()
+        if self.current is not None or self._held:
+            return None
+        return super()._next()
+
+    async def _empty(self) -> bool:
+        await super()._empty()
+        while self._held and not self.refusal and not self.paused:
+            with anyio.CancelScope(deadline=self._retry_at):
+                await self.until(lambda: not self._held or bool(self.refusal) or self.paused)
+            self._held = False
+            await super()._empty()
+        return False  # Beside this kind of work, a new task costs nothing.
+
+    def _note_failure(self, envelope: Envelope, error: BaseException) -> None:
+        if isinstance(error, Postponed):
+            self._held, self._retry_at = True, current_time() + error.seconds
+            self._postponed = envelope
+        else:
+            super()._note_failure(envelope, error)
+
+    def _finish(self, envelope: Envelope) -> None:
+        if self.current is None:
+            self.holder = None
+        if envelope is self._postponed:
+            self._postponed = None
+            self.queue.appendleft(envelope)
+            self._notify()
+        else:
+            super()._finish(envelope)
+        self._hand_over()
+
+    def try_again(self) -> None:
+        self._held = False
+        self._notify()
+        self._wake()
+
+    # Closing
+
+    def stop_serving(self) -> None:
+        self._notify()
+
+    def discard(self) -> None:
+        for envelope in [envelope for envelope in self.queue if not isinstance(envelope, Turn)]:
+            self._lose(envelope)
+        self.try_again()
