@@ -4,6 +4,7 @@ import contextvars
 from contextlib import suppress
 
 import anyio
+import anyio
 import pytest
 
 from actors import Agent, tool

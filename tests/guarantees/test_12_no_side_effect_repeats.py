@@ -3,6 +3,7 @@
 A crash here is a copy of the journal as it stood at that moment.
 """
 
+import anyio
 import pytest
 
 from actors import Agent, LeaseLost, OutcomeUnknown, SessionBusy, SessionError, StateError, StoreError, journal, tool
