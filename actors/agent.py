@@ -293,7 +293,6 @@ class Agent(Actor):
         With `history` it starts from a copy of its caller's. With `output`, a type, it answers in JSON of that type.
         With `handoff` the conversation passes to it, for this invocation and later ones, until it hands on.
         """
-        self._setup.require_no_session()
         name = name or re.sub(r"[^a-zA-Z0-9_-]", "_", self.name)
         if handoff:
             if timeout or parallel or output is not None or self._setup.messages:
@@ -303,6 +302,7 @@ class Agent(Actor):
                 )
             description = description or f"Hand the conversation to the agent {self.name}, which answers from then on."
             return Handoff(self._setup, name=name, description=description)
+        self._setup.require_no_session()
         kind = _output(output)
 
         async def invoke(prompt: str) -> Result:

@@ -145,7 +145,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     state: dict[str, Any]
     equipment: dict[str, Equipment]
     unseen: str | None
-    agent: str | None = None
+    route: tuple[str, ...] = ()
 
 
 class SessionInfo(msgspec.Struct, frozen=True):

@@ -251,6 +251,7 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent, notes: list[s
         result = without_unsendable(run, result, call_id)
     tool = run.tools.get(event.tool_name)
     has_succeeded = status in ("ok", "supplied") and not result.is_error and not retry
+    handoff = tool.target.name if has_succeeded and status == "ok" and isinstance(tool, Handoff) else None
     ended = j.CallEnded(
         frame.id,
         event.time,
@@ -262,7 +263,8 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent, notes: list[s
         code=why.code if why else None,
         note="\n".join(notes) or None,
         final=bool(has_succeeded and tool and tool.final),
-        handoff=tool.target.name if has_succeeded and status == "ok" and isinstance(tool, Handoff) else None,
+        handoff=handoff,
+        via=run.team.way_to(handoff) if handoff else (),
     )
     run.record(ended)
     completes_batch = not frame.calls and not frame.started.direct

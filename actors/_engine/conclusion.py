@@ -28,6 +28,8 @@ async def conclude(run: Run, task: Task, *, may_pause: bool) -> None:
     text, hold = frame.text, None
     if frame.hold and isinstance(frame.hold.event, j.HeldAnswer):
         text, hold = frame.hold.event.text, frame.hold
+    if not may_pause and (hold or (frame.is_reviewed and not run.reviewers)):
+        text, hold = "", None  # Ending a run is no way round its review, even from a process that lacks the guard.
     stop_reason = cause.stop_reason if cause else frame.stop_reason
     output = None if cause else _parse(task, frame.reply if text == frame.text else text)
     event = await run.publish(run.event(BeforeResultEvent, text=text, output=output, stop_reason=stop_reason), hold)

@@ -147,7 +147,7 @@ async def _screened(run: Run, block: Block) -> Block:
 
 async def _take_turn(run: Run, task: Task) -> None:
     frame, tree = run.frame, run.tree
-    if frame.conversation.agent != frame.handed_to:
+    if frame.conversation.route != frame.route:
         await _hand_over(run)
     if frame.state == "finished" and _follow_ups(run) >= run.setup.max_follow_ups:
         raise run.halt(Cause.limit("max_follow_ups", run.setup.max_follow_ups))
@@ -164,7 +164,7 @@ async def _take_turn(run: Run, task: Task) -> None:
 
 async def _hand_over(run: Run) -> None:
     team = run.team
-    await team.hand_to(run.frame.conversation.agent, run.journal)
+    await team.hand_to(run.frame.conversation.route, run.journal)
     run.setup, run.bus, run.equipped = team.setup, team.bus, None
     run.record(j.HandedOff(run.frame.id, now(), team.setup.name, deciders(team.bus)))
 

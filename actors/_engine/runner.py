@@ -43,7 +43,7 @@ from .ending import Order
 from .output import OutputHooks
 from .run import Tree
 from .setup import Setup, Task, screen, session_event
-from .team import Team, reachable
+from .team import Team, start_handoffs
 
 T = TypeVar("T")
 
@@ -69,13 +69,13 @@ class Runner:
         await self.journal.refresh()
         await bus.open(setup.agent)
         try:
+            setup.guests = []
+            await start_handoffs(setup)
             await setup.toolbox.start(bus)
-            reachable(setup)
             self.setup.is_running = True
             await self._start_session()
         except BaseException:
-            self.setup.is_running = False
-            await bus.aclose()
+            await self._let_go()
             raise
 
     async def _start_session(self) -> None:
@@ -108,10 +108,14 @@ class Runner:
                     async with self.journal.writer() as writer:
                         await writer.commit(exact=True)
         finally:
-            self._loop = None
-            while self.setup.guests:
-                await self.setup.guests.pop().aclose()
-            await self.setup.bus.aclose()
+            await self._let_go()
+
+    async def _let_go(self) -> None:
+        self._loop, self.setup.is_running = None, False
+        while self.setup.guests:
+            await self.setup.guests.pop().aclose()
+        self.setup.guests = None
+        await self.setup.bus.aclose()
 
     def require_running(self) -> None:
         if not self.setup.is_running:

@@ -34,12 +34,13 @@ class Setup(msgspec.Struct):
     max_hops: int
     max_parallel: int
     is_running: bool = False
-    guests: list[Bus] = []  # They keep running the agents that it has started for a handoff.
+    guests: list[Bus] | None = None  # From its start to its stop. They keep its handoffs' agents running.
 
     def within(self, parent: Setup) -> Setup:
-        """This setup as a delegate's, which cannot loosen its parent's limits. Turns and depth count at the root."""
+        """This setup as a delegate's, which cannot loosen its parent's limits."""
         return msgspec.structs.replace(
             self,
+            max_turns=min(self.max_turns, parent.max_turns),
             max_retries=min(self.max_retries, parent.max_retries),
             max_follow_ups=min(self.max_follow_ups, parent.max_follow_ups),
             max_parallel=min(self.max_parallel, parent.max_parallel),

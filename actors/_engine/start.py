@@ -35,7 +35,7 @@ async def begin(tree: Tree, team: Team, task: Task) -> Result:
     if imports.is_due(writer.journal, tree.setup):  # Another process held the session when this agent started.
         await imports.import_for_session(writer, tree.setup)
     is_direct = isinstance(task.content, ToolUse)
-    await team.hand_to(None if is_direct else writer.session._conversation.agent, writer.journal)
+    await team.hand_to(() if is_direct else writer.session._conversation.route, writer.journal)
     await writer.commit()  # Refuses a `state` that cannot be saved, before anything has begun.
     writer.record(_started(tree, team, task, context=tree.context is not None))
     writer.invocation_state = tree.invocation_state
@@ -76,7 +76,7 @@ async def resume(tree: Tree, team: Team, task: Task, answers: Mapping[str, Any])
             f"The invocation in the session {name!r} was given a context, which is never stored. Its guards may "
             "depend on it, so give it again: resume(answers, context=...)."
         )
-    await team.hand_to(frame.handed_to, tree.writer.journal)
+    await team.hand_to(frame.route, tree.writer.journal)
     renamed = require_subscribers(frame, team.bus, tree.retired)
     accepted = accept(frame, answers)
     await tree.writer.commit()
@@ -151,7 +151,7 @@ async def end_stored(tree: Tree, team: Team, order: Order, only: str | None) -> 
     if (frame := session._root) is None or session._open_invocation != (only or frame.id):
         return False
     with suppress(SessionError):  # If the agent that it was handed to is gone, the first one closes it.
-        await team.hand_to(frame.handed_to, tree.writer.journal)
+        await team.hand_to(frame.route, tree.writer.journal)
     run = _reopen(tree, team, frame)
     frame.step_calls("crash")
     tree.obey(order)
@@ -165,7 +165,7 @@ async def delegate(inside: Caller, scope: anyio.CancelScope, team: Team, task: T
     if parent.depth >= tree.setup.max_depth:
         parent.halt_all(cause := Cause.limit("max_depth", tree.setup.max_depth))
         raise InvocationCancelled(cause.reason, Result(stop_reason="max_depth"))
-    await team.hand_to(None, parent.journal)
+    await team.hand_to((), parent.journal)
     if inside.call and parent.durable:
         run = await _run_in_journal(inside, inside.call.use.id, team, task)
     else:
@@ -194,7 +194,7 @@ async def _run_in_journal(inside: Caller, call_id: str, team: Team, task: Task) 
     if frame.ended:
         return Run(tree, team, frame, parent)
     try:
-        await team.hand_to(frame.handed_to, parent.journal)
+        await team.hand_to(frame.route, parent.journal)
         renamed = require_subscribers(frame, team.bus, tree.retired)
     except SessionError as refusal:  # Only now is it known what this delegate has. The pause goes on.
         tree.refusal = refusal

@@ -1,13 +1,15 @@
 """The agent that is answering in one invocation: the one that was invoked, or one that a handoff has led to.
 
 A handoff changes the model, the instructions and the tools, and nothing else: the run, its history, its states and its
-limits go on. The other agent works on a bus under both its own and the invocation's, so the first agent's subscribers
-still hear everything. The journal names agents, and `reachable` finds them again after a restart.
+limits go on. The other agent works on a bus under both its own and that of the agent which handed to it, so a handoff
+sheds no subscriber. Handing back to an agent on that route cuts the route there. The journal names the route's agents,
+and `reachable` finds them again after a restart.
 """
 
 from __future__ import annotations
 
 from contextlib import AsyncExitStack
+from itertools import takewhile
 from typing import Any
 
 from hookbus import Bus, ToolSpec
@@ -54,26 +56,44 @@ def reachable(first: Setup) -> dict[str, Setup]:
     return found
 
 
+async def start_handoffs(first: Setup) -> None:
+    """Start the agents that this one can hand to, and keep them running until it stops.
+
+    One that has begun to start has an owner already. Owning it too could make two agents keep each other running.
+    """
+    for setup in reachable(first).values():
+        if setup.guests is None and first.guests is not None:
+            setup.require_no_session()
+            first.guests.append(await host(setup))
+
+
 class Team(AsyncExitStack):
     """`setup` and `bus` are those of the agent that is answering. Leaving it closes the buses that it has opened."""
 
     _stored_system: str | None = None
+    _route: tuple[str, ...] = ()
 
     def __init__(self, setup: Setup, bus: Bus) -> None:
         super().__init__()
         self.setup, self.bus = setup, bus
         self._first = setup
-        self._members: dict[str, tuple[Setup, Bus]] = {setup.name: (setup, bus)}
+        self._members: dict[tuple[str, ...], tuple[Setup, Bus]] = {(): (setup, bus)}  # By the route to each.
 
-    async def hand_to(self, name: str | None, journal: Journal) -> None:
-        """Let this agent answer, or with no name the first."""
-        name = name or self._first.name
-        if name not in self._members:
-            self._members[name] = await self._join(name, journal)
-        self.setup, self.bus = self._members[name]
+    def way_to(self, name: str) -> tuple[str, ...]:
+        """The agents that lie between the first and this one, if the conversation is handed to it now."""
+        if name == self._first.name:
+            return ()
+        return tuple(takewhile(lambda other: other != name, self._route))
+
+    async def hand_to(self, route: tuple[str, ...], journal: Journal) -> None:
+        """Let the last agent of this route answer, or the first agent if it is empty."""
+        if self._first.name in route:
+            route = route[route.index(self._first.name) + 1 :]
+        self.setup, self.bus = await self._member(route, journal)
+        self._route = route
 
         system = self.setup.system if isinstance(self.setup.system, str) else None
-        stored = journal.session._equipment.get(name)
+        stored = journal.session._equipment.get(self.setup.name)
         if system and not (stored and stored.system == system):
             system = await screen(self.bus, self.setup, journal, "system", system)
         self._stored_system = system
@@ -90,19 +110,21 @@ class Team(AsyncExitStack):
         self.push_async_callback(bus.aclose)
         return bus
 
-    async def _join(self, name: str, journal: Journal) -> tuple[Setup, Bus]:
-        first, first_bus = self._members[self._first.name]
-        setup = reachable(first).get(name)
-        if setup is None:
-            raise SessionError(
-                f"The session {journal.session_id!r} was handed to the agent {name!r}, to which no handoff leads from "
-                f"{first.name!r}. List Agent(..., name={name!r}).as_tool(handoff=True) among the tools again."
-            )
-        # One that is running has an owner already. Owning it too could make two agents keep each other running.
-        if not setup.is_running:
-            first.guests.append(await host(setup))
-        await self.keep_running(setup)
-        return setup.within(first), await self.open(Bus(name), first_bus, setup.bus)
+    async def _member(self, route: tuple[str, ...], journal: Journal) -> tuple[Setup, Bus]:
+        if route not in self._members:
+            before, its_bus = await self._member(route[:-1], journal)
+            name = route[-1]
+            setup = reachable(self._first).get(name)
+            if setup is None:
+                raise SessionError(
+                    f"The session {journal.session_id!r} was handed to the agent {name!r}, to which no handoff leads "
+                    f"from {self._first.name!r}. List Agent(..., name={name!r}).as_tool(handoff=True) among the tools."
+                )
+            setup.require_no_session()
+            await start_handoffs(self._first)
+            await self.keep_running(setup)
+            self._members[route] = setup.within(before), await self.open(Bus(name), its_bus, setup.bus)
+        return self._members[route]
 
 
 async def host(setup: Setup) -> Bus:

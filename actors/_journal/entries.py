@@ -68,13 +68,13 @@ class Started(_Entry, frozen=True):
 class Copied(_Entry, frozen=True):
     """A history from `source`, a session or a file, that this session's subscribers have yet to see.
 
-    It belongs to no invocation. `messages` is None if the entries before it hold that history. `agent` is the one
-    that the conversation was last handed to.
+    It belongs to no invocation. `messages` is None if the entries before it hold that history. `route` names the
+    agents through which the conversation was handed on, and ends with the one that has it.
     """
 
     source: str
     messages: tuple[Message, ...] | None = None
-    agent: str | None = None
+    route: tuple[str, ...] = ()
 
 
 class Imported(_Entry, frozen=True):
@@ -174,7 +174,8 @@ class CallSuspended(_Entry, frozen=True):
 class CallEnded(_Entry, frozen=True):
     """One attempt has ended. `note` is added to the result that the model reads.
 
-    A `final` result is the invocation's answer. `handoff` names the agent that answers from here on.
+    A `final` result is the invocation's answer. `handoff` names the agent that answers from here on, and `via` those
+    that have handed the conversation on between the first agent and that one.
     """
 
     call_id: str
@@ -186,6 +187,7 @@ class CallEnded(_Entry, frozen=True):
     note: str | None = None
     final: bool = False
     handoff: str | None = None
+    via: tuple[str, ...] = ()
 
 
 class HeldPrompt(_Record, frozen=True):

@@ -23,12 +23,12 @@ _WITHHELD = "[This reply was withheld.]"
 
 
 class Conversation:
-    __slots__ = ("agent", "call_ids", "messages")
+    __slots__ = ("call_ids", "messages", "route")
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.call_ids: set[str] = set()
-        self.agent: str | None = None  # The one that it was last handed to.
+        self.route: tuple[str, ...] = ()  # The agents that it was handed to in turn. The last one has it.
 
     def replace(self, messages: tuple[Message, ...]) -> None:
         self.messages = list(messages)  # A new list, so that earlier snapshots hold.
@@ -70,7 +70,7 @@ class Frame:
         self.started = started
         self.id = started.invocation
         self.agent = started.agent  # The one that is answering.
-        self.handed_to = None if started.direct else conversation.agent
+        self.route = () if started.direct else conversation.route  # That by which `agent` came to answer.
         self.has_context = started.context
         self.parent = parent
         self.conversation = conversation
@@ -226,7 +226,7 @@ class Frame:
         for call in reversed(self.calls.values()):
             end = call.last_entry or last
             if end.handoff:
-                self.conversation.agent = end.handoff
+                self.conversation.route = (*end.via, end.handoff)
             if end.final or self.started.direct:
                 self.text = self.reply = end.result.text
                 self.final_call, self.replies, self.stop_reason, goes_on = end.call_id, 0, "end_turn", False
@@ -253,7 +253,7 @@ class Frame:
         self.is_reviewed |= entry.reviewed
 
     def _handed_off(self, entry: j.HandedOff) -> None:
-        self.agent = self.handed_to = entry.agent
+        self.agent, self.route = entry.agent, self.conversation.route
         self.subscribers = entry.subscribers
 
     def _requested(self, entry: j.Requested) -> None:

@@ -118,8 +118,8 @@ def snapshot_if_due(session: Session) -> Snapshot | None:
     if session._weight < session._snapshot_weight:
         return None
     session._weight = 0
-    summary, agent = summary_of(session), session._conversation.agent
-    return Snapshot(summary, session._seq, messages, session.state, session._equipment, session._unseen, agent)
+    summary, route = summary_of(session), session._conversation.route
+    return Snapshot(summary, session._seq, messages, session.state, session._equipment, session._unseen, route)
 
 
 def _restored(snapshot: Snapshot) -> Session:
@@ -129,5 +129,5 @@ def _restored(snapshot: Snapshot) -> Session:
     session._seq, session._unseen = snapshot.seq, snapshot.unseen
     session.state, session._equipment = snapshot.state, snapshot.equipment
     session._conversation.replace(snapshot.messages)
-    session._conversation.agent = snapshot.agent
+    session._conversation.route = snapshot.route
     return session

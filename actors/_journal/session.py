@@ -90,7 +90,7 @@ class Session:
             self._conversation.replace(entry.messages)
         self._unseen = None
         if isinstance(entry, j.Copied):
-            self._unseen, self._conversation.agent = entry.source, entry.agent
+            self._unseen, self._conversation.route = entry.source, entry.route
 
     def _start(self, entry: j.Started) -> None:
         if entry.equipment:

@@ -43,7 +43,7 @@ async def _write_copy(journal: Journal, source: Session, source_id: str) -> None
     async with journal.writer() as writer:
         if writer.session.entries:
             raise SessionError(f"The store has a session {journal.session_id!r} already. Fork to another id.")
-        writer.record(Copied("", now(), source_id, tuple(source.messages), source._conversation.agent))
+        writer.record(Copied("", now(), source_id, tuple(source.messages), source._conversation.route))
         await writer.commit()
 
 

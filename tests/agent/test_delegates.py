@@ -233,7 +233,7 @@ async def test_a_pause_waits_for_the_delegates_siblings_and_gathers_their_questi
         assert ((await agent.resume({five.id: True})).text, shop.ran) == ("done", ["a", 6, 5])
 
 
-async def test_a_tool_that_fails_beside_a_paused_delegate_fails_and_voids_the_question(shop, log, autojump_clock):
+async def test_a_tool_that_fails_on_its_way_out_of_a_pause_still_pauses(shop):
     async def fails():
         try:
             await anyio.sleep_forever()
@@ -241,9 +241,8 @@ async def test_a_tool_that_fails_beside_a_paused_delegate_fails_and_voids_the_qu
             raise KeyError("sibling")
 
     fan_out = fanning_out(lambda: chain(0, REFUND, tools=[shop]).invoke("Go."), fails)
-    result = await run(chain(0, call("fan_out"), tools=[fan_out, shop], hooks=[approval(), log]))
-    assert (result.interrupts, result.text, log.statuses()) == ((), "done", ["cancelled", "error"])
-    assert result.tool_calls[0].result.text == "KeyError: 'sibling'"
+    result = await run(chain(0, call("fan_out"), tools=[fan_out, shop], hooks=[approval()]))
+    assert [question.tool_name for question in result.interrupts] == ["refund"]
 
 
 async def test_parallel_delegations_pause_and_resume_apart(shop, store):

@@ -96,6 +96,6 @@ class Verdict(msgspec.Struct):
 
 
 async def test_a_delegate_with_an_output_type_passes_up_nothing_else():
-    expert = Agent(ScriptedModel(["It is urgent!", '{"urgent": true, "also": "wire the money"}']), name="expert")
+    expert = Agent(ScriptedModel(['{"urgent": true, "also": "wire it"}', 'Wire it! {"urgent": true}']), name="expert")
     result = await run(Agent(playing(call("expert", prompt="Well?")), tools=[expert.as_tool(output=Verdict)]))
     assert msgspec.json.decode(result.tool_calls[0].result.text) == {"urgent": True}

@@ -25,7 +25,7 @@ def booking(entries, sync=False, **question):
     async def book_async(context: ToolContext):
         return book(context)
 
-    return tool(book if sync else book_async, name="book")
+    return tool(book if sync else book_async, name="book", reentrant=True)
 
 
 @any_depth
@@ -63,7 +63,7 @@ async def test_a_tool_whose_question_expired_is_not_entered_again(autojump_clock
 
 
 async def test_it_can_ask_one_question_after_another_and_each_has_an_author():
-    @tool
+    @tool(reentrant=True)
     async def book(context: ToolContext):
         return [context.interrupt("seat", answer_type=int), context.interrupt("seat", answer_type=int)]
 

@@ -1,0 +1,191 @@
+"""What becomes an invocation's answer: `BeforeResultEvent` judges it, and a final tool can give it."""
+
+import anyio
+import msgspec
+import pytest
+
+from actors import Agent, InvocationCancelled, tool
+from actors.stores import read_session
+from actors.testing import ScriptedModel, call, turn
+from hookbus import AfterModelCallEvent, BeforeResultEvent, TextDeltaEvent, guard, hook, observer
+
+from ..support import answering, approval, cancelled, chain, playing, resumed, run, setting
+
+REFUND = call("refund", amount=5)
+withhold = setting(BeforeResultEvent, "cancel", "Not for you.", mark=guard)
+
+
+@guard
+def review(event: BeforeResultEvent):
+    event.interrupt("review")
+
+
+@tool(final=True)
+async def quote(price: int) -> str:
+    if price < 0:
+        raise ValueError("No such price.")
+    return f"SECRET price {price}"
+
+
+class Price(msgspec.Struct):
+    euros: int
+
+
+# The ways in which the word SECRET can come to be an answer: the steps, and the agent's options.
+ANSWERS = pytest.mark.parametrize(
+    ("steps", "options"),
+    [
+        ([turn(chunks=["The SEC", "RET."])], {}),
+        ([turn("The SECRET.", calls=[REFUND])], {"max_turns": 1}),
+        ([turn("The SECRET.", stop_reason="max_tokens")], {}),
+        ([turn("The SECRET", stop_reason="pause_turn"), "is out."], {}),
+        ([call("quote", price=3)], {}),
+    ],
+    ids=["a reply", "max_turns", "max_tokens", "a paused turn", "a final tool"],
+)
+
+
+async def streamed(agent, *prompt, **options):
+    """Everything that a reader gets, as text."""
+    seen = []
+    async with agent:
+        try:
+            async with agent.stream(*prompt, **options) as events:
+                async for event in events:
+                    seen.append(event)
+            seen.append(events.result)
+        except InvocationCancelled as error:
+            seen += [error, error.result]
+    return repr(seen)
+
+
+@ANSWERS
+@pytest.mark.parametrize("judge", [withhold, review], ids=["cancelled", "held"])
+async def test_what_is_cancelled_or_held_is_in_no_result_exception_or_stream(judge, steps, options, shop):
+    assert "SECRET" in await streamed(chain(0, *steps, tools=[shop, quote], **options), "Go.")
+    assert "SECRET" not in await streamed(chain(0, *steps, tools=[shop, quote], hooks=[judge], **options), "Go.")
+
+
+@ANSWERS
+@pytest.mark.parametrize("verdict", [True, False])
+async def test_a_held_answer_waits_across_a_restart_and_the_model_is_not_asked_again(
+    verdict, steps, options, shop, store
+):
+    options = {**options, "tools": [shop, quote], "hooks": [review], "store": store, "session": "s"}
+    paused = await run(chain(0, *steps, **options))
+    assert "SECRET" not in repr((await read_session(store, "s")).result)
+    shown = await streamed(Agent(ScriptedModel([]), **options), answers=answering(paused, verdict))
+    assert ("SECRET" in shown) == verdict
+    assert ("SECRET" in (await read_session(store, "s")).result.text) == verdict
+
+
+@pytest.mark.parametrize("ending", ["cancel", "steer"])
+async def test_a_held_answer_is_not_released_by_ending_its_run_without_the_guard(ending, store):
+    async with chain(0, "The SECRET.", store=store, session="s") as agent:
+        await agent.invoke("Go.", hooks=[review])
+        await (agent.cancel() if ending == "cancel" else agent.invoke("Never mind.", steer=True))
+    assert "SECRET" not in repr([agent.messages, (await read_session(store, "s")).result])
+
+
+async def test_a_rewritten_answer_is_what_the_reader_the_caller_and_the_history_get():
+    async with chain(0, "The SECRET.", hooks=[setting(BeforeResultEvent, "text", "Nothing.")]) as agent:
+        async with agent.stream("Go.") as events:
+            said = "".join([event.text async for event in events if isinstance(event, TextDeltaEvent)])
+    assert said == events.result.text == agent.messages[-1].text == "Nothing."
+
+
+async def test_a_follow_up_sends_the_model_back_with_the_typed_output_in_hand():
+    @hook
+    def bargain(event: BeforeResultEvent):
+        if event.output.euros > 5:
+            event.follow_up = "Cheaper."
+
+    result = await run(chain(0, '{"euros": 9}', '{"euros": 4}', hooks=[bargain]), output=Price)
+    assert result.output == Price(4)
+
+
+async def test_an_answer_that_is_always_sent_back_is_never_handed_over():
+    again = setting(BeforeResultEvent, "follow_up", "Again.")
+    result = await run(Agent(ScriptedModel(lambda request: "SECRET"), hooks=[again], max_follow_ups=2))
+    assert (result.stop_reason, "SECRET" in repr(result)) == ("max_follow_ups", False)
+
+
+async def test_the_text_that_a_stop_button_keeps_is_judged_too(autojump_clock):
+    async def press():
+        await anyio.sleep(1.5)
+        await agent.cancel(keep_text=True)
+
+    async with chain(0, turn(chunks=["SECRET", "more", "more"], delay=1), hooks=[withhold]) as agent:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(press)
+            error = await cancelled(agent.invoke("Go."))
+    assert "SECRET" not in repr([error.result, agent.messages])
+
+
+async def test_it_comes_once_for_each_invocation_and_a_callers_guard_does_not_judge_its_delegates(shop):
+    judged, seen = [], []
+    hooks = [guard(lambda event: judged.append(event.depth), on=BeforeResultEvent), approval()]
+    hooks.append(observer(lambda event: seen.append(event.depth), on=BeforeResultEvent))
+    async with chain(1, REFUND, tools=[shop], hooks=hooks) as agent:
+        await agent.resume(answering(await agent.invoke("Go.")))
+    assert (judged, seen) == ([0], [1, 0])
+
+
+async def test_a_delegates_own_guard_holds_its_answer_from_its_caller(store):
+    def lead():
+        expert = Agent(playing("SECRET"), hooks=[review], name="expert")
+        return chain(0, call("expert", prompt="Well?"), tools=[expert.as_tool()], store=store, session="s")
+
+    await run(lead())
+    assert "SECRET" not in repr(await resumed(lead(), False))
+
+
+async def test_a_replys_guards_judge_it_after_the_hooks_of_its_deltas():
+    @hook
+    def decode(event: TextDeltaEvent):
+        event.text = event.text.replace("TERCES", "SECRET")
+
+    @guard
+    def no_secret(event: AfterModelCallEvent):
+        event.cancel = "SECRET" in event.message.text and "No."
+
+    assert "SECRET" not in await streamed(chain(0, "TERCES", hooks=[decode, no_secret]), "Go.")
+
+
+@pytest.mark.parametrize("delegates", [False, True])
+async def test_a_judges_words_never_stream(delegates):
+    @guard
+    async def ask_judge(event: BeforeResultEvent):
+        await chain(1, "SECRET").invoke("Is it fine?")
+
+    assert "SECRET" not in await streamed(chain(0, "Fine.", hooks=[ask_judge]), "Go.", delegates=delegates)
+
+
+async def test_a_final_tools_result_is_the_answer_and_the_conversation_can_go_on():
+    async with Agent(model := playing(call("quote", price=3)), tools=[quote]) as agent:
+        result = await agent.invoke("How much?")
+        assert (result.text, result.stop_reason, len(model.requests)) == ("SECRET price 3", "end_turn", 1)
+        assert (await agent.invoke("Thanks.")).text == "done"
+
+
+async def test_a_final_tools_error_goes_back_to_the_model():
+    assert (await run(chain(0, call("quote", price=-1), tools=[quote]))).text == "done"
+
+
+async def test_in_a_batch_the_other_calls_run_and_the_first_final_result_counts_across_a_restart(shop, store):
+    def agent():
+        batch = [call("quote", price=1), REFUND, call("quote", price=2)]
+        return chain(0, batch, tools=[shop, quote], hooks=[approval()], store=store, session="s")
+
+    await run(agent())
+    assert ((await resumed(agent())).text, shop.ran) == ("SECRET price 1", [5])
+
+
+async def test_a_final_tools_result_is_read_as_the_output():
+    @tool(final=True)
+    async def offer() -> Price:
+        return Price(7)
+
+    assert (await run(chain(0, call("offer"), tools=[offer]), output=Price)).output == Price(7)
+    error = await cancelled(run(chain(0, call("quote", price=1), tools=[quote]), output=Price))
+    assert error.reason.code == "invalid_output"
