@@ -87,6 +87,7 @@ async def _advance(run: Run, task: Task) -> None:
     frame = run.frame
     while True:
         run.tree.steer_if_due()
+        run.gate()
         remove_refused_turn(run)
         if frame.state in ("finished", "answer_held") and not frame.follow_up:
             require_output(run, task.output)

@@ -1,7 +1,7 @@
 """Agents invoked inside a tool or a subscriber."""
 
 import gc
-import weakref
+import sys
 from contextlib import asynccontextmanager
 
 import anyio
@@ -344,15 +344,12 @@ async def test_a_delegate_takes_no_state_or_context_of_its_own():
 
 
 async def test_a_finished_delegates_history_is_let_go_of_by_the_next_invocation():
-    class Page(str):
-        pass
-
-    pages = weakref.WeakSet()
+    pages = []
 
     def attach(event: AfterModelCallEvent):
         if event.depth:
-            pages.add(page := Page(f"Page {event.seq}."))
-            event.message = Message.assistant(page, "!")
+            pages.append(f"Page {event.seq}.")
+            event.message = Message.assistant(pages[-1], "!")
 
     child = Agent(model := playing(), name="child").as_tool()
     root = ScriptedModel(lambda request: "done" if request.messages[-1].results else [call("child", prompt="Go.")] * 3)
@@ -361,7 +358,8 @@ async def test_a_finished_delegates_history_is_let_go_of_by_the_next_invocation(
             await agent.invoke("Go.")
         model.requests.clear()
         gc.collect()
-        assert len(pages) == 3
+        holders = [sys.getrefcount(page) for page in pages]
+    assert [count > holders[0] for count in holders] == [False] * 12 + [True] * 3
 
 
 async def test_parallel_calls_can_start_one_delegate_at_the_same_time(autojump_clock):
