@@ -4,7 +4,6 @@ import contextvars
 from contextlib import suppress
 
 import anyio
-import anyio
 import pytest
 
 from actors import Agent, tool

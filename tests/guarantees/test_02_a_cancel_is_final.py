@@ -63,7 +63,11 @@ async def test_it_withholds_a_result(shop):
     async with chain(0, REFUND, tools=[shop], hooks=[setting(AfterToolCallEvent, "cancel", NO)]) as agent:
         await agent.invoke("Go.")
     (result,) = agent.messages[2].results
-    assert (shop.ran, result.text, result.is_error) == ([5], "The call ran, but its result was withheld. Too much.", True)
+    assert (shop.ran, result.text, result.is_error) == (
+        [5],
+        "The call ran, but its result was withheld. Too much.",
+        True,
+    )
 
 
 @pytest.mark.parametrize(
