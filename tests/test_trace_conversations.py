@@ -1,11 +1,11 @@
 """What `hookbus trace` and its page show of imports, authors, progress, notes, steering and changes of equipment."""
 
+import asyncio
 import json
 import re
 
 import msgspec
 import pytest
-import trio
 
 from actors import Agent, Answer, Prompt, ToolContext, tool
 from actors.cli import main
@@ -53,7 +53,7 @@ def play(store, script, work, session="s", **options):
         async with Agent(model, store=store, session=session, **{"tools": [build, confirm], **options}) as agent:
             await work(agent)
 
-    trio.run(run)
+    asyncio.run(run())
 
 
 def test_an_import_and_a_fork_show_their_source_and_only_what_the_hooks_left(store, shown):
@@ -62,7 +62,7 @@ def test_an_import_and_a_fork_show_their_source_and_only_what_the_hooks_left(sto
     tree, page = shown()
     assert tree.startswith("history  2 messages\n  * rewritten by pins [messages]\nagent ")
     assert "user: My pin is [redacted]." in page and "pin is 1234" not in page
-    trio.run(fork, store, "s", "copy")
+    asyncio.run(fork(store, "s", "copy"))
     assert shown("copy")[0] == "history  4 messages from s  not yet seen by the subscribers\n"
     play(store, ["Hi."], lambda agent: agent.invoke("Again."), "copy", hooks=[Redact("Noted")])
     tree, page = shown("copy")
@@ -86,7 +86,7 @@ def test_authors_notes_progress_and_a_tools_own_question(store, shown):
     for line in ("prompt  by ann  'Go.'", "- note 'Only today.'", "- 2 earlier reports", "- progress 'part 4'"):
         assert line in tree
     assert "question sure  asked by the tool confirm  refused by cat  answer False" in tree
-    for part in ("'Author': 'ann'", "'Note': 'Only today.'", r"part 0\npart 1", "asked by the tool confirm"):
+    for part in ("'Author': 'ann'", "'Note': {'text': 'Only today.'", r"part 0\npart 1", "asked by the tool confirm"):
         assert part in page
 
 
@@ -106,7 +106,7 @@ def test_the_text_that_a_stop_kept(store, shown):
     class Rambler(ScriptedModel):
         async def respond(self, request):
             await request.on_text("Once upon")
-            await trio.sleep_forever()
+            await asyncio.Event().wait()
 
     async def work(agent):
         with pytest.raises(InvocationCancelled):
@@ -117,7 +117,7 @@ def test_the_text_that_a_stop_kept(store, shown):
 
     play(store, Rambler([]), work)
     tree, page = shown()
-    assert re.search(r"model scripted  cancelled .*'Once upon'", tree) and "'Reply': 'Once upon'" in page
+    assert re.search(r"model scripted  cancelled .*'Once upon'", tree) and "'Reply': {'text': 'Once upon'" in page
 
 
 def test_a_waiting_question_says_since_when_and_why(store, shown):
@@ -167,7 +167,7 @@ def test_a_decision_names_the_earlier_call_that_it_cites(store, shown):
     )
     tree, page = shown()
     assert re.search(r"\[untrusted_context\]\n.*- because of build \(call_\w+\)\n", tree)
-    assert "'Because of': 'build (call_" in page
+    assert "'label': 'build (call_" in page
 
 
 def test_a_told_prompt_names_its_sender(store, shown):
@@ -184,8 +184,8 @@ def test_a_told_prompt_names_its_sender(store, shown):
             writer = Agent(ScriptedModel([call("send"), "Sent."]), tools=[send], name="writer", session="draft")
             await (await bus.spawn(writer)).invoke("Go.")
             while not editor.messages:
-                await trio.sleep(0.01)
+                await asyncio.sleep(0.01)
 
-    trio.run(run)
+    asyncio.run(run())
     tree, page = shown()
     assert "prompt  told by writer from session draft  'Read this.'" in tree and "'Told by': 'writer'" in page

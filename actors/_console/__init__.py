@@ -1,1 +1,1 @@
-"""The console: the server's half of the page that `hookbus serve` shows. The other half is in `../page/`."""
+"""The web app of `hookbus serve`. The pages that it serves are in `static/`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import msgspec
-import trio
 
 from hookbus import (
     AfterInvocationEvent,
@@ -15,6 +14,7 @@ from hookbus import (
     ThinkingDeltaEvent,
     ToolProgressEvent,
 )
+from hookbus.lowlevel import Flag
 
 
 class Draft(msgspec.Struct):
@@ -31,34 +31,33 @@ class Activity:
 
     Attributes:
         drafts: By session id, while its run goes on.
-        changed: Is set, and replaced, at each event.
-        turning_points: Counts the events that change which questions are open.
     """
 
     def __init__(self) -> None:
         self.drafts: dict[str, Draft] = {}
-        self.changed = trio.Event()
-        self.turning_points = 0
+        self._flags: dict[str | None, Flag] = {}
+
+    def change(self, session: str | None) -> Flag:
+        """It is set at that session's next event, or with None when any run next pauses, goes on or ends."""
+        return self._flags.setdefault(session, Flag())
+
+    def announce(self, session: str | None) -> None:
+        self._flags.pop(session, Flag()).set()
 
     def take(self, event: AgentEvent) -> None:
-        if isinstance(event, ToolProgressEvent) and event.text:
-            self._draft(event).progress[event.call_id] = event.text
-        elif event.depth == 0:
-            self._take_from_root(event)
-        self.changed.set()
-        self.changed = trio.Event()
-
-    def _take_from_root(self, event: AgentEvent) -> None:
         match event:
-            case BeforeModelCallEvent():
+            case ToolProgressEvent() if event.text:
+                self._draft(event).progress[event.call_id] = event.text
+            case BeforeModelCallEvent(depth=0):
                 self.drafts[event.session_id] = Draft(event.time)
-            case TextDeltaEvent():
+            case TextDeltaEvent(depth=0):
                 self._draft(event).text += event.text
-            case ThinkingDeltaEvent():
+            case ThinkingDeltaEvent(depth=0):
                 self._draft(event).thinking += event.text
-            case PausedEvent() | ResumedEvent() | AfterInvocationEvent():
+            case PausedEvent(depth=0) | ResumedEvent(depth=0) | AfterInvocationEvent(depth=0):
                 self.drafts.pop(event.session_id, None)
-                self.turning_points += 1
+                self.announce(None)
+        self.announce(event.session_id)
 
     def _draft(self, event: AgentEvent) -> Draft:
         return self.drafts.setdefault(event.session_id, Draft(event.time))

@@ -11,20 +11,27 @@ from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from hookbus import AgentEvent, observer
-from hookbus.adapters import current_adapter
 
 from .. import Agent, SessionError
 from .._trace.page import assemble
-from ..bridges._host import Host
-from ..bridges.asyncio import AsyncioAgent
 from ..bridges.relay import Relay
 from ..journal import Store
-from .activity import Activity
-from .catalog import Catalog
-from .visit import UNAUTHORIZED, Visit, signs_in
+from .commands import CommandQueue
+from .connection import UNAUTHORIZED, Connection, signs_in
 
 _STYLES = ["console.css", "inbox.css", "conversation.css"]
-_SCRIPTS = ["link.js", "card.js", "inbox.js", "sessions.js", "conversation.js", "session.js", "console.js"]
+_SCRIPTS = [
+    "link.js",
+    "parts.js",
+    "form.js",
+    "card.js",
+    "inbox.js",
+    "sessions.js",
+    "conversation.js",
+    "queue.js",
+    "session.js",
+    "console.js",
+]
 
 
 class Console:
@@ -32,9 +39,8 @@ class Console:
 
     def __init__(self, factory: Callable[..., Agent], store: Store, token: str, *, notice: str = "") -> None:
         self._factory, self._store, self._token = factory, store, token
-        self._activity = Activity()
-        self._catalog = Catalog(store, self._activity)
         self._relay = Relay(self._agent, token=token, payloads=True)
+        self._commands = CommandQueue(store, self._relay._sessions)
         page = assemble("console.html", "actors._console", _STYLES, _SCRIPTS, notice=html.escape(notice))
         headers = {
             "content-security-policy": (
@@ -53,26 +59,24 @@ class Console:
             await self._page(scope, receive, send)
         elif scope["type"] == "websocket" and scope["path"] == "/console":
             with suppress(WebSocketDisconnect):
-                await self._visit(WebSocket(scope, receive, send))
+                await self._connect(WebSocket(scope, receive, send))
         else:
             await self._relay(scope, receive, send)
 
-    async def _visit(self, socket: WebSocket) -> None:
+    async def _connect(self, socket: WebSocket) -> None:
         if not _is_from_our_page(socket):
             await socket.close()
             return
         await socket.accept()
         if await signs_in(socket, self._token):
-            await Visit(socket, self._catalog, self._activity, self._relay._sessions).run()
+            await Connection(socket, self._commands).run()
         elif socket.client_state is WebSocketState.CONNECTED:
             await socket.close(UNAUTHORIZED)
 
     def _agent(self, session: str, user: str) -> Agent:
         agent = self._factory(store=self._store, session=session)
         _check_agent(agent, self._store, session)
-        if isinstance(agent, AsyncioAgent):  # The server runs trio. This holds in the session's own task alone.
-            current_adapter.set(Host.in_background())
-        agent.add_hook(AgentEvent, observer(self._activity.take, name="console"))
+        agent.add_hook(AgentEvent, observer(self._commands.activity.take, name="console"))
         return agent
 
 

@@ -1,4 +1,4 @@
-"""The console's three parts, each as one page sees it.
+"""The console's parts, each as one page sees it.
 
 A view is asked again and again for its `news`. The first time that is everything, and later only what has changed. So a
 page that has lost its connection catches up by opening its view anew.
@@ -7,118 +7,142 @@ page that has lost its connection catches up by opening its view anew.
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-from .._trace import rows as _rows
-from .._trace import words
-from .._trace.steps import Step
+import msgspec
+
+from hookbus import Interrupt, now
+from hookbus.lowlevel import current_time
+
+from .._trace import rows, words
+from .._trace.steps import TraceStep
 from .._trace.tracer import Tracer
 from .._trace.words import one_line, safe
-from ..journal import SessionInfo
-from ..stores import SessionSummary
-from .activity import Activity
+from ..stores import SessionSummary, find_questions, find_sessions
+from . import markdown
 from .cards import card
-from .catalog import Catalog, is_current
+from .commands import CommandQueue
 
 News: TypeAlias = dict[str, Any]
-Only: TypeAlias = Literal["all", "paused", "running", "crashed"]
+SessionId = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
+_Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 
 _PAGE = 50
-_STATUSES = {"end_turn": "done", "stop_sequence": "done", "unfinished": "running"}
+_HEARTBEAT = 10.0
+_HANDOVER = "temporal_handover"  # A worker's note to the next one. No person need answer it.
 
 
-class View(Protocol):
+class Request(msgspec.Struct, kw_only=True):
+    """From a page. What is sent in reply carries the same `ref`."""
+
+    ref: int | None = None
+
+
+class InboxRequest(Request, tag="inbox"):
+    """The first `limit` open questions, and what became of those that the page has `shown`."""
+
+    limit: _Count
+    search: str = ""
+    shown: list[tuple[SessionId, str]] = []
+
+
+class SessionsRequest(Request, tag="sessions"):
+    search: str = ""
+    only: Literal["paused", "running", "crashed", "failed"] | None = None
+    page: _Count = 1
+
+
+class SessionRequest(Request, tag="session"):
+    """`whole` has the ids of the steps whose long texts the reader has asked for."""
+
+    session: SessionId
+    whole: list[int] = []
+
+
+class View(ABC):
+    session: str | None = None  # The one whose events change the view.
+
+    def __init__(self, commands: CommandQueue, request: Any) -> None:
+        self._commands, self._store, self._request = commands, commands.store, request
+        self._sent: dict[object, object] = {}
+
+    @abstractmethod
     async def news(self) -> News:
         """Empty if nothing has changed."""
 
+    def _is_new(self, key: object, value: object) -> bool:
+        is_new = self._sent.get(key, ...) != value
+        self._sent[key] = value
+        return is_new
 
-class _Sent:
-    """What a page has been told, so that it is not told twice."""
-
-    def __init__(self) -> None:
-        self._values: News = {}
-
-    def changes(self, **values: Any) -> News:
-        changed = {key: value for key, value in values.items() if key not in self._values or self._values[key] != value}
-        self._values |= changed
-        return changed
+    def _changes(self, **values: object) -> News:
+        return {key: value for key, value in values.items() if self._is_new(key, value)}
 
 
-class InboxView:
-    """The first `limit` open questions, and what became of those that the page has shown."""
-
-    def __init__(self, catalog: Catalog, limit: int, shown: Iterable[tuple[str, str]]) -> None:
-        self._catalog, self._limit = catalog, limit
-        self._followed = set(shown)  # Each a session and a question's id.
-        self._cards: dict[tuple[str, str], News] = {}
-        self._read_at: dict[tuple[str, str], int] = {}  # The length of an open question's journal when it was read.
-        self._sent = _Sent()
+class CountView(View):
+    """How many questions wait. It is the page's heartbeat too."""
 
     async def news(self) -> News:
-        entries = {(session.id, id): session.entries for session, id in await self._catalog.questions.get()}
-        self._followed.update(list(entries)[: self._limit])
-        stale = {key for key in self._followed if key not in entries or entries[key] != self._read_at.get(key)}
-        changed = []
+        waiting = len(_for_people(await find_questions(self._store)))
+        return {"waiting": waiting} if self._is_new("count", (waiting, current_time() // _HEARTBEAT)) else {}
+
+
+class InboxView(View):
+    def __init__(self, commands: CommandQueue, request: InboxRequest) -> None:
+        super().__init__(commands, request)
+        self._followed = set(request.shown)  # Each a session and a question's id.
+
+    async def news(self) -> News:
+        versions = await self._find()
+        self._followed.update(list(versions)[: self._request.limit])
+        stale = {key for key in self._followed if key not in versions or self._is_new((key, "read"), versions[key])}
+        cards = []
         for session in {session for session, _ in stale}:
-            found = await self._read_cards(session)
-            for key in [key for key in stale if key[0] == session]:
-                latest = found.get(key[1], {"session": session, "id": key[1], "status": "gone"})
-                if key in entries:
-                    self._read_at[key] = entries[key]
-                elif latest["status"] != "waiting" and not latest.get("judging"):
-                    self._followed.remove(key)
-                if self._cards.get(key) != latest:
-                    self._cards[key] = latest
-                    changed.append(latest)
-        news = self._sent.changes(more=len(entries.keys() - self._followed))
-        if changed:
-            news["cards"] = sorted(changed, key=lambda each: each.get("since", 0))
+            cards += await self._read_cards(session)
+        news = self._changes(found=len(versions), more=len(versions.keys() - self._followed))
+        if changed := [each for each in cards if self._is_new((each["session"], each["id"]), each)]:
+            news["cards"] = sorted(changed, key=lambda each: (each["status"] == "expired", each.get("since", 0)))
         return news
 
-    async def _read_cards(self, session: str) -> dict[str | None, News]:
-        await (tracer := Tracer(self._catalog.store, session)).read()
-        steps, running = tracer.steps(), tracer.session.phase == "running"
-        return {
-            step.interrupt: {**card(session, step, steps), "judging": running}
-            for step in steps
-            if (session, step.interrupt) in self._followed
+    async def _find(self) -> dict[tuple[str, str], tuple[bool, int]]:
+        """The open questions that match, the expired ones last, each with what changes when its card does."""
+        search, limit = self._request.search, self._request.limit
+        found = await find_questions(self._store, search)
+        if search.strip():  # A card also shows what was said before its question.
+            sessions = await find_sessions(self._store, search, only="paused", limit=limit + _PAGE)
+            found += [(session, question) for session in sessions for question in session.interrupts]
+        versions = {
+            (session.id, question.id): ((question.expires_at or math.inf) <= now(), session.entries)
+            for session, question in _for_people(found)
         }
+        return dict(sorted(versions.items(), key=lambda pair: pair[1][0]))
+
+    async def _read_cards(self, session: str) -> list[News]:
+        """A question is followed until nothing more can become of it or of its call."""
+        await (tracer := Tracer(self._store, session)).read()
+        steps = {step.id: step for step in tracer.steps(crashed=await tracer.has_crashed())}
+        questions = {step.interrupt: step for step in steps.values()}
+        cards = []
+        for id in [id for owner, id in self._followed if owner == session]:
+            question, holds_up = questions.get(id), id in tracer.waiting
+            gone = {"session": session, "id": id, "status": "gone", "holds_up": False}
+            cards.append(card(session, question, steps, holds_up=holds_up) if question else gone)
+            if not question or (not holds_up and steps[question.parent or 0].status not in ("unfinished", "paused")):
+                self._followed.remove((session, id))
+        return cards
 
 
-class SessionsView:
-    """A page of sessions. Only those on it are summed up, so the size of the store costs no more than its listing."""
+def _for_people(found: Iterable[tuple[SessionSummary, Interrupt]]) -> list[tuple[SessionSummary, Interrupt]]:
+    return [(session, question) for session, question in found if question.subscriber != _HANDOVER]
 
-    def __init__(self, catalog: Catalog, search: str, only: Only, page: int) -> None:
-        self._catalog, self._words, self._only, self._page = catalog, search.casefold().split(), only, page
-        self._known: dict[str, tuple[SessionSummary, News]] = {}
-        self._sent = _Sent()
 
+class SessionsView(View):
     async def news(self) -> News:
-        found = [info for info in await self._catalog.sessions.get() if self._wanted(info)]
-        pages = max(1, math.ceil(len(found) / _PAGE))
-        page = min(self._page, pages)
-        infos = found[(page - 1) * _PAGE : page * _PAGE]
-        known = {info.id: self._known[info.id] for info in infos if self._is_known(info)}
-        for summary in await self._catalog.summaries([info for info in infos if info.id not in known]):
-            known[summary.id] = summary, _listed(summary)
-        self._known = known
-        rows = [known[info.id][1] for info in infos if info.id in known]
-        return self._sent.changes(listing={"rows": rows, "total": len(found), "page": page, "pages": pages})
-
-    def _is_known(self, info: SessionInfo) -> bool:
-        return info.id in self._known and is_current(self._known[info.id][0], info)
-
-    def _wanted(self, info: SessionInfo) -> bool:
-        if self._only != "all" and _phase(info) != self._only:
-            return False
-        return all(word in info.id.casefold() for word in self._words)
-
-
-def _phase(info: SessionInfo) -> str:
-    if info.phase == "running" and not info.leased:
-        return "crashed"
-    return info.phase
+        search, only, page = self._request.search, self._request.only, self._request.page
+        found = await find_sessions(self._store, search, only=only, limit=_PAGE + 1, offset=(page - 1) * _PAGE)
+        return self._changes(listing={"rows": [_listed(each) for each in found[:_PAGE]], "more": len(found) > _PAGE})
 
 
 def _listed(summary: SessionSummary) -> News:
@@ -130,47 +154,54 @@ def _listed(summary: SessionSummary) -> News:
         "tokens": summary.usage.total_tokens,
         "cost": words.dollars("unknown" if cost is None else cost),
         "waits": [one_line(question.tool_name or question.name) for question in summary.interrupts],
+        "snippet": summary.snippet and safe(summary.snippet),
     }
 
 
-class SessionView:
-    """One session's steps, its open questions, and the reply that is arriving. Looking starts no agent."""
+class SessionView(View):
+    """One session's steps, its open questions, its queue and the reply that is arriving. Looking starts no agent."""
 
-    def __init__(self, catalog: Catalog, activity: Activity, session: str) -> None:
-        self._store, self._activity, self._session = catalog.store, activity, session
-        self._tracer = Tracer(self._store, session)
-        self._steps: dict[int, Step] = {}
-        self._latest: list[Step] = []
-        self._rows: dict[int, News] = {}  # As they were sent.
-        self._sent = _Sent()
+    def __init__(self, commands: CommandQueue, request: SessionRequest) -> None:
+        super().__init__(commands, request)
+        self.session = self._id = request.session
+        self._tracer = Tracer(commands.store, request.session)
+        self._steps: dict[int, TraceStep] = {}
+        self._crashed = False
 
     async def news(self) -> News:
-        news: News = {}
-        entries, start = self._tracer.session.entries, self._tracer.latest
-        await self._tracer.read()
-        if self._tracer.session.entries != entries or not entries:
-            self._latest = self._tracer.steps(start)
-            self._steps |= {step.id: step for step in self._latest}
-            waiting = [step for step in self._latest if step.interrupt in self._tracer.waiting]
-            news = self._sent.changes(
-                totals=_rows.totals(list(self._steps.values())),
-                cards=[card(self._session, step, self._latest) for step in waiting],
-            )
-            news["rows"] = [row for row in map(_rows.row, self._latest) if row != self._rows.get(row["id"])]
-            self._rows |= {row["id"]: row for row in news["rows"]}
-        return news | self._sent.changes(draft=self._draft(), status=await self._status())
+        tracer, start = self._tracer, self._tracer.latest
+        queue = self._commands.queue(self._id)  # First, so that no prompt is in neither the queue nor the steps.
+        await tracer.read()
+        if self._is_new("lease read", (tracer.session.phase, int(current_time()))):
+            self._crashed = await tracer.has_crashed()
+        expired = [(step.expires_at or math.inf) <= now() for step in tracer.waiting.values()]
+        news = {}
+        if self._is_new("steps read", (tracer.session.entries, self._crashed, expired)):
+            news = self._news_of(tracer.steps(start, crashed=self._crashed))
+        return news | self._changes(queue=queue, **self._draft())
 
-    async def _status(self) -> str:
-        roots = [step for step in self._steps.values() if step.kind == "invocation" and step.parent is None]
-        status = "crashed" if await self._tracer.has_crashed() else roots[-1].status if roots else "new"
-        return one_line(_STATUSES.get(status, status))
+    def _news_of(self, latest: list[TraceStep]) -> News:
+        self._steps |= {step.id: step for step in latest}
+        steps, waiting = list(self._steps.values()), self._tracer.waiting.values()
+        made = rows.rows(latest, is_whole=lambda step: step.id in self._request.whole)
+        return self._changes(
+            status=one_line(words.status(steps)),
+            totals=rows.totals(steps),
+            cards=[card(self._id, self._steps[step.id], self._steps, holds_up=True) for step in waiting],
+        ) | {"rows": [_with_markdown(row) for row in made if self._is_new(row["id"], row)]}
 
-    def _draft(self) -> News | None:
-        draft = self._activity.drafts.get(self._session)
+    def _draft(self) -> News:
+        draft = self._commands.activity.drafts.get(self._id)
         if draft is None:
-            return None
+            return {"progress": {}, "draft": None}
         progress = {call_id: one_line(text, 200) for call_id, text in draft.progress.items()}
-        replies = [step for step in self._latest if step.kind == "model" and step.status != "unfinished"]
-        if any(step.end > draft.since and step.status != "consulted" for step in replies):  # The store has it by now.
-            return {"progress": progress}
-        return {"progress": progress, "text": safe(draft.text), "thinking": safe(draft.thinking)}
+        replies = [step for step in self._steps.values() if step.kind == "model" and step.work and not step.subscriber]
+        if replies and replies[-1].end > draft.since:  # The store has it by now.
+            return {"progress": progress, "draft": None}
+        reply = {"html": markdown.render(safe(draft.text)), "thinking": safe(draft.thinking)}
+        return {"progress": progress, "draft": reply}
+
+
+def _with_markdown(row: News) -> News:
+    reply = row["texts"].get("Reply")
+    return {**row, "html": markdown.render(reply["text"])} if reply else row

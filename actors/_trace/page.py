@@ -11,8 +11,8 @@ from string import Template
 from typing import NamedTuple
 
 from . import rows
-from .steps import Step
-from .words import one_line
+from .steps import TraceStep
+from .words import one_line, status
 
 
 class Page(NamedTuple):
@@ -22,8 +22,13 @@ class Page(NamedTuple):
     policy: str
 
 
-def trace_page(session: str, steps: Sequence[Step]) -> str:
-    data = {"session": one_line(session), "totals": rows.totals(steps), "rows": [rows.row(step) for step in steps]}
+def trace_page(session: str, steps: Sequence[TraceStep]) -> str:
+    data = {
+        "session": one_line(session),
+        "status": one_line(status(steps)),
+        "totals": rows.totals(steps),
+        "rows": rows.rows(steps, is_whole=lambda step: True),
+    }
     # With no `<` in it, nothing that a model wrote can end the element. The policy would stop a script that did.
     payload = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     return assemble("report.html", "actors._trace", ["report.css"], ["report.js"], data=payload).html

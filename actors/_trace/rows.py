@@ -1,67 +1,115 @@
-"""Steps as a page draws them. Every text is ready to show, so the page's script only puts it in place."""
+"""Steps as a page draws them. What a page says about a step is decided here, and its script puts it in place."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from . import words
-from .steps import Step, total_cost
+from .steps import TraceStep, total_cost
 from .words import one_line, safe
 
 _LONGEST_TEXT = 20_000
-_SHARES = ("model", "question", "tool")  # Where steps overlap, the time goes to the first of these.
+_SHARES = ("model", "question", "tool", "invocation")  # Where steps overlap, the time goes to the first of these.
 _TEXT_LABELS = {"prompt": "Prompt", "model": "Reply", "tool": "Result", "import": "History"}
+# The class that colours a chip, by its label.
+_TONES = {
+    **dict.fromkeys(("blocked", "stopped", "refused"), "blocked"),
+    **dict.fromkeys(("failed", "timed out", "invalid input", "outcome unknown", "crashed", "cut short"), "failed"),
+    **dict.fromkeys(("rewritten", "supplied"), "rewritten"),
+    "approved": "approved",
+    "running": "running",
+}
 
 
-def row(step: Step) -> dict[str, Any]:
-    echoes = words.echoes(step)
+def rows(steps: Sequence[TraceStep], is_whole: Callable[[TraceStep], bool]) -> list[dict[str, Any]]:
+    """The long texts of a step are cut unless it `is_whole`."""
+    below = defaultdict(list)
+    for step in steps:
+        below[step.parent].append(step)
+    return [_row(step, below[step.id], None if is_whole(step) else _LONGEST_TEXT) for step in steps]
+
+
+def _row(step: TraceStep, below: Sequence[TraceStep], limit: int | None) -> dict[str, Any]:
     return {
-        **{name: getattr(step, name) for name in ("id", "parent", "kind", "start", "end", "duration")},
+        **{name: getattr(step, name) for name in ("id", "parent", "kind", "start", "end", "duration", "expires_at")},
+        "work": _work(step),
         "name": one_line(step.name),
         "status": one_line(step.status),
         "cost": None if step.cost is None else words.dollars(step.cost),
         "gist": _gist(step),
-        "marks": [_mark(mark, counts=mark not in echoes) for mark in words.marks(step)],
+        "chips": chips(step, below),
+        "causes": causes(step),
         "facts": {name: one_line(str(value)) for name, value in _facts(step).items() if value is not None},
-        "texts": {name: _clipped(shown(value)) for name, value in _texts(step).items() if value is not None},
+        "texts": {name: excerpt(shown(value), limit) for name, value in _texts(step).items() if value is not None},
     }
 
 
-def totals(steps: Sequence[Step]) -> dict[str, Any]:
-    calls: dict[str, list[Step]] = defaultdict(list)
+def chips(step: TraceStep, below: Sequence[TraceStep]) -> list[dict[str, Any]]:
+    """What became of a step, and who decided so. An `echo` only carries out an answer, which its question tells."""
+    refused = {question.subscriber for question in below if question.status == "refused"}
+    echoes = [
+        words.mark(made)
+        for made in step.decisions
+        if (made.slot, made.event) == ("input", "ResumedEvent")
+        or (made.slot == "cancel" and made.subscriber in refused)
+    ]
+    state = words.state(step)
+    return [
+        {
+            "tone": "pending" if step.status == "waiting" else _TONES.get(mark.verdict, "other"),
+            "label": mark.verdict,
+            "who": one_line(mark.who),
+            "detail": one_line(mark.detail or ""),
+            "echo": mark in echoes,
+        }
+        for mark in words.marks(step) + ([words.Mark(state, "")] if state else [])
+    ]
+
+
+def causes(step: TraceStep) -> list[dict[str, Any]]:
+    return [{"label": one_line(words.cause(step, id)), "step": step.cause_steps.get(id)} for id in step.causes]
+
+
+def totals(steps: Sequence[TraceStep]) -> dict[str, Any]:
+    calls: dict[str, list[TraceStep]] = defaultdict(list)
     for step in steps:
         if step.kind == "model" and step.usage:
             calls[step.served_by or step.name].append(step)
-    models = [{"name": one_line(name), "calls": len(own), **_spent(own)} for name, own in calls.items()]
+    dearest = sorted(calls.items(), key=lambda named: _dearness(named[1]), reverse=True)
+    models = [{"name": one_line(name), "calls": len(own), **_spent(own)} for name, own in dearest]
     return {**_spent([step for step in steps if step.parent is None]), "models": models, "shares": _shares(steps)}
 
 
 def shown(value: object, indent: int | None = 2) -> str:
     """A text as it is, and anything else as JSON."""
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, indent=indent)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
 
 
-def _spent(steps: Sequence[Step]) -> dict[str, Any]:
+def excerpt(text: str, limit: int | None) -> dict[str, Any]:
+    """The start of a text, and how many characters are left out."""
+    return {"text": safe(text[:limit].replace("\r\n", "\n")), "rest": len(text) - len(text[:limit])}
+
+
+def _dearness(calls: Sequence[TraceStep]) -> float:
+    return sum(step.cost for step in calls if isinstance(step.cost, float))
+
+
+def _spent(steps: Sequence[TraceStep]) -> dict[str, Any]:
     tokens = sum(step.usage.total_tokens for step in steps if step.usage)
     return {"tokens": tokens, "cost": words.dollars(total_cost(steps))}
 
 
-def _mark(mark: words.Mark, *, counts: bool) -> dict[str, Any]:
-    return {"verdict": mark.verdict, "who": one_line(mark.who), "detail": one_line(mark.detail or ""), "counts": counts}
-
-
-def _gist(step: Step) -> list[str]:
+def _gist(step: TraceStep) -> list[str]:
     """In pieces, which the page keeps apart so that right-to-left text cannot reorder those around it."""
     if step.kind == "tool":
-        pieces = []
-        for key, value in list((step.input or {}).items())[:8]:
-            pieces += [", ", _brief(key), ": ", _brief(shown(value, None))]
-        return pieces[1:]
+        pairs = [(_brief(key), _brief(shown(value, None))) for key, value in list((step.input or {}).items())[:8]]
+        return [piece for key, value in pairs for piece in (", ", key, ": ", value)][1:]
     origin = _brief(words.origin(step) or "")
     if step.kind in ("question", "import"):
         return [origin]
@@ -72,55 +120,55 @@ def _brief(text: str) -> str:
     return one_line(" ".join(text[:400].split()), 120)
 
 
-def _facts(step: Step) -> dict[str, object]:
-    facts: dict[str, object] = {"Code": step.code}
-    if step.attempt > 1:
-        facts["Attempt"] = step.attempt
-    if step.kind == "question":
-        facts |= {"Asked by": step.subscriber, "Answered by": step.by}
-        facts["Expires"] = None if step.expires_at is None else words.moment(step.expires_at)
-    elif step.kind == "invocation":
-        facts["Ended by"] = step.by
-    else:
-        facts |= {"Author": step.by, "Agent": step.subscriber, "Source": step.source}
-    if step.sender:
-        facts |= {"Told by": step.sender.agent, "From session": step.sender.session}
-    facts |= {"Because of": words.causes(step), "Served by": step.served_by, "Tools changed": words.tool_changes(step)}
-    if usage := step.usage:
-        facts["Tokens"] = f"{usage.total_tokens - usage.output_tokens:,} in, {usage.output_tokens:,} out"
-    if step.cost is not None:
-        facts["Cost"] = words.dollars(step.cost)
-    return {**facts, "Call": step.call_id}
+def _facts(step: TraceStep) -> dict[str, object]:
+    usage, sender, is_question = step.usage, step.sender, step.kind == "question"
+    return {
+        "Code": step.code,
+        "Attempt": step.attempt if step.attempt > 1 else None,
+        "Asked by" if is_question else "Agent": step.subscriber,
+        {"question": "Answered by", "invocation": "Ended by"}.get(step.kind, "Author"): step.by,
+        "Source": step.source,
+        "Told by": sender and sender.agent,
+        "From session": sender and sender.session,
+        "Served by": step.served_by,
+        "Tools changed": words.tool_changes(step),
+        "Tokens": usage and f"{usage.total_tokens - usage.output_tokens:,} in, {usage.output_tokens:,} out",
+        "Cost": None if step.cost is None else words.dollars(step.cost),
+        "Call": step.call_id,
+    }
 
 
-def _texts(step: Step) -> dict[str, object]:
+def _texts(step: TraceStep) -> dict[str, object]:
     return {
         "Question": step.reason,
+        "Asked again because": step.problem,
         "Answer": step.answer,
         "Proposed input": step.proposed,
         "Input" if step.proposed is None else "Input as judged": step.input or None,
         "Progress": "\n".join(step.progress) or None,
-        _TEXT_LABELS.get(step.kind, "Reason"): step.text,
+        _TEXT_LABELS.get(step.kind, "Reason"): _indented(step.text) if step.kind == "tool" else step.text,
+        "What to do": words.advice(step),
         "Note": step.note,
     }
 
 
-def _clipped(text: str) -> str:
-    clipped = safe(text[:_LONGEST_TEXT].replace("\r\n", "\n"))
-    if len(text) > _LONGEST_TEXT:
-        clipped += f"\n[{len(text) - _LONGEST_TEXT:,} more characters: see hookbus trace --json]"
-    return clipped
+def _indented(result: str | None) -> str | None:
+    """Only the spaces of JSON change, so each number keeps its digits."""
+    with suppress(ValueError, RecursionError):
+        return result and msgspec.json.format(result)
+    return result
 
 
-def _shares(steps: Sequence[Step]) -> dict[str, float]:
+def _work(step: TraceStep) -> list[tuple[float, float]]:
+    return step.work or [(step.end - step.duration, step.end)]
+
+
+def _shares(steps: Sequence[TraceStep]) -> dict[str, float]:
     """Divide the invocations' time, so that parallel calls and delegates count once."""
     edges = [
-        edge
-        for step in steps
-        if step.kind in _SHARES or (step.kind == "invocation" and step.parent is None)
-        for edge in ((step.end - step.duration, step.kind, 1), (step.end, step.kind, -1))
+        edge for step in steps for start, end in _work(step) for edge in ((start, step.kind, 1), (end, step.kind, -1))
     ]
-    shares, under_way, last = dict.fromkeys((*_SHARES, "invocation"), 0.0), Counter[str](), 0.0
+    shares, under_way, last = dict.fromkeys(_SHARES, 0.0), Counter[str](), 0.0
     for time, kind, change in sorted(edges):
         if owner := next((name for name in shares if under_way[name] > 0), None):
             shares[owner] += time - last

@@ -18,7 +18,7 @@ Cost: TypeAlias = float | Literal["unknown"]
 Stage: TypeAlias = Literal["prompt", "request", "call", "tool", "result"]
 
 
-class Step(msgspec.Struct, omit_defaults=True):
+class TraceStep(msgspec.Struct, omit_defaults=True):
     """`start` and `end` are Unix time. A call's `duration` is the sum of its `work`, which leaves out its subscribers.
 
     This is the record that `hookbus trace --json` prints, and docs/trace.md explains each field.
@@ -54,6 +54,7 @@ class Step(msgspec.Struct, omit_defaults=True):
     stage: Stage | None = None
     answer_schema: Mapping[str, Any] | None = None
     expires_at: float | None = None
+    problem: str | None = None
     sender: j.Sender | None = None
     source: str | None = None
     messages: int | None = None
@@ -72,7 +73,7 @@ def price(call: j.Replied | j.Consulted) -> Cost:
     return "unknown"
 
 
-def total_cost(steps: Iterable[Step]) -> Cost:
+def total_cost(steps: Iterable[TraceStep]) -> Cost:
     """A sum that lacks one price is unknown, and never too low."""
     costs = [step.cost or 0.0 for step in steps]
     return "unknown" if "unknown" in costs else sum(map(float, costs), 0.0)

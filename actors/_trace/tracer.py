@@ -19,7 +19,7 @@ from .. import journal as j
 from .._errors import StoreError
 from .._journal.session import Session
 from ..stores import list_sessions
-from .steps import Kind, Stage, Step, price, total_cost
+from .steps import Kind, Stage, TraceStep, price, total_cost
 
 _ABOUT_A_MODEL = ("ModelCallEvent", "DeltaEvent")  # How the names of such events end.
 _STAGES: Mapping[type, Stage] = {
@@ -44,15 +44,15 @@ class Tracer:
         self._store, self._session_id = store, session_id
         self.session = Session()
         self.latest = 0
-        self.waiting: dict[str, Step] = {}
-        self._steps: list[Step] = []  # A step's id is its index.
-        self._below: dict[int | None, list[Step]] = {}
-        self._invocations: dict[str, Step] = {}
+        self.waiting: dict[str, TraceStep] = {}
+        self._steps: list[TraceStep] = []  # A step's id is its index.
+        self._below: dict[int | None, list[TraceStep]] = {}
+        self._invocations: dict[str, TraceStep] = {}
         # By invocation and call id. With no call id, it is the prompt or the model call.
-        self._open: dict[tuple[str, str | None], Step] = {}
+        self._open: dict[tuple[str, str | None], TraceStep] = {}
         self._entered: dict[int, float] = {}  # When each tool that is at work began, by its step's id.
-        self._questions: dict[str, Step] = {}
-        self._calls: dict[str, list[Step]] = {}  # Those that have ended, by call id, which a delegate may reuse.
+        self._questions: dict[str, TraceStep] = {}
+        self._calls: dict[str, list[TraceStep]] = {}  # Those that have ended, by call id, which a delegate may reuse.
         self._tools: dict[str, Sequence[str]] = {}  # The names of each agent's tools at its last request.
         self._time = 0.0  # Of the latest entry.
 
@@ -73,17 +73,17 @@ class Tracer:
         running = list_sessions(self._store, "running", prefix=self._session_id)
         return any([info.id == self._session_id and not info.leased async for info in running])
 
-    def steps(self, start: int = 0, *, crashed: bool = False) -> list[Step]:
+    def steps(self, start: int = 0, *, crashed: bool = False) -> list[TraceStep]:
         """The trees that begin at the id `start` or later, as they stand now. A parent comes before its children."""
         roots = [root for root in self._below.get(None, ()) if root.id >= start]
         return [self._present(step, crashed) for root in roots for step in self._tree(root)]
 
-    def _tree(self, step: Step) -> Iterator[Step]:
+    def _tree(self, step: TraceStep) -> Iterator[TraceStep]:
         yield step
         for child in self._below.get(step.id, ()):
             yield from self._tree(child)
 
-    def _present(self, step: Step, crashed: bool) -> Step:
+    def _present(self, step: TraceStep, crashed: bool) -> TraceStep:
         step = msgspec.structs.replace(step)
         paused = self.session.phase == "paused"
         present = max(self._time, now()) if paused else self._time
@@ -102,18 +102,18 @@ class Tracer:
         step.cause_steps = {id: call.id for id, call in cited.items() if call}
         return step
 
-    def _cited(self, step: Step, call_id: str) -> Step | None:
+    def _cited(self, step: TraceStep, call_id: str) -> TraceStep | None:
         """Of several calls with this id, the one whose tool the refusal or the question names, or else the nearest."""
         said = str([step.text, *(question.reason for question in self._below.get(step.id, ()))])
         nearness = {above.id: -index for index, above in enumerate(self._lineage(step))}
 
-        def likelihood(call: Step) -> tuple[bool, float, int]:
+        def likelihood(call: TraceStep) -> tuple[bool, float, int]:
             return f"{call.name} ({call_id})" in said, nearness.get(call.parent or 0, -len(nearness)), call.id
 
         earlier = [call for call in self._calls.get(call_id, ()) if call.id != step.id and call.end <= step.end]
         return max(earlier, key=likelihood, default=None)
 
-    def _lineage(self, step: Step) -> Iterator[Step]:
+    def _lineage(self, step: TraceStep) -> Iterator[TraceStep]:
         while step.parent is not None:
             step = self._steps[step.parent]
             yield step
@@ -130,7 +130,7 @@ class Tracer:
         if self.waiting:
             self._close_void_questions()
 
-    def _advance(self, invocation: Step, entry: j.Entry) -> None:
+    def _advance(self, invocation: TraceStep, entry: j.Entry) -> None:
         match entry:
             case j.Prompted():
                 step = self._close(entry, "ok")
@@ -170,21 +170,23 @@ class Tracer:
             case j.Stopping() | j.Ended():
                 self._ending(invocation, entry)
 
-    def _add(self, parent: Step | None, kind: Kind, name: str, time: float, status: str = "unfinished") -> Step:
-        step = Step(len(self._steps), parent.id if parent else None, kind, name, time, time, status)
+    def _add(
+        self, parent: TraceStep | None, kind: Kind, name: str, time: float, status: str = "unfinished"
+    ) -> TraceStep:
+        step = TraceStep(len(self._steps), parent.id if parent else None, kind, name, time, time, status)
         self._steps.append(step)
         self._below.setdefault(step.parent, []).append(step)
         if parent is None:
             self.latest = step.id
         return step
 
-    def _step(self, entry: j.Entry) -> Step:
+    def _step(self, entry: j.Entry) -> TraceStep:
         """The step that an entry is about."""
         is_prompt = isinstance(entry, j.Prompted) or isinstance(getattr(entry, "event", None), j.HeldPrompt)
         began = entry.time - getattr(entry, "duration", 0)
         return self._opened(entry.invocation, getattr(entry, "call_id", None), began, is_prompt)
 
-    def _opened(self, invocation: str, call_id: str | None, time: float, is_prompt: bool = False) -> Step:
+    def _opened(self, invocation: str, call_id: str | None, time: float, is_prompt: bool = False) -> TraceStep:
         if (invocation, call_id) in self._open:
             return self._open[invocation, call_id]
         frame = self.session._frames[invocation]
@@ -199,7 +201,7 @@ class Tracer:
             step.attempt = frame.attempt
         return step
 
-    def _close(self, entry: j.Entry, status: str) -> Step:
+    def _close(self, entry: j.Entry, status: str) -> TraceStep:
         step = self._step(entry)
         del self._open[entry.invocation, step.call_id]
         step.end, step.status = max(entry.time, step.start), status
@@ -237,14 +239,14 @@ class Tracer:
         step.tools_added += sorted({*tools} - {*before})
         step.tools_removed += sorted({*before} - {*tools})
 
-    def _charge(self, step: Step, entry: j.Replied | j.Consulted) -> None:
+    def _charge(self, step: TraceStep, entry: j.Replied | j.Consulted) -> None:
         step.usage, step.cost = entry.usage, price(entry)
         step.work = [(entry.time - entry.duration, entry.time)]
         for above in self._lineage(step):
             if above.kind == "invocation":
                 above.usage, above.cost = (above.usage or Usage()) + entry.usage, total_cost([above, step])
 
-    def _leave_tool(self, step: Step, time: float, duration: float) -> None:
+    def _leave_tool(self, step: TraceStep, time: float, duration: float) -> None:
         """A result that is reviewed ends long after its tool did, so only the first word of its duration counts."""
         if self._entered.pop(step.id, None) is not None:
             step.work.append((time - duration, time))
@@ -273,6 +275,7 @@ class Tracer:
             question.status, question.interrupt, question.stage = "waiting", asked.id, _STAGES[type(held)]
             question.subscriber, question.reason, question.input = asked.subscriber, asked.reason, asked.input
             question.answer_schema, question.expires_at = asked.answer_schema, asked.expires_at
+            question.problem = asked.problem
 
     def _answered(self, entry: j.Answered) -> None:
         step = self._questions[entry.interrupt]
@@ -292,7 +295,7 @@ class Tracer:
         for id in self.waiting.keys() - pending:
             _leave_unanswered(self.waiting.pop(id), self._time, "unanswered")
 
-    def _subject(self, decision: Decision, entry: j.Decided) -> Step:
+    def _subject(self, decision: Decision, entry: j.Decided) -> TraceStep:
         invocation, event = entry.invocation, decision.event
         if entry.consulted:
             return self._invocations[invocation]
@@ -304,7 +307,7 @@ class Tracer:
             return self._opened(invocation, None, entry.time)
         return self._invocations[invocation]
 
-    def _ending(self, invocation: Step, entry: j.Stopping | j.Ended) -> None:
+    def _ending(self, invocation: TraceStep, entry: j.Stopping | j.Ended) -> None:
         invocation.by = entry.by or invocation.by
         if entry.reason:
             invocation.code, invocation.text = entry.reason.code, entry.reason.message
@@ -319,13 +322,13 @@ class Tracer:
             invocation.code = last.code or "error"
 
 
-def _leave_unanswered(question: Step, time: float, status: str) -> None:
+def _leave_unanswered(question: TraceStep, time: float, status: str) -> None:
     question.end, question.status = time, status
     if question.expires_at is not None and question.expires_at <= time:
         question.end, question.status = max(question.expires_at, question.start), "expired"
 
 
-def _note_input(step: Step, input: Mapping[str, Any]) -> None:
+def _note_input(step: TraceStep, input: Mapping[str, Any]) -> None:
     if step.proposed is None and any(decision.slot == "input" for decision in step.decisions):
         step.proposed = step.input
     step.input = input

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
 from hookbus import Decision
 
-from .steps import Step
+from .steps import TraceStep
 
 # Controls but for tab and newline, the marks that reorder or break a line, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -18,6 +19,39 @@ _VERDICTS = {
     "interrupt": "asked",
     "retry": "retried",
     "follow_up": "continued",
+}
+_STATUSES = {"end_turn": "done", "stop_sequence": "done", "unfinished": "running"}
+_STATES = {
+    "error": "failed",
+    "timeout": "timed out",
+    "invalid": "invalid input",
+    "unknown": "outcome unknown",
+    "crashed": "crashed",
+    "expired": "expired",
+    "unanswered": "not answered",
+}
+_STATES_OF_CALLS = {  # By its status, and by how far it got.
+    ("unfinished", "tool"): "running",
+    ("paused", "tool"): "paused",
+    ("cancelled", None): "not run",
+    ("cancelled", "tool"): "cut short",
+    ("cancelled", "result"): "ran, result withheld",
+    ("crashed", None): "not run",
+    ("crashed", "tool"): "outcome unknown",
+}
+_ADVICE = {
+    "authentication": "The provider took no key. Set a valid API key where the agent runs, and try again.",
+    "permission": "The API key may not use this model. Check its permissions with the provider.",
+    "billing": "The provider's account has no credit, or has met its spend limit. Top it up, and try again.",
+    "not_found": "The provider does not know this model. Check its id and the server's address.",
+    "invalid_request": "The provider refused the request. The log of the program that ran it says why.",
+    "context_overflow": "The conversation is too long for the model. Start a new session, or have the agent trim it.",
+    "rate_limited": "The provider is limiting this key's requests. Wait a minute, and try again.",
+    **dict.fromkeys(("overloaded", "server_error", "conflict"), "The provider is in trouble. Try again in a while."),
+    **dict.fromkeys(
+        ("connection", "stalled", "timeout", "incomplete", "bad_reply"),
+        "No whole reply came from the provider. Check the network and the server's address, and try again.",
+    ),
 }
 
 
@@ -48,33 +82,47 @@ def mark(decision: Decision) -> Mark:
         return Mark("supplied", decision.subscriber)
     if decision.slot == "shadow":
         return Mark("flagged in shadow", decision.subscriber, f"would have: {decision.code}")
+    if decision.slot == "answer" and decision.code:  # Nobody was asked: an earlier "always" or a handler let it pass.
+        return Mark("approved", decision.by or decision.subscriber, decision.code)
     if decision.slot in _VERDICTS:
         return Mark(_VERDICTS[decision.slot], decision.subscriber, decision.code)
     return Mark("rewritten", decision.by or decision.subscriber, decision.slot)
 
 
-def marks(step: Step) -> list[Mark]:
+def marks(step: TraceStep) -> list[Mark]:
     """A question is a step of its own, so the decisions to ask it and to answer it are told there."""
+    if step.status in ("approved", "refused", "answered"):
+        return [Mark(step.status, step.by or "someone", None if step.proposed is None else "with an edit")]
     if step.kind == "question":
-        if step.status in ("approved", "refused", "answered"):
-            return [Mark(step.status, step.by or "someone")]
-        return [Mark("asked", step.subscriber or "", step.status)]
-    told = [mark(d) for d in step.decisions if d.slot not in ("interrupt", "answer", "retry_after")]
+        return [Mark("asked", step.subscriber or "")]
+    made = [d for d in step.decisions if d.slot not in ("interrupt", "retry_after") and (d.slot != "answer" or d.code)]
+    told = list(dict.fromkeys(map(mark, made)))
     if step.kind == "invocation" and step.by:
-        verdict = "steered" if "steered" in (step.code, step.status) else "stopped"
-        told.append(Mark(verdict, step.by))
-    return list(dict.fromkeys(told))
+        told.append(Mark("steered" if "steered" in (step.code, step.status) else "stopped", step.by))
+    return told
 
 
-def echoes(step: Step) -> set[Mark]:
-    """The marks that only carry out an answer, which its question has told already: an edit, or a refusal's cancel."""
-    answered = {decision.subscriber for decision in step.decisions if decision.slot == "answer"}
-    edits = [d for d in step.decisions if d.slot == "input" and d.event == "ResumedEvent"]
-    refusals = [d for d in step.decisions if d.slot == "cancel" and d.subscriber in answered]
-    return {mark(decision) for decision in edits + refusals}
+def state(step: TraceStep) -> str | None:
+    """What became of a step, unless it went as anyone would expect. Every view takes its words from here."""
+    if step.kind != "tool":
+        return _STATES.get(step.status)
+    return _STATES_OF_CALLS.get((step.status, step.reached)) or _STATES.get(step.status)
 
 
-def origin(step: Step) -> str | None:
+def status(steps: Iterable[TraceStep]) -> str:
+    """A session's status, in the words of `hookbus sessions`."""
+    statuses = ["new", *(step.status for step in steps if step.kind == "invocation" and step.parent is None)]
+    return _STATUSES.get(statuses[-1], statuses[-1])
+
+
+def advice(step: TraceStep) -> str | None:
+    """What a person can do about an invocation that failed."""
+    if step.kind != "invocation" or step.status != "error":
+        return None
+    return _ADVICE.get(step.code or "", "The log of the program that ran it says more. Mend the cause, and try again.")
+
+
+def origin(step: TraceStep) -> str | None:
     """Where a question, a history or a prompt came from, such as `4 messages from ticket-7`."""
     if step.kind == "question":
         return f"asked by {'the tool ' if step.stage == 'tool' else ''}{step.subscriber}"
@@ -86,12 +134,12 @@ def origin(step: Step) -> str | None:
     return f"by {step.by}" if step.kind == "prompt" and step.by else None
 
 
-def causes(step: Step) -> str | None:
-    """The earlier calls that the step's decisions cite, such as `read_email (call_1)`."""
-    return ", ".join(f"{tool} ({id})" if tool else id for id, tool in step.causes.items()) or None
+def cause(step: TraceStep, call_id: str) -> str:
+    """An earlier call that the step's decisions cite, such as `read_email (call_1)`."""
+    return f"{step.causes[call_id]} ({call_id})" if step.causes[call_id] else call_id
 
 
-def tool_changes(step: Step) -> str | None:
+def tool_changes(step: TraceStep) -> str | None:
     changes = [f"+{name}" for name in step.tools_added] + [f"-{name}" for name in step.tools_removed]
     return " ".join(changes) or None
 

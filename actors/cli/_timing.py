@@ -35,11 +35,11 @@ _LONGEST = 10  # For one invocation, since a rate limit may wait for minutes.
 _TURNS = 10  # In one invocation, so that each dispatch of a new agent is still timed.
 
 
-class _Call(Event):
+class _Probe(Event):
     tool_name: str
 
 
-class _PlainCall(msgspec.Struct):
+class _PlainProbe(msgspec.Struct):
     tool_name: str
 
 
@@ -67,7 +67,7 @@ async def _nothing_async(event: object) -> None: ...
 async def time_dispatch(case: Case, seconds: float) -> tuple[float, float]:
     """The median time of one event on a bus, and in a bare loop. They take turns, since a machine's speed drifts."""
     function = _nothing_async if case.is_async else _nothing
-    handlers = [case.mark(function, on=_Call) for _ in range(case.subscribers)]
+    handlers = [case.mark(function, on=_Probe) for _ in range(case.subscribers)]
     ours, bare = list[float](), list[float]()
     async with open_bus() as bus:
         bus.subscribe(handlers)
@@ -75,7 +75,7 @@ async def time_dispatch(case: Case, seconds: float) -> tuple[float, float]:
         while not ours or perf_counter() < end:
             start = perf_counter()
             for _ in range(_BATCH):
-                await bus.publish(_Call(tool_name="search"))
+                await bus.publish(_Probe(tool_name="search"))
             await checkpoint()  # Observers catch up on the clock.
             ours.append(perf_counter() - start)
             bare.append(await _bare_loop(handlers, case.is_async))
@@ -85,7 +85,7 @@ async def time_dispatch(case: Case, seconds: float) -> tuple[float, float]:
 async def _bare_loop(handlers: Sequence[Callable[[object], Any]], is_async: bool) -> float:
     start = perf_counter()
     for _ in range(_BATCH):
-        event = _PlainCall(tool_name="search")
+        event = _PlainProbe(tool_name="search")
         if is_async:
             for handler in handlers:
                 await handler(event)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._trace import words
 from .._trace.page import trace_page
-from .._trace.steps import Step
+from .._trace.steps import TraceStep
 from .._trace.tracer import Tracer
 from .._trace.words import one_line
 from ..stores import open_store
@@ -60,7 +60,7 @@ def _save(path: Path, page: str) -> None:
     note(f"Wrote {path}.")
 
 
-def _tree(steps: Sequence[Step]) -> Iterator[str]:
+def _tree(steps: Sequence[TraceStep]) -> Iterator[str]:
     last = {step.parent: step.id for step in steps}
     indents: dict[int | None, str] = {}
     for step in steps:
@@ -77,14 +77,16 @@ def _tree(steps: Sequence[Step]) -> Iterator[str]:
             yield f"{indents[step.id]}{'│' if step.id in last else ' '} {remark}"
 
 
-def _remarks(step: Step) -> Iterator[str]:
+def _remarks(step: TraceStep) -> Iterator[str]:
     """The lines under a step: `*` for a decision, and `-` for what else happened."""
     if step.kind != "question":
         yield from (f"* {mark}" for mark in words.marks(step))
     if step.kind == "tool" and step.proposed not in (None, step.input):
         yield f"* proposed as {describe(step.name, step.proposed or {})}"
-    if causes := words.causes(step):
-        yield f"- because of {causes}"
+    if step.causes:
+        yield f"- because of {', '.join(words.cause(step, call_id) for call_id in step.causes)}"
+    if advice := words.advice(step):
+        yield f"- {advice}"
     if changes := words.tool_changes(step):
         yield f"- tools changed: {changes}"
     if len(step.progress) > _LATEST_PROGRESS:
@@ -95,7 +97,7 @@ def _remarks(step: Step) -> Iterator[str]:
         yield f"- note {_quoted(step.note)}"
 
 
-def _title(step: Step) -> list[str | None]:
+def _title(step: TraceStep) -> list[str | None]:
     """The parts of a line that say what its step is. Those that do not apply are None."""
     if step.kind == "invocation":
         return [f"agent {step.name}", words.moment(step.start)] if step.parent is None else [f"delegate {step.name}"]
@@ -106,7 +108,7 @@ def _title(step: Step) -> list[str | None]:
     return [f"question {step.name}" if step.kind == "question" else step.name, words.origin(step)]
 
 
-def _outcome(step: Step) -> list[str | None]:
+def _outcome(step: TraceStep) -> list[str | None]:
     took = words.seconds(step.duration) if step.duration else None
     if step.kind == "import":
         return ["not yet seen by the subscribers" if step.status == "unseen" else None]
@@ -121,6 +123,7 @@ def _outcome(step: Step) -> list[str | None]:
     return [
         f"attempt {step.attempt}" if step.attempt > 1 else None,
         f"{step.status} [{step.code}]" if step.code else step.status,
+        words.state(step) if step.kind == "tool" and step.status in ("cancelled", "crashed") else None,
         step.subscriber and f"as {step.subscriber}",
         took,
         step.usage and f"{step.usage.total_tokens:,} tokens  cost {words.dollars(step.cost or 0)}",

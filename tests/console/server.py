@@ -1,20 +1,22 @@
 """`hookbus serve` as a process of its own."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import trio
 from websockets.sync.client import connect
 
-from actors.stores import SQLiteStore, read_entries
+from actors.stores import open_store, read_entries
 from tests.console import shop
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 30
+TOKEN = "a/token+with=signs"
 
 
 class Server:
@@ -31,6 +33,10 @@ class Server:
         self.address = self.printed.split()[-1]
         self.url, _, self.token = self.address.partition("/#token=")
         self.url = self.url.rstrip("/")
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
 
     def stop(self):
         """Return the exit code, and all that was written after the address."""
@@ -53,18 +59,29 @@ def ask(socket, **request):
     return message
 
 
-def elsewhere(path, session, prompt):
-    """Run a prompt outside the server, as another process on its store would."""
+def apart(function, *args):
+    """Call it in a thread, since Playwright keeps an event loop running in this one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result()
+
+
+def finish(coroutine):
+    return apart(asyncio.run, coroutine)
+
+
+def elsewhere(target, session, *prompts, make_agent=shop.make_agent):
+    """Run prompts outside the server, as another process on its store would."""
 
     async def run():
-        async with shop.make_agent(SQLiteStore(path), session) as agent:
-            return await agent.invoke(prompt if isinstance(prompt, str) else json.dumps(prompt), by="sam")
+        async with make_agent(open_store(str(target)), session) as agent:
+            texts = [prompt if isinstance(prompt, str) else json.dumps(prompt) for prompt in prompts]
+            return [await agent.invoke(text, by="sam") for text in texts][-1]
 
-    return trio.run(run)
+    return finish(run())
 
 
-def journal(path, session, kind):
+def journal(target, session, kind):
     async def read():
-        return [entry async for entry in read_entries(SQLiteStore(path), session) if isinstance(entry, kind)]
+        return [entry async for entry in read_entries(open_store(str(target)), session) if isinstance(entry, kind)]
 
-    return trio.run(read)
+    return finish(read())

@@ -1,35 +1,71 @@
 """The agent that the console's tests serve. A prompt names the turn to play, or is a JSON input for `pay`."""
 
 import asyncio
+import datetime
 import json
+from pathlib import Path
 from typing import Literal
 
-import trio
+import msgspec
 
-from actors import Agent, ToolContext, tool
-from actors.bridges.asyncio import AsyncioAgent
+from actors import Agent, ModelError, ToolContext, tool
 from actors.policies import Approval
 from actors.testing import ScriptedModel, call, turn
-from hookbus import BeforeToolCallEvent, Usage, around, guard
+from hookbus import BeforeToolCallEvent, Usage, guard
 
 
 @tool
 async def pay(cents: int, to: str = "ann", account: int = 0) -> str:
     """Pay."""
+    if to == "nobody":
+        raise LookupError("No such account.")
     return f"paid {cents} to {to} on {account}"
 
 
-@tool
+@guard(tools="pay")
+def ceiling(event: BeforeToolCallEvent):
+    event.cancel = event.input["cents"] > 1000
+
+
+@tool(reentrant=True)
 async def ship(context: ToolContext) -> str:
     """Ship."""
     return "shipped " + context.interrupt("speed", reason="How fast?", answer_type=Literal["slow", "fast"])
 
 
+class Booking(msgspec.Struct):
+    day: datetime.date
+    guests: int
+    room: Literal["single", "double"]
+    names: list[str] = []
+
+
+@tool(reentrant=True)
+async def book(context: ToolContext) -> str:
+    """Book."""
+    return repr(context.interrupt("booking", reason="What shall I book?", answer_type=Booking))
+
+
+class Stay(msgspec.Struct):
+    nights: int
+
+    def __post_init__(self):
+        if self.nights == 13:
+            raise ValueError("We never book 13 nights")
+
+
+@tool(reentrant=True)
+async def stay(context: ToolContext) -> str:
+    """Ask for what no schema can check."""
+    return repr(context.interrupt("stay", answer_type=Stay))
+
+
 @tool
-async def work(context: ToolContext) -> str:
-    """Take a while."""
-    context.progress("half way")
-    await trio.sleep(2)
+async def work(until: str, context: ToolContext) -> str:
+    """Work until a file is there."""
+    while not Path(until).exists():
+        context.progress("half way")
+        await asyncio.sleep(0.05)
     return "worked"
 
 
@@ -40,7 +76,18 @@ async def hurry() -> None:
 
 @guard(tools="hurry")
 def impatient(event: BeforeToolCallEvent):
-    event.cancel = not event.interrupt("quick", answer_type=bool, expires_in=0.01)
+    event.interrupt("quick", expires_in=0.5)
+
+
+@tool
+async def refund(amount: int = 0) -> str:
+    """Refund."""
+    return f"refunded {amount}"
+
+
+@guard(tools="refund")
+def chooser(event: BeforeToolCallEvent):
+    event.cancel = event.interrupt("verdict", answer_type=bool | Literal["deny"]) == "deny"
 
 
 def script(request):
@@ -49,41 +96,33 @@ def script(request):
         return f"Heard: {last.results[0].text}"
     if last.text.startswith("{"):
         return turn("I will pay.", calls=[call("pay", **json.loads(last.text))], usage=Usage(1000, 100))
-    if last.text in ("ship", "work", "hurry"):
+    if last.text.startswith("work "):
+        return call("work", until=last.text.removeprefix("work "))
+    if last.text == "refund":
+        return call("refund", amount=420)
+    if last.text in ("ship", "book", "stay", "hurry"):
         return call(last.text)
     return f"You said {last.text}"
 
 
 class Model(ScriptedModel):
     async def respond(self, request):
+        if request.messages[-1].text == "fail":
+            raise ModelError("authentication", "No key.")
         if request.messages[-1].text == "ramble":
             await request.on_text("Once upon a time")
-            await trio.sleep_forever()
+            await asyncio.Event().wait()
         return await super().respond(request)
 
 
 def make_agent(store, session):
-    hooks = [Approval("pay", name="treasurer", expires_in=3600), impatient]
-    model = Model(script, id="claude-sonnet-4-5")
-    return Agent(model, tools=[pay, ship, work, hurry], hooks=hooks, store=store, session=session)
-
-
-@tool(name="work")
-async def work_on_asyncio() -> str:
-    """Take a moment."""
-    return await asyncio.sleep(0.01, "slept on asyncio")
-
-
-@around
-async def in_time(event: BeforeToolCallEvent):
-    async with asyncio.timeout(30):
-        yield
-
-
-def by_name(store, session):
-    """The kind of agent that the session is named for."""
     if session == "forgetful":
         return Agent(Model(script), session=session)
-    if session == "asyncio":
-        return AsyncioAgent(Model(script), tools=[work_on_asyncio], hooks=[in_time], store=store, session=session)
-    return make_agent(store, session)
+    hooks = [Approval("pay", name="treasurer", expires_in=3600, remember=True), ceiling, impatient, chooser]
+    tools = [pay, ship, book, stay, work, hurry, refund]
+    return Agent(Model(script, id="claude-sonnet-4-5"), tools=tools, hooks=hooks, store=store, session=session)
+
+
+def scripted(turns, **options):
+    """A factory for a session that the server only shows."""
+    return lambda store, session: Agent(ScriptedModel(turns), store=store, session=session, **options)

@@ -1,192 +1,165 @@
-// A question, and the controls that answer it. Once it is closed the card says who closed it, and keeps its size:
+// A question, and the controls that answer it. Once it is closed the card says what became of it, and keeps its size:
 // if it shrank, another card's Approve could slide under the pointer.
 
-const OUTCOMES = {
+const WITH_NO_ANSWER = {
   expired: "Nobody answered in time",
   unanswered: "Closed without an answer",
   gone: "Its session was deleted",
 };
-const TOO_LATE = "Someone else answered first. Yours was not used, and nothing ran twice. ";
 
 class Card {
   element = Object.assign(make("article", "ask panel"), { tabIndex: -1 });
-  data;
-  #controls;
-  #input; // The exact input, or its editor.
+  data = {};
+  note = Object.assign(make("input", "field note"), { placeholder: "Add a note for the model", ariaLabel: "Note for the model", dir: "auto" });
+  #header = make("header");
+  #input = make("div"); // The exact input, or its editor.
   #editors = null;
-  #box; // For an answer that is typed.
   #problem = Object.assign(make("p", "alert blocked"), { role: "alert", hidden: true });
-  #note = Object.assign(make("input", "field note"), { placeholder: "Add a note for the model", ariaLabel: "Note for the model", dir: "auto" });
-  #cameTooLate = false;
-  #tell; // Where it reports once it has left the page.
+  #controls = make("fieldset", "controls");
+  #inInbox;
+  #tell = (problem) => say(this.#problem, problem);
 
   constructor(data, { inInbox }) {
-    this.inInbox = inInbox;
+    this.#inInbox = inInbox;
+    this.element.ariaLabel = `${data.about} in ${data.session}`;
+    keepDraft(this.note, "note", data.id);
     this.update(data);
+    this.element.append(this.#header, this.#facts(), this.#problem, this.#controls);
   }
 
+  // Whether its run still waits for someone to act on it.
   get open() {
-    return this.data.status === "waiting";
+    return this.data.holds_up;
   }
 
   update(data) {
-    const unchanged = this.data && this.open && data.status === "waiting";
+    const unchanged = this.open && data.holds_up && this.data.status === data.status, height = this.element.offsetHeight;
     this.data = { ...this.data, ...data };
-    if (!unchanged) this.#draw(); // Otherwise it is left alone, with whatever its reader has typed.
+    if (unchanged) return; // It keeps whatever its reader has typed.
+    if (this.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
+    this.element.classList.toggle("closed", !this.open);
+    this.element.style.minHeight = `${height}px`;
+    this.#drawHeader();
+    this.#drawInput();
+    this.#controls.disabled = false;
+    if (!this.open) this.#controls.replaceChildren(...this.#outcome());
+    else if (this.data.status === "expired") this.#controls.replaceChildren(...this.#wayOn());
+    else this.#controls.replaceChildren(...this.#waysToAnswer());
   }
 
   // Its reader may have an answer under way, and must still hear if that came too late.
   leave(tell) {
     this.element.remove();
     this.#tell = tell;
-    if (this.#cameTooLate) tell(TOO_LATE);
+    if (this.#problem.textContent) tell(this.#problem.textContent);
   }
 
-  #draw() {
-    const { about, session, asker, reason, name, since, expires_at, fields, held, context } = this.data;
-    const height = this.element.offsetHeight;
-    if (this.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
-    const heading = make("h2", "", make("b", "", isolated(about)), this.inInbox && anchor(sessionAddress(session), isolated(session)),
-      make("span", "soft", isolated(asker)));
-    this.#input = make("dl", "", ...fields.flatMap((field) =>
-      [make("dt", "", isolated(field.name)), make("dd", field.is_text ? "text" : "json", isolated(field.shown))]));
-    const subject = [];
-    if (fields.length) subject.push(make("h3", "caption", "Exact input"), this.#input);
-    if (held) subject.push(make("h3", "caption", held.label), make("pre", "", held.text));
-    const steps = context.map(({ kind, who, text }) => make("li", kind, make("b", "", isolated(who)), make("bdi", "soft", text)));
-    this.#editors = null;
-    this.#controls = make("fieldset");
-    if (this.open) this.#drawControls(); else this.#drawOutcome();
-    say(this.#problem);
-    this.element.classList.toggle("closed", !this.open);
-    this.element.style.minHeight = this.open ? "" : `${height}px`;
-    this.element.ariaLabel = `${about} in ${session}`;
-    this.element.replaceChildren(
-      make("header", "", heading, make("p", "when", age(since), this.open && expires_at && this.#expiry()), make("p", "why", reason ?? name)),
-      make("div", "facts", subject.length && make("div", "", ...subject),
-        this.inInbox && steps.length && make("div", "", make("h3", "caption", "What led to it"), make("ol", "", ...steps))),
-      this.#problem, this.#controls);
+  #drawHeader() {
+    const { about, session, asker, reason, name, problem, causes, since, expires_at, status } = this.data;
+    patch(this.#header,
+      make("h2", "", make("b", "", isolated(about)), this.#inInbox && anchor(sessionAddress(session), isolated(session)), make("span", "soft", isolated(asker))),
+      make("p", "when", clock("age", since), status === "waiting" && expires_at && clock("expiry", expires_at, "chip pending"),
+        status === "expired" && make("span", "chip blocked", "Expired")),
+      make("p", "why", reason ?? name),
+      becauseOf(causes, (step, label) => stepLink(session, step, label)),
+      problem && make("p", "alert pending", `The last answer was not accepted: ${problem}`));
   }
 
-  get #expired() {
-    return this.data.expires_at !== null && this.data.expires_at <= link.now;
+  #facts() {
+    const { session, step, fields, held, context } = this.data;
+    const subject = [
+      ...fields.length ? [make("h3", "caption", "Exact input"), this.#input] : [],
+      ...held ? [make("h3", "caption", held.label), make("pre", "", held.text)] : [],
+    ];
+    const steps = context.map(({ kind, who, text, rest }) => kind === "gap" ? make("li", kind, stepLink(session, step, text)) :
+      make("li", kind, make("b", "", isolated(who)), make("bdi", "soft", text), rest && anchor(sessionAddress(session), ` … ${counted(rest, "more character")}`)));
+    return make("div", "facts", subject.length && make("div", "", ...subject),
+      this.#inInbox && steps.length && make("div", "", make("h3", "caption", "What led to it"), make("ol", "", ...steps)));
   }
 
-  #expiry() {
-    return ticking(Object.assign(make("span", "chip pending"), { title: moment(this.data.expires_at) }), (element) => {
-      if (!this.#expired) {
-        element.textContent = `Expires in ${roughly(this.data.expires_at - link.now)}`;
-      } else if (element.textContent !== "Expired") {
-        element.textContent = "Expired";
-        element.classList.replace("pending", "blocked");
-        this.#drawControls();
-      }
-    });
+  #drawInput({ editing } = {}) {
+    const { fields } = this.data;
+    this.#editors = editing ? fields.map(editorOf) : null;
+    this.#input.replaceChildren(make("dl", "", ...fields.flatMap((field, index) => [
+      make("dt", "", isolated(field.name)),
+      editing ? make("dd", "", this.#editors[index].box) : make("dd", field.is_text ? "text" : "json", isolated(field.shown)),
+    ])));
   }
 
-  #drawControls() {
-    const { form, editable, fields } = this.data;
-    if (this.#expired) {
-      const goOn = button("action", () => this.#send('{"type": "answers"}'), "Let the run go on");
-      return this.#controls.replaceChildren(make("p", "soft note", "It can no longer be answered, and counts as refused."), goOn);
-    }
-    const answer = (className, label, json) => button(`action ${className}`, () => this.#answer(json), label);
-    const controls = [this.#note];
-    if (form.yes_no) controls.push(answer("danger", "Refuse", "false"));
-    else controls.push(button("action danger", () => this.#send('{"type": "cancel"}'), "Stop the run"));
-    if (editable && fields.length) controls.push(button("action", (event) => this.#toggleEditor(event.target), "Edit"));
-    if (form.text || form.schema) controls.push(this.#writtenAnswer());
-    for (const { shown, json } of form.choices) {
-      controls.push(answer(form.yes_no ? "" : "primary", form.yes_no && shown === "always" ? "Always approve" : shown, json));
-    }
-    if (form.yes_no) controls.push(answer("primary", "Approve", "true"));
-    this.#controls.replaceChildren(...controls);
-    if (!form.yes_no && this.#box) this.#controls.prepend(this.#box);
+  #wayOn() {
+    const goOn = button("action", () => this.#send('{"type": "answers"}'), "Let the run go on");
+    return [make("p", "soft note", "It can no longer be answered, and counts as refused."), goOn];
   }
 
-  // Its button. Where yes and no will also do, the box appears only when that is first pressed.
-  #writtenAnswer() {
-    const { schema, yes_no } = this.data.form, text = Object.assign(make("textarea", "field"), { dir: "auto" });
-    this.#box = make("label", "written", schema ? `Your answer, as JSON that fits ${schema}` : "Your answer", text);
-    return button(yes_no ? "action" : "action primary", () => {
-      if (!this.#box.isConnected) this.#controls.prepend(this.#box);
-      if (!text.value.trim()) return text.focus();
-      if (!schema) return this.#answer(JSON.stringify(text.value));
-      if (this.#isJson(text, "The answer")) this.#answer(text.value);
-    }, "Answer");
+  // Any question can be refused. Only Approve carries an edit, so the other answers rest while one is open.
+  #waysToAnswer() {
+    const { schema, editable, fields, takes_note } = this.data, options = optionsOf(schema).filter((option) => option.type !== "null");
+    const approvable = options.some((option) => option.type === "boolean"), tone = approvable ? "action" : "action primary";
+    const written = options.filter((option) => option.type !== "boolean" && !option.enum);
+    const control = written.length && controlFor({ anyOf: written }, { name: "Your answer", required: true, depth: 0, root: schema });
+    const form = control && Object.assign(make("form", "written", control.element), { onsubmit: (event) => {
+      event.preventDefault();
+      this.#answer(control.read());
+    } });
+    const others = options.flatMap((option) => option.enum ?? []).map((value) =>
+      button(tone, () => this.#answer(JSON.stringify(value)), approvable && value === "always" ? "Always approve" : wordFor(value)));
+    if (form) others.push(button(tone, () => form.requestSubmit(), "Answer"));
+    const edit = button("action", () => {
+      this.#drawInput({ editing: !this.#editors });
+      edit.textContent = this.#editors ? "Undo edit" : "Edit";
+      for (const other of others) other.disabled = Boolean(this.#editors);
+      this.#editors?.[0].box.focus();
+    }, "Edit");
+    return [
+      form,
+      takes_note && this.note,
+      !approvable && button("action danger", () => this.#send(stopCommand(this.note.value)), "Stop the run"),
+      button("action danger", () => this.#answer("false"), "Refuse"),
+      approvable && editable && fields.length && edit,
+      ...others,
+      approvable && button("action primary", () => this.#approve(), "Approve"),
+    ].filter(Boolean);
   }
 
-  #toggleEditor(toggle) {
-    say(this.#problem);
-    if (this.#editors) {
-      this.#editors.element.replaceWith(this.#input);
-      this.#editors = null;
-      toggle.textContent = "Edit";
-      return;
-    }
-    const boxes = this.data.fields.map((field) => {
-      const box = Object.assign(make("textarea", "field"), { ariaLabel: field.name, rows: 1, spellcheck: false });
-      box.value = field.is_text ? JSON.parse(field.json) : field.json;
-      return { field, box, untouched: box.value }; // Read back, since a box changes line ends.
-    });
-    const element = make("dl", "", ...boxes.flatMap(({ field, box }) => [make("dt", "", isolated(field.name)), make("dd", "", box)]));
-    this.#editors = { element, boxes };
-    this.#input.replaceWith(element);
-    toggle.textContent = "Undo edit";
-    boxes[0].box.focus();
+  #approve() {
+    const wrong = this.#editors?.find(({ field, box }) => !field.is_text && jsonProblem(box.value));
+    if (!wrong) return this.#answer("true", this.#editors && jsonObject(this.#editors.map(({ field, read }) => [field.key, read()])));
+    say(this.#problem, `${wrong.field.name} is not JSON. ${jsonProblem(wrong.box.value)}`);
+    wrong.box.focus();
   }
 
-  #isJson(box, name) {
-    try {
-      JSON.parse(box.value);
-      return true;
-    } catch (error) {
-      say(this.#problem, `${name} is not JSON: ${error.message}`);
-      box.focus();
-      return false;
-    }
-  }
-
-  // Commands are put together as text: through JavaScript's numbers, a long id would lose its last digits.
-  #answer(json) {
-    const keyed = (value) => `{${JSON.stringify(this.data.id)}: ${value}}`;
-    const parts = ['"type": "answers"', `"answers": ${keyed(json)}`];
-    if (this.#note.value.trim()) parts.push(`"notes": ${keyed(JSON.stringify(this.#note.value))}`);
-    if (this.#editors && json !== "false") {
-      const { boxes } = this.#editors;
-      if (!boxes.every(({ field, box }) => field.is_text || this.#isJson(box, field.name))) return;
-      const members = boxes.map(({ field, box, untouched }) => {
-        const edited = field.is_text ? JSON.stringify(box.value) : box.value;
-        return `${JSON.stringify(field.key)}: ${box.value === untouched ? field.json : edited}`;
-      });
-      parts.push(`"inputs": ${keyed(`{${members.join(", ")}}`)}`);
-    }
-    this.#send(`{${parts.join(", ")}}`);
+  #answer(json, input) {
+    const note = this.note.value.trim() && JSON.stringify(this.note.value);
+    const parts = Object.entries({ answers: json, inputs: input, notes: note }).filter(([, value]) => value);
+    this.#send(jsonObject([["type", '"answers"'], ...parts.map(([name, value]) => [name, jsonObject([[this.data.id, value]])])]));
   }
 
   async #send(command) {
     say(this.#problem);
-    this.#cameTooLate = false;
     this.element.focus({ preventScroll: true }); // A disabled button would drop the keyboard's place.
     this.#controls.disabled = true;
-    const closing = await link.command(this.data.session, command);
-    this.#cameTooLate = ["bad_answer", "busy"].includes(closing.code); // If the question turns out to be closed.
-    if (this.#cameTooLate) this.#tell?.(TOO_LATE);
-    if (!this.open) return this.#drawOutcome();
+    const { problem, lost } = await link.command(this.data.session, command, [this.data.id]);
     this.#controls.disabled = false;
-    say(this.#problem, closing.message);
+    if (problem && (this.open || !lost)) this.#tell(problem);
   }
 
-  #drawOutcome() {
-    const { status, by, answer, edited, note } = this.data;
-    let outcome = make("span", "chip other", OUTCOMES[status]);
-    if (!OUTCOMES[status]) {
-      outcome = chip(status, status[0].toUpperCase() + status.slice(1), edited && " with an edit", " by ", isolated(by ?? "someone"));
-    }
-    if (status === "answered" && answer) outcome.lastChild.append(": ", isolated(answer));
-    outcome.classList.add("outcome");
-    outcome.role = "status";
-    const late = this.#cameTooLate && by && make("b", "", TOO_LATE);
-    this.#controls.replaceChildren(make("p", "note", late, note && make("bdi", "soft", note)), outcome);
+  #outcome() {
+    const { status, chips: [verdict], answer, note, then } = this.data;
+    const outcome = Object.hasOwn(WITH_NO_ANSWER, status) ? chip({ tone: "other", label: WITH_NO_ANSWER[status] }) :
+      chip({ ...verdict, label: `${status[0].toUpperCase()}${status.slice(1)} ${verdict.detail}`.trim() }, answer && ": ", answer && isolated(answer));
+    const told = Object.assign(make("p", "chips outcome", outcome, ...distinct(then).map((each) => chip(each))), { role: "status" });
+    return [make("p", "note", note && make("bdi", "soft", note)), told];
   }
 }
+
+// A box for one field of a call's input. What is left untouched goes back exactly as it came.
+function editorOf(field) {
+  const box = Object.assign(make("textarea", "field"), { ariaLabel: field.name, rows: 1, spellcheck: false });
+  box.value = field.is_text ? JSON.parse(field.json) : field.json;
+  const untouched = box.value; // Read back, since a box changes line ends.
+  const edited = () => field.is_text ? JSON.stringify(box.value) : box.value;
+  return { field, box, read: () => box.value === untouched ? field.json : edited() };
+}
+
+// A note that was typed before Stop is kept, as the reason.
+const stopCommand = (note) => JSON.stringify({ type: "cancel", keep_text: true, reason: note.trim() || undefined });

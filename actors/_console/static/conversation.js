@@ -1,55 +1,43 @@
 // A session's steps as a conversation. It is drawn from the journal, so it keeps what a trim took from the model.
 
 const TURNS_AT_A_TIME = 200;
-const QUIET_ENDINGS = ["end_turn", "stop_sequence", "unfinished", "paused"];
+const QUIET_ENDINGS = ["end_turn", "stop_sequence", "unfinished", "paused", "crashed"];
+const ENDINGS = { cancelled: "Stopped", steered: "Steered", error: "Failed" };
+
+// The one place where HTML enters a page. The server made it from Markdown, with the reply's own HTML left as text.
+function markdown(html) {
+  const element = Object.assign(make("div", "reply"), { innerHTML: html });
+  for (const link of element.querySelectorAll("a")) Object.assign(link, { className: "link", target: "_blank", rel: "noreferrer" });
+  return element;
+}
 
 class Conversation {
-  #drawn = new Map(); // By step id: its element, and the rows that it was drawn from.
-  #opened = new Set(); // The ids of the calls that the reader has unfolded.
+  #session;
+  #showRest;
   #limit = TURNS_AT_A_TIME;
-  #steps = [];
+  #progress; // The latest word of each tool that is at work, by call id.
 
-  constructor() {
+  constructor(session, showRest) {
+    this.#session = session;
+    this.#showRest = showRest;
+  }
+
+  show(steps, progress) {
+    this.#progress = progress;
+    const turns = steps.filter((step) => !step.above).flatMap((root) => [...root.below, root]);
+    patch($("turns"), ...this.#turns(turns.slice(-this.#limit)));
+    say($("earlier"), turns.length > this.#limit ? `Show earlier steps (${number(turns.length - this.#limit)} left)` : null);
     $("earlier").onclick = () => {
       this.#limit += TURNS_AT_A_TIME;
-      this.show(this.#steps);
+      this.show(steps, progress);
     };
   }
 
-  forget() {
-    this.#drawn.clear();
-    this.#opened.clear();
-    this.#limit = TURNS_AT_A_TIME;
-    this.show([]);
-  }
-
-  // Elements that have not changed stay in place, with their selection and focus.
-  show(steps) {
-    this.#steps = steps;
-    const turns = steps.filter((step) => !step.above).flatMap((root) => [...root.below, root]);
-    const elements = turns.slice(-this.#limit).map((step) => this.#cached(step)).filter(Boolean);
-    const wanted = new Set(elements), list = $("turns");
-    for (const element of [...list.children]) if (!wanted.has(element)) element.remove();
-    elements.forEach((element, index) => list.children[index] === element || list.insertBefore(element, list.children[index] ?? null));
-    say($("earlier"), turns.length > this.#limit ? "Show earlier steps" : null);
-  }
-
-  showDraft(draft) {
-    $("draft").hidden = !draft?.text && !draft?.thinking;
-    $("draft-text").textContent = draft?.text ?? "";
-    $("draft-thinking").textContent = draft?.thinking ?? "";
-    for (const element of $("turns").querySelectorAll(".running[data-call]")) {
-      element.textContent = draft?.progress[element.dataset.call] ?? element.textContent;
-    }
-  }
-
-  #cached(step) {
-    const within = (each) => [each, ...each.below.flatMap(within)];
-    const rows = step.above ? within(step) : [step], known = this.#drawn.get(step.id);
-    if (known?.rows.length !== rows.length || rows.some((row, index) => row !== known.rows[index])) {
-      this.#drawn.set(step.id, { rows, element: this.#turn(step) });
-    }
-    return this.#drawn.get(step.id).element;
+  #turns(steps) {
+    return steps.map((step) => {
+      const element = this.#turn(step);
+      return element && keyed(`${this.#session} ${step.id}`, element);
+    });
   }
 
   #turn(step) {
@@ -61,49 +49,41 @@ class Conversation {
     }
   }
 
-  // A step's decisions, and the answers to its questions.
+  // The answers to a step's questions, and then what became of it.
   #chips(step) {
-    const answered = step.below.filter((each) => each.kind === "question");
-    return [...chipsOf({ ...step, marks: step.marks.filter((mark) => mark.counts) }), ...answered.flatMap(chipsOf)];
+    const questions = step.below.filter((each) => each.kind === "question");
+    return [...questions, step].flatMap((each) => distinct(each.chips.filter(({ echo }) => !echo))).map((data) => {
+      const progress = data.tone === "running" && (this.#progress[step.facts.Call] ?? step.texts.Progress?.text.split("\n").at(-1));
+      return chip({ ...data, label: progress || data.label });
+    });
   }
 
   #prompt(step) {
-    const author = step.facts["Told by"] ?? step.facts.Author ?? step.name;
-    const time = new Date(step.start * 1000).toLocaleTimeString([], { timeStyle: "short" });
-    return make("div", "said", make("small", "", isolated(author), " · ", isolated(time)),
-      step.texts.Prompt && make("p", "", step.texts.Prompt), make("div", "chips", ...this.#chips(step)));
+    const author = step.facts["Told by"] ?? step.facts.Author ?? step.name, said = step.texts.Prompt;
+    return make("div", "said", make("small", "", isolated(author), " · ", isolated(moment(step.start, "short"))),
+      said && make("p", "", said.text), said && restButton(said, () => this.#showRest(step)), make("div", "chips", ...this.#chips(step)));
   }
 
   #reply(step) {
-    const chips = this.#chips(step);
-    if (!step.texts.Reply && !chips.length) return null;
-    return make("div", "", step.texts.Reply && make("p", "reply", step.texts.Reply), make("div", "chips", ...chips));
+    const chips = this.#chips(step), said = step.texts.Reply;
+    if (!said && !chips.length) return null;
+    return make("div", "", said && markdown(step.html), said && restButton(said, () => this.#showRest(step)), make("div", "chips", ...chips));
   }
 
   #ending(step) {
     if (QUIET_ENDINGS.includes(step.status)) return null;
-    const by = step.facts["Ended by"], how = { cancelled: "Stopped", steered: "Steered" }[step.status] ?? `Ended: ${step.status}`;
-    const why = !by && step.texts.Reason;
-    return make("p", "aside", make("span", "", how, by && " by ", by && isolated(by), why && ". ", why && isolated(why)));
+    const { "Ended by": by, Code: code } = step.facts, why = step.texts["What to do"] ?? step.texts.Reason;
+    return make("p", "aside", make("span", "", ENDINGS[step.status] ?? `Ended: ${step.status}`,
+      by ? " by " : code && " with ", isolated(by ?? code), why && ". ", why && isolated(why.text)));
   }
 
   // A call, or a history that was brought in.
   #unfolding(step) {
-    const running = step.status === "unfinished" && make("span", "chip status running clip", step.texts.Progress?.split("\n").at(-1) ?? "running");
-    if (running) running.dataset.call = step.facts.Call;
-    const summary = make("summary", "", make("b", "clip", isolated(step.name)), make("span", "gist soft clip", ...isolatedPieces(step.gist)),
-      ...this.#chips(step), running, step.duration && make("span", "took", seconds(step.duration)));
-    const element = make("details", "did", summary);
-    element.open = this.#opened.has(step.id);
-    element.append(this.#inner(step));
-    element.ontoggle = () => element.open ? this.#opened.add(step.id) : this.#opened.delete(step.id);
-    return element;
-  }
-
-  #inner(step) {
-    const texts = Object.entries(step.texts).flatMap(([name, text]) => [make("h3", "caption", name), make("pre", "", text)]);
+    const summary = make("summary", "", make("b", "clip", isolated(step.name)), make("span", "gist soft clip", ...step.gist.map(isolated)),
+      ...this.#chips(step), step.duration && make("span", "took", seconds(step.duration)));
     const delegates = step.below.filter((each) => each.kind === "invocation").flatMap((delegate) =>
-      [make("h3", "caption", "Delegate ", isolated(delegate.name)), ...[...delegate.below, delegate].map((each) => this.#turn(each))]);
-    return make("div", "inner", ...texts, ...delegates);
+      [make("h3", "caption", "Delegate ", isolated(delegate.name)), ...this.#turns([...delegate.below, delegate])]);
+    const because = becauseOf(step.causes, (id, label) => stepLink(this.#session, id, label));
+    return make("details", "did", summary, make("div", "inner", because, ...textsOf(step, () => this.#showRest(step)), ...delegates));
   }
 }

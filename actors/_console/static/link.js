@@ -5,12 +5,14 @@ const SILENCE = 25_000; // The server speaks at least every ten seconds.
 const LARGEST_COMMAND = 1 << 20;
 
 class Link {
-  onState = () => {}; // Gets "live", "lost" or "locked".
+  onState = () => {}; // Gets "live", "lost", "locked", or "refused" if a token was wrong.
   onCount = () => {};
+  onNews = () => {};
   onTrouble = () => {};
   #socket = null;
   #live = false;
-  #part = null; // It has `request()`, which says what it shows, and `take(news)`.
+  #offered = null; // A token that the server has yet to accept. Until then it does not replace the one that is kept.
+  #part = null; // Its `request()` says what it shows.
   #viewRef = 0;
   #refs = 0;
   #replies = new Map();
@@ -23,9 +25,10 @@ class Link {
     return Date.now() / 1000 + this.#clockOffset;
   }
 
-  connect() {
+  connect(offered = this.#offered) {
     this.#drop();
-    const token = localStorage.getItem("token");
+    this.#offered = offered;
+    const token = offered ?? localStorage.getItem("token");
     if (!token) return this.onState("locked");
     const address = new URL("console", location.href);
     address.protocol = address.protocol.replace("http", "ws");
@@ -42,42 +45,58 @@ class Link {
     if (this.#live) this.#socket.send(JSON.stringify({ ...part.request(), ref: this.#viewRef }));
   }
 
-  // Send one of the relay's commands, as JSON text. Resolve with the `Done` or `Refused` that closes it.
-  // It is never sent again: after a lost connection, the store says whether it arrived.
-  async command(session, command) {
-    if (!this.#live) return { code: "offline", message: "The server cannot be reached, so nothing was sent." };
-    if (new Blob([command]).size > LARGEST_COMMAND) return { code: "too_large", message: "This is over 1 MiB, so it was not sent." };
-    const ref = ++this.#refs, by = localStorage.getItem("name")?.trim() || "console";
-    this.#socket.send(JSON.stringify({ type: "command", ref, session, by, command }));
+  // Send one of the relay's commands, as JSON text. It holds only while the `questions` with these ids are open.
+  command(session, command, questions = []) {
+    if (new Blob([command]).size > LARGEST_COMMAND) return Promise.resolve({ problem: "This is over 1 MiB, so it was not sent." });
+    return this.ask({ type: "command", session, by: localStorage.getItem("name")?.trim() || "console", command, questions });
+  }
+
+  // Resolve once the request has ended, with its `problem` if it had one. It is never sent again: if the connection is
+  // `lost`, the next news says whether it arrived.
+  async ask(request) {
+    if (!this.#live) return { problem: "The server cannot be reached, so nothing was sent." };
+    const ref = ++this.#refs;
+    this.#socket.send(JSON.stringify({ ...request, ref }));
     return new Promise((resolve) => this.#replies.set(ref, resolve));
   }
 
-  #receive(message) {
+  #receive({ now, ref, news, closing, trouble }) {
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#closed(), SILENCE);
+    this.#clockOffset = now - Date.now() / 1000;
     if (!this.#live) {
-      this.#live = true;
-      this.#failures = 0;
-      this.onState("live");
-      this.watch();
+      this.#opened();
+    } else if (closing) {
+      this.#replies.get(ref)(closing);
+      this.#replies.delete(ref);
+    } else if (ref === this.#viewRef) {
+      this.onTrouble(trouble);
+      if (news) this.onNews(news);
+    } else if (!ref) {
+      if (news) this.onCount(news.waiting); else this.onTrouble(trouble);
     }
-    if ("waiting" in message) {
-      this.#clockOffset = message.now - Date.now() / 1000;
-      this.onCount(message.waiting);
-    } else if (message.closing) {
-      this.#replies.get(message.ref)(message.closing);
-      this.#replies.delete(message.ref);
-    } else if ((message.ref ?? this.#viewRef) === this.#viewRef) {
-      this.onTrouble(message.trouble);
-      if (message.news) this.#part.take(message.news);
-    }
+  }
+
+  #opened() {
+    if (this.#offered) localStorage.setItem("token", this.#offered);
+    this.#offered = null;
+    this.#live = true;
+    this.#failures = 0;
+    this.onState("live");
+    this.watch();
   }
 
   #closed(code) {
     this.#drop();
-    if (code === UNAUTHORIZED) return this.onState("locked");
-    this.onState("lost");
-    this.#timer = setTimeout(() => this.connect(), Math.min(250 * 2 ** this.#failures++, 3000));
+    if (code !== UNAUTHORIZED) {
+      this.onState("lost");
+      this.#timer = setTimeout(() => this.connect(), Math.min(250 * 2 ** this.#failures++, 3000));
+    } else if (this.#offered && localStorage.getItem("token")) {
+      this.connect(null);
+    } else {
+      this.#offered = null;
+      this.onState("refused");
+    }
   }
 
   #drop() {
@@ -85,43 +104,9 @@ class Link {
     if (this.#socket) Object.assign(this.#socket, { onopen: null, onmessage: null, onclose: null }).close();
     this.#socket = null;
     this.#live = false;
-    for (const resolve of this.#replies.values()) resolve({ code: "lost", message: "The connection was lost before the server replied." });
+    for (const resolve of this.#replies.values()) resolve({ lost: true, problem: "The connection was lost before the server replied." });
     this.#replies.clear();
   }
 }
 
 const link = new Link();
-
-const sessionAddress = (id, tab = "") => `#/session?${new URLSearchParams(tab ? { id, tab } : { id })}`;
-
-function anchor(href, ...children) {
-  return Object.assign(make("a", "", ...children), { href });
-}
-
-// Show a message in an element, or with none hide it.
-function say(element, message) {
-  element.hidden = !message;
-  element.textContent = message ?? "";
-}
-
-function roughly(span) {
-  if (span < 60) return `${Math.max(0, Math.floor(span))} s`;
-  if (span < 3600) return `${Math.floor(span / 60)} min`;
-  if (span < 86400) return `${Math.floor(span / 3600)} h ${Math.floor(span / 60) % 60} min`;
-  return counted(Math.floor(span / 86400), "day");
-}
-
-// An element that calls `update` now, and each second for as long as it is on the page.
-function ticking(element, update) {
-  element.classList.add("ticking");
-  element.tick = () => update(element);
-  element.tick();
-  return element;
-}
-setInterval(() => document.querySelectorAll(".ticking").forEach((element) => element.tick()), 1000);
-
-function age(time) {
-  return ticking(Object.assign(make("time"), { title: moment(time) }), (element) => {
-    element.textContent = link.now - time < 60 ? "just now" : `${roughly(link.now - time)} ago`;
-  });
-}

@@ -8,12 +8,14 @@ const HINTS = {
 
 class Session {
   element = $("session");
-  #conversation = new Conversation();
   #id = null;
   #state; // The latest of each thing that the server has sent.
   #rows;
+  #whole; // The ids of the steps whose long texts the reader has asked for.
   #cards;
-  #queued; // The elements of prompts that were sent and are not in the journal yet.
+  #conversation;
+  #queue;
+  #linkedStep; // The step that the address names, until it has been shown.
 
   constructor() {
     $("composer").onsubmit = (event) => {
@@ -23,117 +25,123 @@ class Session {
     $("prompt").onkeydown = (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
-      const steers = event.ctrlKey || event.metaKey;
-      if (steers || !$("send").hidden) this.#prompt(steers);
+      $((event.ctrlKey || event.metaKey) && !$("steer").hidden ? "steer" : "send").click();
     };
     $("steer").onclick = () => this.#prompt(true);
-    $("stop").onclick = () => this.#command({ type: "cancel", keep_text: true });
-    $("go-on").onclick = () => this.#command({ type: "answers" });
+    $("stop").onclick = () => this.#command(stopCommand([...this.#cards.values()].map((card) => card.note.value).join(" ")));
+    $("go-on").onclick = () => this.#command('{"type": "answers"}');
+    trace.showRest = (step) => this.#showRest(step);
   }
 
   open(parameters) {
     const id = parameters.get("id") ?? "", tracing = parameters.get("tab") === "trace";
     if (id !== this.#id) this.#reset(id);
+    this.#linkedStep = parameters.get("step");
     $("chat").hidden = tracing;
     $("tracing").hidden = !tracing;
     Object.assign($("to-conversation"), { href: sessionAddress(id), ariaCurrent: tracing ? null : "page" });
-    Object.assign($("to-trace"), { href: sessionAddress(id, "trace"), ariaCurrent: tracing ? "page" : null });
+    Object.assign($("to-trace"), { href: sessionAddress(id, { tab: "trace" }), ariaCurrent: tracing ? "page" : null });
   }
 
   #reset(id) {
     this.#id = id;
     this.#state = {};
     this.#rows = new Map();
+    this.#whole = [];
     this.#cards = new Map();
-    this.#queued = [];
-    this.#conversation.forget();
-    this.#conversation.showDraft(null);
+    this.#conversation = new Conversation(id, (step) => this.#showRest(step));
+    this.#queue = new Queue(id, this.#teller());
     trace.forget();
     $("session-id").textContent = id;
-    $("prompt").value = "";
-    for (const part of ["asks", "queued", "session-status", "session-totals"]) $(part).replaceChildren();
-    for (const part of ["composer-problem", "chat-empty", "stalled", "stop", "steer"]) $(part).hidden = true;
+    keepDraft($("prompt"), "draft", id);
+    for (const part of ["turns", "draft", "asks", "queued", "session-status", "session-totals"]) $(part).replaceChildren();
+    for (const part of ["composer-problem", "chat-empty", "earlier", "stalled", "stop", "steer"]) $(part).hidden = true;
+  }
+
+  // Shows a problem, unless the reader has gone on to another session by then.
+  #teller(id = this.#id) {
+    return (problem) => id === this.#id && say($("composer-problem"), problem);
   }
 
   request() {
-    return { type: "session", session: this.#id };
+    return { type: "session", session: this.#id, whole: this.#whole };
+  }
+
+  #showRest(step) {
+    this.#whole.push(step.id);
+    link.watch();
   }
 
   take(news) {
     const transcript = $("transcript"), atTheEnd = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 48;
-    Object.assign(this.#state, news);
-    for (const row of news.rows ?? []) {
-      if (this.#isNewPrompt(row)) this.#queued.shift()?.remove();
-      this.#rows.set(row.id, row);
-    }
-    if (news.rows || news.totals) this.#showSteps();
+    const { draft } = Object.assign(this.#state, news);
+    for (const row of news.rows ?? []) this.#rows.set(row.id, row);
+    if (news.rows || news.progress) this.#showSteps();
     if (news.cards) this.#showCards(news.cards);
     if (news.cards || news.status) this.#showStatus();
-    this.#conversation.showDraft(this.#state.draft);
+    this.#queue.take(news.queue, news.rows);
+    patch($("draft"), draft?.thinking && make("p", "thinking", draft.thinking), draft?.html && markdown(draft.html));
+    $("chat-empty").hidden = this.#rows.size > 0 || $("queued").hasChildNodes();
     if (atTheEnd) transcript.scrollTop = transcript.scrollHeight;
   }
 
-  #isNewPrompt(row) {
-    return row.name === "prompt" && row.kind === "prompt" && !this.#rows.has(row.id) && this.#rows.get(row.parent)?.parent === null;
-  }
-
   #showSteps() {
-    const rows = [...this.#rows.values()], { totals } = this.#state;
+    const rows = [...this.#rows.values()], { totals, progress } = this.#state;
     const calls = rows.filter((row) => row.kind === "tool").length;
-    $("session-totals").replaceChildren(...totalsOf({ "Tool calls": number(calls), Tokens: number(totals.tokens), Cost: totals.cost }));
-    $("chat-empty").hidden = rows.length > 0 || this.#queued.length > 0;
-    if ($("tracing").hidden) this.#conversation.show(linked(rows));
-    else trace.show(rows, totals);
+    patch($("session-totals"), ...totalsOf({ "Tool calls": number(calls), Tokens: number(totals.tokens), Cost: totals.cost }));
+    if ($("tracing").hidden) return this.#conversation.show(linked(rows), progress);
+    trace.show(rows, totals);
+    if (this.#linkedStep) trace.reveal(Number(this.#linkedStep));
+    this.#linkedStep = null;
   }
 
   // A question that has closed leaves, since its call then says who answered.
   #showCards(cards) {
-    const open = new Map(cards.map((data) => [data.id, this.#cards.get(data.id) ?? new Card(data, { inInbox: false })]));
     for (const [id, card] of this.#cards) {
-      if (open.has(id)) continue;
+      if (cards.some((data) => data.id === id)) continue;
       if (card.element.contains(document.activeElement)) $("transcript").focus();
-      card.leave((message) => card.data.session === this.#id && say($("composer-problem"), message));
+      card.leave(this.#teller());
+      this.#cards.delete(id);
     }
-    for (const [id, card] of open) if (!this.#cards.has(id)) $("asks").append(card.element);
-    this.#cards = open;
+    for (const data of cards) {
+      if (this.#cards.has(data.id)) {
+        this.#cards.get(data.id).update(data);
+      } else {
+        this.#cards.set(data.id, new Card(data, { inInbox: false }));
+        $("asks").append(this.#cards.get(data.id).element);
+      }
+    }
   }
 
+  // A button that does not apply keeps its place, so that a press meant for one never lands on another.
   #showStatus() {
     const { status, cards } = this.#state, unfinished = Object.hasOwn(HINTS, status);
-    $("session-status").replaceChildren(statusChip(status));
-    $("stop").hidden = !unfinished;
-    $("steer").hidden = status !== "running" && status !== "paused";
-    $("send").hidden = unfinished && status !== "running";
+    patch($("session-status"), statusChip(status));
+    $("stop").hidden = $("steer").hidden = !unfinished;
+    $("steer").disabled = status === "crashed";
+    $("send").disabled = unfinished && status !== "running";
     $("composer-hint").textContent = unfinished ? HINTS[status] : "Enter sends. Shift+Enter starts a new line.";
     $("prompt").placeholder = unfinished ? "Correct the agent…" : "Write to the agent…";
     $("stalled").hidden = status !== "crashed" && (status !== "paused" || cards.length > 0);
     $("stalled-why").textContent = status === "crashed" ? "The process that ran this has died." : "The run is paused, with no question left open.";
   }
 
-  async #prompt(steer) {
-    const text = $("prompt").value, id = this.#id;
+  #prompt(steer) {
+    const text = $("prompt").value;
     $("prompt").focus();
     if (!text.trim()) return;
-    const bubble = make("div", "said", make("small", "", steer ? "steering" : "waiting its turn"), make("p", "", text));
-    $("prompt").value = "";
-    $("chat-empty").hidden = true;
-    if (steer) this.#queued.unshift(bubble); else this.#queued.push(bubble);
-    $("queued").replaceChildren(...this.#queued);
+    this.#queue.send({ text, steer });
+    setDraft($("prompt"), "");
+    say($("composer-problem"));
     $("transcript").scrollTop = $("transcript").scrollHeight;
-    const closing = await this.#command({ type: "prompt", text, steer });
-    if (id !== this.#id || !this.#queued.includes(bubble)) return;
-    const neverRan = closing.message || closing.stop_reason === "cancelled";
-    if (neverRan && !$("prompt").value) $("prompt").value = text;
-    this.#queued.splice(this.#queued.indexOf(bubble), 1);
-    bubble.remove();
   }
 
+  // While the run is paused, a command is about the questions that its sender sees.
   async #command(command) {
-    const id = this.#id;
-    say($("composer-problem"));
-    const closing = await link.command(id, JSON.stringify(command));
-    if (id === this.#id && closing.code !== "lost") say($("composer-problem"), closing.message);
-    return closing;
+    const tell = this.#teller();
+    tell();
+    const { problem, lost } = await link.command(this.#id, command, this.#state.status === "paused" ? [...this.#cards.keys()] : []);
+    if (problem && !lost) tell(problem);
   }
 
   get keys() {

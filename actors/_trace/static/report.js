@@ -5,10 +5,9 @@ document.title = `${report.session} · hookbus trace`;
 $("title").textContent = report.session;
 trace.show(report.rows, report.totals);
 
-const latest = trace.steps.findLast((step) => step.kind === "invocation" && !step.above);
 const countOf = (kind) => number(trace.steps.filter((step) => step.kind === kind).length);
 $("totals").append(...totalsOf({
-  Status: latest?.status.replace("end_turn", "done") ?? "new",
+  Status: report.status,
   Time: seconds(sum(Object.values(report.totals.shares))),
   "Model calls": countOf("model"),
   "Tool calls": countOf("tool"),

@@ -3,7 +3,7 @@
 // Return a function from a Unix time to its place on a line without the long gaps.
 function timeScale(steps, shares) {
   const work = steps.filter((step) => step.kind !== "invocation" && step.kind !== "question")
-    .map((step) => [step.end - step.duration, step.end]).sort((a, b) => a[0] - b[0]);
+    .flatMap((step) => step.work).sort((a, b) => a[0] - b[0]);
   const longest = Math.max(4 * (shares.model + shares.tool) / Math.max(work.length, 16), 0.001); // About four steps' worth.
   const last = steps.reduce((latest, step) => Math.max(latest, step.end), 0);
   const gaps = []; // Each with its start, its end, and the time removed before it.
@@ -31,15 +31,15 @@ function timeScale(steps, shares) {
 // A thin bar for a step's whole life, and a thick one for its work, within the times `from` and `to`.
 function track(step, scale, [from, to]) {
   const place = (time) => 100 * Math.min(1, Math.max(0, (scale(time) - scale(from)) / (scale(to) - scale(from) || 1)));
-  const bar = (className, start) => {
+  const bar = (className, [start, end]) => {
     const element = make("span", `bar ${className}`);
-    element.classList.toggle("shortened", className === "question" && scale(step.end) - scale(start) < 0.9 * (step.end - start));
+    element.classList.toggle("shortened", className === "question" && scale(end) - scale(start) < 0.9 * (end - start));
     element.style.left = `min(${place(start)}%, 100% - 3px)`;
-    element.style.width = `${place(step.end) - place(start)}%`;
+    element.style.width = `${place(end) - place(start)}%`;
     return element;
   };
   const neverRan = step.tone === "blocked" && !step.duration;
-  return make("span", "track", bar(`span ${step.kind}`, step.start), bar(neverRan ? "blocked" : step.kind, step.end - step.duration));
+  return make("span", "track", bar(`span ${step.kind}`, [step.start, step.end]), ...step.work.map((span) => bar(neverRan ? "blocked" : step.kind, span)));
 }
 
 // One tick for each step, and a tall one for each decision, so that a single block among thousands shows.

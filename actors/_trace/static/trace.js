@@ -1,23 +1,24 @@
 // The list of a trace's steps, with its search, its keys and its details.
 // Only the rows in view exist, so a long run costs no more than a short one.
 
-const hasTone = (tone) => (step) => step.marks.some(({ verdict }) => toneOf(verdict) === tone);
+const hasTone = (tone) => (step) => step.chips.some((each) => each.tone === tone);
 const FILTERS = {
   Blocked: hasTone("blocked"),
   Rewritten: hasTone("rewritten"),
   Questions: (step) => step.kind === "question",
-  Failed: (step) => FAILURES.includes(step.status),
+  Failed: hasTone("failed"),
   Models: (step) => step.kind === "model",
   Tools: (step) => step.kind === "tool",
 };
 const plain = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
-const told = ({ verdict, who, detail }) => `${verdict} by ${who}${detail && ` [${detail}]`}`;
+const told = ({ label, who, detail }) => `${label}${who && ` by ${who}`}${detail && ` [${detail}]`}`;
 
 class Trace {
   steps = []; // In the order of their tree.
+  showRest; // Asks for all of a step's long texts, where only their start was sent.
   #shown = [];
   #selected;
-  #filter = null; // Its `key` outlasts the buttons, which are made anew when the steps change.
+  #filter = null;
   #folded = new Set(); // Of ids.
   #scale;
   #list = $("list");
@@ -36,7 +37,7 @@ class Trace {
   // Call it again as the session goes on: the reader's place, search and folds stay.
   show(rows, totals) {
     this.steps = linked(rows);
-    for (const step of this.steps) step.tone = Object.keys(SIGNS).find((tone) => hasTone(tone)(step));
+    for (const step of this.steps) step.tone = Object.keys(SIGNS).find((tone) => step.chips.some((each) => each.who && each.tone === tone));
     this.#scale = timeScale(this.steps, totals.shares);
     showSummary(this, totals);
     this.#refresh();
@@ -58,12 +59,13 @@ class Trace {
       if (filter?.whole) $("search").value = "";
       this.#narrow(this.#filter?.key === filter?.key ? null : filter);
     }, ...children);
-    return Object.assign(element, { filterKey: filter?.key, ariaPressed: false });
+    element.ariaPressed = this.#filter?.key === filter?.key;
+    return keyed(filter?.key ?? "", element);
   }
 
-  reveal(step) {
+  reveal(id) {
     $("search").value = "";
-    this.#selected = step;
+    this.#selected = this.steps.find((step) => step.id === id);
     this.#narrow(null);
     this.#list.focus();
   }
@@ -80,8 +82,9 @@ class Trace {
   // All that the step's row and its details show.
   #words(step) {
     step.words ??= plain([
-      step.kind, step.name, step.gist.join(""), step.status, ...step.marks.map(told), step.duration ? seconds(step.duration) : "",
-      ...Object.entries(step.facts).flat(), ...Object.values(step.texts),
+      step.kind, step.name, step.gist.join(""), step.status, ...step.chips.map(told), step.duration ? seconds(step.duration) : "",
+      ...Object.entries(step.facts).flat(), ...step.causes.map(({ label }) => `because of ${label}`),
+      ...Object.values(step.texts).map(({ text }) => text),
     ].join(" "));
     return step.words;
   }
@@ -97,7 +100,7 @@ class Trace {
     });
     $("count").textContent = (query || filter ? `${number(hits.length)} of ` : "") + counted(this.steps.length, "step");
     $("rows").style.height = `calc(${this.#shown.length} * var(--row))`;
-    for (const each of $("trace").querySelectorAll("[aria-pressed]")) each.ariaPressed = each.filterKey === filter?.key;
+    for (const each of $("trace").querySelectorAll("[aria-pressed]")) each.ariaPressed = each.dataset.key === (filter?.key ?? "");
     return hits;
   }
 
@@ -118,9 +121,9 @@ class Trace {
     const folded = this.#folded.has(step.id), toggle = make("span", "fold");
     toggle.ariaHidden = true;
     const label = make("span", `label ${step.kind}`, toggle, make("span", "dot"),
-      make("b", "clip", isolated(step.name)), make("span", "soft clip", ...isolatedPieces(step.gist)));
+      make("b", "clip", isolated(step.name)), make("span", "soft clip", ...step.gist.map(isolated)));
     label.style.paddingLeft = `${Math.min(step.depth, 10) * 14}px`;
-    const row = make("div", step.tone ? `row marked ${step.tone}` : "row", label, make("span", "marks", ...chipsOf(step)),
+    const row = make("div", step.tone ? `row marked ${step.tone}` : "row", label, make("span", "marks", ...distinct(step.chips).map((each) => chip(each))),
       track(step, this.#scale, span), make("span", "time", step.duration && seconds(step.duration)), make("span", "cost", step.cost));
     row.style.top = `calc(${index} * var(--row))`;
     Object.assign(row, { id: `step-${step.id}`, role: "treeitem", ariaLevel: step.depth + 1, ariaSelected: step === this.#selected });
@@ -130,7 +133,7 @@ class Trace {
       toggle.textContent = folded ? "▸" : "▾";
       toggle.onclick = () => this.#fold(step, !folded);
     }
-    return row;
+    return keyed(step.id, row);
   }
 
   #draw() {
@@ -140,7 +143,7 @@ class Trace {
     const leaves = inView.filter((step) => step.kind !== "invocation" || !step.below.length || this.#folded.has(step.id));
     const fitted = leaves.length ? leaves : inView;
     const span = [Math.min(...fitted.map((step) => step.start)), Math.max(...fitted.map((step) => step.end))];
-    $("rows").replaceChildren(...inView.map((step, index) => this.#row(step, first + index, span)));
+    patch($("rows"), ...inView.map((step, index) => this.#row(step, first + index, span)));
     $("axis").replaceChildren();
     if (inView.length) {
       const offset = span[0] - this.steps[0].start;
@@ -164,16 +167,17 @@ class Trace {
   }
 
   #describe(step) {
-    if (!step) return $("details").replaceChildren(make("p", "soft", "No step to show."));
+    if (!step) return patch($("details"), make("p", "soft", "No step to show."));
     const facts = { Status: step.status, Began: moment(step.start), ...step.facts };
-    if (step.duration) facts[step.status === "waiting" ? "Waited" : "Took"] = seconds(step.duration);
-    $("details").replaceChildren(
+    if (step.expires_at) facts.Expires = moment(step.expires_at);
+    if (step.duration) facts[step.kind === "question" ? "Waited" : "Took"] = seconds(step.duration);
+    patch($("details"),
       make("h2", "caption", step.kind === "invocation" && step.above ? "delegate" : step.kind),
       make("p", "name", isolated(step.name)),
-      ...step.marks.map(({ verdict, who, detail }) => chip(verdict, verdict, " by ", isolated(who), detail && " ", detail && isolated(`[${detail}]`))),
+      ...step.chips.map(detailedChip),
+      becauseOf(step.causes, (id, label) => Object.assign(button("link", () => this.reveal(id), label), { role: "link" })),
       make("dl", "", ...Object.entries(facts).flatMap(([name, value]) => [make("dt", "", name), make("dd", "", isolated(value))])),
-      ...Object.entries(step.texts).flatMap(([name, text]) => [make("h3", "caption", name), make("pre", "", text)]),
-    );
+      ...textsOf(step, () => this.showRest(step)));
   }
 
   #onKey(event) {
@@ -189,7 +193,7 @@ class Trace {
   #keysAt(target) {
     const list = this.#list, shown = this.#shown, selected = this.#selected, at = shown.indexOf(selected);
     const toList = () => list.focus();
-    const showAll = () => this.reveal(selected);
+    const showAll = () => this.reveal(selected?.id);
     if (target === $("search")) return { Enter: toList, ArrowDown: toList, Escape: showAll };
     const jump = (step) => () => {
       this.#select(step ?? selected);

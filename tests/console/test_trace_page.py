@@ -1,12 +1,9 @@
 """The page of `hookbus trace --html`, in headless Chromium, from a file and with no network."""
 
-import os
 import runpy
-import shutil
 from pathlib import Path
 
 import pytest
-import trio
 
 from actors import Answer
 from actors.cli import main
@@ -14,37 +11,9 @@ from actors.policies import Approval
 from actors.stores import SQLiteStore, read_entries
 from actors.testing import call, turn
 from hookbus import BeforeToolCallEvent, guard
+from tests.console.pages import CONTRAST, HOSTILE
+from tests.console.server import apart, finish
 from tests.replay.support import record
-
-FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-HOSTILE = '</script><img src=x onerror="window.hit=1"><script>window.hit=1</script><!--<script> $data \u202e'
-
-# The least ratio of contrast, as WCAG defines it, between any text and what lies behind it.
-CONTRAST = """() => {
-  const pen = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
-  const light = (colours) => {
-    for (const colour of colours) { pen.fillStyle = colour; pen.fillRect(0, 0, 1, 1); }
-    const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((c) => ((c / 255 + 0.055) / 1.055) ** 2.4);
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (e) => e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : [];
-  const texts = [...document.querySelectorAll("header *, section *, aside *")]
-    .filter((e) => [...e.childNodes].some((node) => node.data?.trim()));
-  const ratios = texts.map((e) => light([getComputedStyle(e).color]) / light(behind(e)));
-  return [light(behind(document.body)), Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)))];
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        sync_playwright = None
-    if not (sync_playwright and (chromium := shutil.which("chromium"))):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need Playwright, and chromium on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS.split(), "--disable-sync"])
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +34,7 @@ def visit(tab, tmp_path, monkeypatch):
     page.set_viewport_size({"width": 1360, "height": 900})
 
     def visit(session):
-        assert main(["trace", "runs.db", session, "--html", "run.html"]) == 0
+        assert apart(main, ["trace", "runs.db", session, "--html", "run.html"]) == 0
         page.goto((tmp_path / "run.html").as_uri())
         return page
 
@@ -75,7 +44,7 @@ def visit(tab, tmp_path, monkeypatch):
 
 @pytest.fixture
 def desk(visit):
-    runpy.run_path(str(Path(__file__).parents[1] / "docs/examples/support_desk.py"), run_name="__main__")
+    apart(runpy.run_path, str(Path(__file__).parents[2] / "docs/examples/support_desk.py"), None, "__main__")
     return visit("ticket-4711")
 
 
@@ -85,7 +54,7 @@ def save(*args, session="s", **options):
         async with SQLiteStore("runs.db").lease(session, lambda reason: None) as lease:
             await lease.append(0, entries, "idle")
 
-    trio.run(in_one_commit)
+    finish(in_one_commit())
 
 
 def words(page, selector):
