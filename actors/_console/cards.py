@@ -12,7 +12,8 @@ from .._trace.words import one_line
 
 _STEPS_OF_CONTEXT = 3
 _LONGEST_CONTEXT = 600
-_SUBJECTS = {"prompt": "The prompt", "result": "The result"}
+_SUBJECTS = {"prompt": "The prompt", "result": "The result", "answer": "The answer"}
+_ANSWERED = ("answered", "rejected")
 _PLAIN = "\n\t\u200c\u200d\u3000"  # Persian and emoji are written with the joiners, and Japanese with the wide space.
 
 
@@ -20,6 +21,7 @@ def card(session: str, question: TraceStep, steps: Mapping[Any, TraceStep], *, h
     """`steps` has those of its tree, by id. A question that has expired still `holds_up` its run."""
     subject = steps[question.parent]
     held = question.stage in _SUBJECTS and subject.text
+    verdict, *fate = rows.chips(question, ())
     return {
         "id": question.interrupt,
         "session": session,
@@ -40,10 +42,10 @@ def card(session: str, question: TraceStep, steps: Mapping[Any, TraceStep], *, h
         "expires_at": question.expires_at,
         "status": question.status,
         "holds_up": holds_up,
-        "answer": one_line(rows.shown(question.answer, None), 200) if question.status == "answered" else None,
+        "answer": one_line(rows.shown(question.answer, None), 200) if question.status in _ANSWERED else None,
         "note": question.note and _exact(question.note),
-        "chips": rows.chips(question, ()),
-        "then": _consequences(subject, steps),
+        "verdict": verdict,
+        "then": fate if question.status == "rejected" else _consequences(subject, steps),
     }
 
 
@@ -77,8 +79,10 @@ def _context(subject: TraceStep, steps: Mapping[Any, TraceStep]) -> list[dict[st
     root = max(id for id, step in steps.items() if step.parent is None and id < subject.id)
     earlier = [steps[id] for id in range(root, subject.id)]
     said = [step for step in earlier if step.text and step.kind in ("prompt", "model", "tool")]
+    if subject.kind == "answer":  # The card shows it in full already.
+        said = [step for step in said if step.text != subject.text]
     told = [
-        {"kind": step.kind, "who": one_line(_speaker(step, steps)), **rows.excerpt(step.text or "", _LONGEST_CONTEXT)}
+        {"kind": step.kind, "who": one_line(_speaker(step)), **rows.excerpt(step.text or "", _LONGEST_CONTEXT)}
         for step in said[:1] + said[1:][-_STEPS_OF_CONTEXT:]
     ]
     if len(said) > len(told):
@@ -86,7 +90,5 @@ def _context(subject: TraceStep, steps: Mapping[Any, TraceStep]) -> list[dict[st
     return told
 
 
-def _speaker(step: TraceStep, steps: Mapping[Any, TraceStep]) -> str:
-    if step.kind == "model":
-        return steps[step.parent].name
-    return step.sender.agent if step.sender else step.by or step.name
+def _speaker(step: TraceStep) -> str:
+    return step.sender.agent if step.sender else step.agent or step.by or step.name

@@ -16,13 +16,14 @@ from .words import one_line, safe
 
 _LONGEST_TEXT = 20_000
 _SHARES = ("model", "question", "tool", "invocation")  # Where steps overlap, the time goes to the first of these.
-_TEXT_LABELS = {"prompt": "Prompt", "model": "Reply", "tool": "Result", "import": "History"}
+_TEXT_LABELS = {"prompt": "Prompt", "model": "Reply", "tool": "Result", "import": "History", "answer": "Answer to the caller"}
 # The class that colours a chip, by its label.
 _TONES = {
-    **dict.fromkeys(("blocked", "stopped", "refused"), "blocked"),
+    **dict.fromkeys(("blocked", "stopped", "refused", "withheld"), "blocked"),
     **dict.fromkeys(("failed", "timed out", "invalid input", "outcome unknown", "crashed", "cut short"), "failed"),
     **dict.fromkeys(("rewritten", "supplied"), "rewritten"),
-    "approved": "approved",
+    **dict.fromkeys(("approved", "always approved"), "approved"),
+    "held for review": "pending",
     "running": "running",
 }
 
@@ -111,7 +112,7 @@ def _gist(step: TraceStep) -> list[str]:
         pairs = [(_brief(key), _brief(shown(value, None))) for key, value in list((step.input or {}).items())[:8]]
         return [piece for key, value in pairs for piece in (", ", key, ": ", value)][1:]
     origin = _brief(words.origin(step) or "")
-    if step.kind in ("question", "import"):
+    if step.kind in ("question", "import", "handoff"):
         return [origin]
     return [origin, ": ", _brief(step.text or "")] if origin else [_brief(step.text or "")]
 
@@ -125,7 +126,7 @@ def _facts(step: TraceStep) -> dict[str, object]:
     return {
         "Code": step.code,
         "Attempt": step.attempt if step.attempt > 1 else None,
-        "Asked by" if is_question else "Agent": step.subscriber,
+        "Asked by" if is_question else "Agent": step.subscriber or step.agent,
         {"question": "Answered by", "invocation": "Ended by"}.get(step.kind, "Author"): step.by,
         "Source": step.source,
         "Told by": sender and sender.agent,

@@ -1,4 +1,4 @@
-"""A step: what a reader of a trace follows. It is a prompt, a model call, a tool, a delegate or a question."""
+"""A step: what a reader of a trace follows. It is a prompt, a model call, a tool, a question and so on."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from hookbus import Decision, Usage
 from .. import journal as j
 from .._prices import cost
 
-Kind: TypeAlias = Literal["invocation", "import", "prompt", "model", "tool", "question"]
+Kind: TypeAlias = Literal["invocation", "import", "prompt", "model", "tool", "question", "handoff", "answer"]
 Cost: TypeAlias = float | Literal["unknown"]
-Stage: TypeAlias = Literal["prompt", "request", "call", "tool", "result"]
+Stage: TypeAlias = Literal["prompt", "request", "call", "tool", "result", "answer"]
 
 
 class TraceStep(msgspec.Struct, omit_defaults=True):
@@ -33,6 +33,7 @@ class TraceStep(msgspec.Struct, omit_defaults=True):
     status: str
     duration: float = 0.0
     work: list[tuple[float, float]] = []
+    agent: str | None = None
     code: str | None = None
     attempt: int = 1
     call_id: str | None = None

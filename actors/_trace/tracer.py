@@ -28,7 +28,10 @@ _STAGES: Mapping[type, Stage] = {
     j.HeldCall: "call",
     j.HeldTool: "tool",
     j.HeldResult: "result",
+    j.HeldAnswer: "answer",
 }
+_KINDS: Mapping[type, Kind] = {j.Prompted: "prompt", j.HeldPrompt: "prompt", j.HeldAnswer: "answer"}
+_KINDS_BY_EVENT: Mapping[str, Kind] = {"BeforeInvocationEvent": "prompt", "BeforeResultEvent": "answer"}
 
 
 class Tracer:
@@ -48,12 +51,13 @@ class Tracer:
         self._steps: list[TraceStep] = []  # A step's id is its index.
         self._below: dict[int | None, list[TraceStep]] = {}
         self._invocations: dict[str, TraceStep] = {}
-        # By invocation and call id. With no call id, it is the prompt or the model call.
+        # By invocation and call id. With no call id, it is the prompt, the model call or the answer.
         self._open: dict[tuple[str, str | None], TraceStep] = {}
         self._entered: dict[int, float] = {}  # When each tool that is at work began, by its step's id.
         self._questions: dict[str, TraceStep] = {}
         self._calls: dict[str, list[TraceStep]] = {}  # Those that have ended, by call id, which a delegate may reuse.
         self._tools: dict[str, Sequence[str]] = {}  # The names of each agent's tools at its last request.
+        self._always: dict[tuple[str | None, str], str | None] = {}  # Who answered "always", by asker and tool.
         self._time = 0.0  # Of the latest entry.
 
     async def read(self) -> None:
@@ -166,7 +170,13 @@ class Tracer:
                 self._answered(entry)
             case j.Decided():
                 for decision in entry.decisions:
-                    self._subject(decision, entry).decisions.append(decision)
+                    self._decided(self._subject(decision, entry), decision)
+            case j.HandedOff():
+                self._add(invocation, "handoff", entry.agent, entry.time, "ok")
+                invocation.agent = entry.agent
+            case j.Concluded() if (entry.invocation, None) in self._open:  # Otherwise nobody had a word to say on it.
+                step = self._close(entry, "sent_back" if entry.follow_up else "ok" if entry.text else "withheld")
+                step.text = entry.text or step.text
             case j.Stopping() | j.Ended():
                 self._ending(invocation, entry)
 
@@ -182,23 +192,23 @@ class Tracer:
 
     def _step(self, entry: j.Entry) -> TraceStep:
         """The step that an entry is about."""
-        is_prompt = isinstance(entry, j.Prompted) or isinstance(getattr(entry, "event", None), j.HeldPrompt)
+        kind = _KINDS.get(type(getattr(entry, "event", entry)), "model")
         began = entry.time - getattr(entry, "duration", 0)
-        return self._opened(entry.invocation, getattr(entry, "call_id", None), began, is_prompt)
+        return self._opened(entry.invocation, getattr(entry, "call_id", None), began, kind)
 
-    def _opened(self, invocation: str, call_id: str | None, time: float, is_prompt: bool = False) -> TraceStep:
+    def _opened(self, invocation: str, call_id: str | None, time: float, kind: Kind = "model") -> TraceStep:
         if (invocation, call_id) in self._open:
             return self._open[invocation, call_id]
         frame = self.session._frames[invocation]
-        kind: Kind = "tool" if call_id else "prompt" if is_prompt else "model"
+        kind = "tool" if call_id else kind
         step = self._open[invocation, call_id] = self._add(self._invocations[invocation], kind, kind, time)
         if call_id:
             call = frame.calls[call_id]
             step.call_id, step.name, step.input, step.attempt = call_id, call.use.name, call.use.input, call.attempt
-        elif is_prompt:
+        elif kind == "prompt":
             step.by, step.sender = frame.started.by, frame.started.sender
         else:
-            step.attempt = frame.attempt
+            step.agent, step.attempt = frame.agent, frame.attempt if kind == "model" else 1
         return step
 
     def _close(self, entry: j.Entry, status: str) -> TraceStep:
@@ -266,10 +276,14 @@ class Tracer:
             _note_input(step, held.input)
         elif isinstance(held, j.HeldPrompt):
             step.text = _text(held.message)
+        elif isinstance(held, j.HeldAnswer):
+            step.text = held.text
         elif isinstance(held, j.HeldResult):
             step.text, step.reached = _text(held.result), step.reached and "result"
             self._leave_tool(step, entry.time, held.duration)
         for asked in entry.interrupts:
+            if asked.problem and asked.id not in self._questions:
+                [each for each in self._below[step.id] if each.name == asked.name][-1].status = "rejected"
             question = self._questions.get(asked.id) or self._add(step, "question", asked.name, entry.time)
             self.waiting[asked.id] = self._questions[asked.id] = question
             question.status, question.interrupt, question.stage = "waiting", asked.id, _STAGES[type(held)]
@@ -285,6 +299,8 @@ class Tracer:
             step.status = "refused"
         else:
             step.status = "approved" if entry.value is True or entry.value == "always" else "answered"
+        if entry.value == "always":
+            self._always[step.subscriber, self._steps[step.parent or 0].name] = entry.by
         if entry.input is not None:
             step.proposed, step.input = step.input, entry.input
 
@@ -295,14 +311,19 @@ class Tracer:
         for id in self.waiting.keys() - pending:
             _leave_unanswered(self.waiting.pop(id), self._time, "unanswered")
 
+    def _decided(self, step: TraceStep, decision: Decision) -> None:
+        if (decision.slot, decision.code) == ("approved", "always"):  # It is the word of whoever gave that answer.
+            decision = msgspec.structs.replace(decision, by=self._always.get((decision.subscriber, step.name)))
+        step.decisions.append(decision)
+
     def _subject(self, decision: Decision, entry: j.Decided) -> TraceStep:
         invocation, event = entry.invocation, decision.event
         if entry.consulted:
             return self._invocations[invocation]
         if event != "ToolInputDeltaEvent" and decision.call_id in self.session._frames[invocation].calls:
             return self._opened(invocation, decision.call_id, entry.time)
-        if event == "BeforeInvocationEvent":
-            return self._opened(invocation, None, entry.time, is_prompt=True)
+        if event in _KINDS_BY_EVENT:
+            return self._opened(invocation, None, entry.time, _KINDS_BY_EVENT[event])
         if event.endswith(_ABOUT_A_MODEL) or (decision.slot == "answer" and (invocation, None) in self._open):
             return self._opened(invocation, None, entry.time)
         return self._invocations[invocation]
@@ -316,7 +337,7 @@ class Tracer:
         invocation.status, invocation.end = entry.stop_reason, self._time
         for key in [key for key in self._open if key[0] == entry.invocation]:
             step = self._open.pop(key)
-            step.end, step.status = self._time, "cancelled"
+            step.end, step.status = self._time, "ok" if step.kind == "answer" and step.text is None else "cancelled"
         last = self._below.get(invocation.id, [invocation])[-1]
         if invocation.code == "error" and last.kind == "model":  # Its code says more than the exception's name.
             invocation.code = last.code or "error"

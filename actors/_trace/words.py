@@ -29,6 +29,9 @@ _STATES = {
     "crashed": "crashed",
     "expired": "expired",
     "unanswered": "not answered",
+    "rejected": "not accepted, asked again",
+    "withheld": "withheld",
+    "sent_back": "sent back",
 }
 _STATES_OF_CALLS = {  # By its status, and by how far it got.
     ("unfinished", "tool"): "running",
@@ -39,6 +42,7 @@ _STATES_OF_CALLS = {  # By its status, and by how far it got.
     ("crashed", None): "not run",
     ("crashed", "tool"): "outcome unknown",
 }
+_STATES_OF_ANSWERS = {"paused": "held for review", "cancelled": "withheld"}
 _ADVICE = {
     "authentication": "The provider took no key. Set a valid API key where the agent runs, and try again.",
     "permission": "The API key may not use this model. Check its permissions with the provider.",
@@ -82,8 +86,8 @@ def mark(decision: Decision) -> Mark:
         return Mark("supplied", decision.subscriber)
     if decision.slot == "shadow":
         return Mark("flagged in shadow", decision.subscriber, f"would have: {decision.code}")
-    if decision.slot == "answer" and decision.code:  # Nobody was asked: an earlier "always" or a handler let it pass.
-        return Mark("approved", decision.by or decision.subscriber, decision.code)
+    if decision.slot == "approved":  # Nobody was asked: an earlier "always" or a handler let it pass.
+        return Mark("always approved" if decision.code == "always" else "approved", decision.by or decision.subscriber)
     if decision.slot in _VERDICTS:
         return Mark(_VERDICTS[decision.slot], decision.subscriber, decision.code)
     return Mark("rewritten", decision.by or decision.subscriber, decision.slot)
@@ -91,11 +95,12 @@ def mark(decision: Decision) -> Mark:
 
 def marks(step: TraceStep) -> list[Mark]:
     """A question is a step of its own, so the decisions to ask it and to answer it are told there."""
-    if step.status in ("approved", "refused", "answered"):
-        return [Mark(step.status, step.by or "someone", None if step.proposed is None else "with an edit")]
+    if step.status in ("approved", "refused", "answered", "rejected"):
+        verdict = "answered" if step.status == "rejected" else step.status
+        return [Mark(verdict, step.by or "someone", None if step.proposed is None else "with an edit")]
     if step.kind == "question":
         return [Mark("asked", step.subscriber or "")]
-    made = [d for d in step.decisions if d.slot not in ("interrupt", "retry_after") and (d.slot != "answer" or d.code)]
+    made = [d for d in step.decisions if d.slot not in ("interrupt", "answer", "retry_after")]
     told = list(dict.fromkeys(map(mark, made)))
     if step.kind == "invocation" and step.by:
         told.append(Mark("steered" if "steered" in (step.code, step.status) else "stopped", step.by))
@@ -104,9 +109,8 @@ def marks(step: TraceStep) -> list[Mark]:
 
 def state(step: TraceStep) -> str | None:
     """What became of a step, unless it went as anyone would expect. Every view takes its words from here."""
-    if step.kind != "tool":
-        return _STATES.get(step.status)
-    return _STATES_OF_CALLS.get((step.status, step.reached)) or _STATES.get(step.status)
+    by_kind = {"tool": _STATES_OF_CALLS.get((step.status, step.reached)), "answer": _STATES_OF_ANSWERS.get(step.status)}
+    return by_kind.get(step.kind) or _STATES.get(step.status)
 
 
 def status(steps: Iterable[TraceStep]) -> str:
@@ -129,6 +133,8 @@ def origin(step: TraceStep) -> str | None:
     if step.kind == "import":  # With no count, the journal has not repeated what it holds already.
         parts = [step.messages is not None and counted(step.messages, "message"), step.source and f"from {step.source}"]
         return " ".join(part for part in parts if part) or "a copy of its caller's"
+    if step.kind == "handoff":
+        return "takes over the conversation"
     if step.sender:
         return f"told by {step.sender.agent} from session {step.sender.session}"
     return f"by {step.by}" if step.kind == "prompt" and step.by else None

@@ -100,7 +100,10 @@ def _remarks(step: TraceStep) -> Iterator[str]:
 def _title(step: TraceStep) -> list[str | None]:
     """The parts of a line that say what its step is. Those that do not apply are None."""
     if step.kind == "invocation":
-        return [f"agent {step.name}", words.moment(step.start)] if step.parent is None else [f"delegate {step.name}"]
+        title = f"agent {step.name}  {words.moment(step.start)}" if step.parent is None else f"delegate {step.name}"
+        return [title, step.agent and f"answered by {step.agent}"]
+    if step.kind == "handoff":
+        return [f"handoff to {step.name}"]
     if step.kind == "model":
         return [f"model {step.name}", step.served_by and f"served by {step.served_by}"]
     if step.kind == "tool":
@@ -110,7 +113,7 @@ def _title(step: TraceStep) -> list[str | None]:
 
 def _outcome(step: TraceStep) -> list[str | None]:
     took = words.seconds(step.duration) if step.duration else None
-    if step.kind == "import":
+    if step.kind in ("import", "handoff"):
         return ["not yet seen by the subscribers" if step.status == "unseen" else None]
     if step.kind == "prompt":
         return [None if step.status == "ok" else step.status, _quoted(step.text)]

@@ -144,9 +144,9 @@ class Card {
   }
 
   #outcome() {
-    const { status, chips: [verdict], answer, note, then } = this.data;
+    const { status, verdict, answer, note, then } = this.data;
     const outcome = Object.hasOwn(WITH_NO_ANSWER, status) ? chip({ tone: "other", label: WITH_NO_ANSWER[status] }) :
-      chip({ ...verdict, label: `${status[0].toUpperCase()}${status.slice(1)} ${verdict.detail}`.trim() }, answer && ": ", answer && isolated(answer));
+      chip({ ...verdict, label: `${verdict.label[0].toUpperCase()}${verdict.label.slice(1)} ${verdict.detail}`.trim() }, answer && ": ", answer && isolated(answer));
     const told = Object.assign(make("p", "chips outcome", outcome, ...distinct(then).map((each) => chip(each))), { role: "status" });
     return [make("p", "note", note && make("bdi", "soft", note)), told];
   }

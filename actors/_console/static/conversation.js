@@ -15,6 +15,7 @@ class Conversation {
   #session;
   #showRest;
   #limit = TURNS_AT_A_TIME;
+  #namesSpeakers; // Only once the conversation has changed hands.
   #progress; // The latest word of each tool that is at work, by call id.
 
   constructor(session, showRest) {
@@ -24,6 +25,7 @@ class Conversation {
 
   show(steps, progress) {
     this.#progress = progress;
+    this.#namesSpeakers = steps.some((step) => step.kind === "handoff");
     const turns = steps.filter((step) => !step.above).flatMap((root) => [...root.below, root]);
     patch($("turns"), ...this.#turns(turns.slice(-this.#limit)));
     say($("earlier"), turns.length > this.#limit ? `Show earlier steps (${number(turns.length - this.#limit)} left)` : null);
@@ -44,6 +46,7 @@ class Conversation {
     switch (step.kind) {
       case "prompt": return this.#prompt(step);
       case "model": return this.#reply(step);
+      case "handoff": return make("p", "aside", make("span", "", "Handed to ", isolated(step.name)));
       case "invocation": return this.#ending(step);
       default: return this.#unfolding(step);
     }
@@ -67,7 +70,8 @@ class Conversation {
   #reply(step) {
     const chips = this.#chips(step), said = step.texts.Reply;
     if (!said && !chips.length) return null;
-    return make("div", "", said && markdown(step.html), said && restButton(said, () => this.#showRest(step)), make("div", "chips", ...chips));
+    const speaker = make("small", "soft", isolated(step.facts.Agent ?? step.name));
+    return make("div", "", this.#namesSpeakers && speaker, said && markdown(step.html), said && restButton(said, () => this.#showRest(step)), make("div", "chips", ...chips));
   }
 
   #ending(step) {
@@ -77,7 +81,7 @@ class Conversation {
       by ? " by " : code && " with ", isolated(by ?? code), why && ". ", why && isolated(why.text)));
   }
 
-  // A call, or a history that was brought in.
+  // A call, an answer that was judged, or a history that was brought in.
   #unfolding(step) {
     const summary = make("summary", "", make("b", "clip", isolated(step.name)), make("span", "gist soft clip", ...step.gist.map(isolated)),
       ...this.#chips(step), step.duration && make("span", "took", seconds(step.duration)));
