@@ -475,7 +475,8 @@ class Usage(_Value, frozen=True):
 class Decision(_Value, frozen=True):
     """Who changed what, with no payload.
 
-    `slot` is a slot's name, `stop`, `history`, `interrupt`, `answer` or `shadow`. `by` is the person behind an answer.
+    `slot` is a slot's name, `stop`, `history`, `interrupt`, `answer`, `shadow`, or `approved` for a call that an
+    `Approval` let pass with no pause. `by` is the person behind an answer.
     `causes` are the ids of the earlier calls that the subscriber cited.
     """
 

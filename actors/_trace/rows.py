@@ -16,7 +16,13 @@ from .words import one_line, safe
 
 _LONGEST_TEXT = 20_000
 _SHARES = ("model", "question", "tool", "invocation")  # Where steps overlap, the time goes to the first of these.
-_TEXT_LABELS = {"prompt": "Prompt", "model": "Reply", "tool": "Result", "import": "History", "answer": "Answer to the caller"}
+_TEXT_LABELS = {
+    "prompt": "Prompt",
+    "model": "Reply",
+    "tool": "Result",
+    "import": "History",
+    "answer": "Answer to the caller",
+}
 # The class that colours a chip, by its label.
 _TONES = {
     **dict.fromkeys(("blocked", "stopped", "refused", "withheld"), "blocked"),

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 import anyio
 
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Reason, guard, observer
-from hookbus.lowlevel import cancel_once, run_in_thread
+from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Decision, Reason, guard, observer
+from hookbus.lowlevel import cancel_once, list_decision, run_in_thread
 
 from . import _options as check
 from ._policy import LATE, Policy, Subscribers, call_key, digest, peek
@@ -53,9 +53,12 @@ class Approval(Policy):
             yield observer(self._forget, name=self.name)
 
     def _applies(self, event: BeforeToolCallEvent) -> bool:
-        if event.cancel or self._is_waived(event):
+        if event.cancel or (self._when is not None and not self._when(event)):
             return False
-        return self._when is None or bool(self._when(event))
+        if self._is_waived(event):
+            list_decision(event, Decision(self.name, "approved", code="always"))
+            return False
+        return True
 
     def _is_waived(self, event: BeforeToolCallEvent) -> bool:
         # A call that has been asked about has an answer of its own to read. A fork copies `state`, but no answer.
@@ -84,6 +87,8 @@ class Approval(Policy):
     def _decide(self, event: BeforeToolCallEvent, answer: _Verdict) -> None:
         if answer is None:
             answer = self._pause(event)
+        elif answer:  # A person's answer is in the journal. This is the only record of a handler's.
+            list_decision(event, Decision(self.name, "approved", code="handler"))
         if answer == "always":
             self._notes(event.state)[event.tool_name] = event.session_id
         elif not answer:

@@ -92,7 +92,8 @@ class Shadow(Policy):
         else:
             twin = await self._bus.publish(copy.copy(event))
         for decision in twin.decisions:
-            list_decision(event, replace(decision, slot="shadow", code=decision.code or decision.slot))
+            if decision.slot != "approved":  # It would have changed nothing.
+                list_decision(event, replace(decision, slot="shadow", code=decision.code or decision.slot))
 
     async def _publish_apart(self, event: AgentEvent, changes: dict[str, Any]) -> AgentEvent:
         state, invocation_state = _View(event.state), _View(event.invocation_state)

@@ -61,7 +61,7 @@ class Comparison:
 
     def note(self, frame: Frame, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
-            if decision.slot == "shadow":  # It took no effect.
+            if decision.slot in ("shadow", "approved"):  # They change nothing.
                 continue
             self._decided.setdefault((frame.id, decision.call_id, decision.event), []).append(decision)
 

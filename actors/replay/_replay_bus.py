@@ -166,7 +166,9 @@ class ReplayBus:
             self._restoring = {}, frozenset()
         case.event, self._kept = event, (None, None, False)
         case.asked += tuple(question for question in event.interrupts if question not in case.asked)
-        made = [d for d in event.decisions if d.subscriber not in (_NAME, _KEPT) and d.slot != "shadow"]
+        made = [
+            d for d in event.decisions if d.subscriber not in (_NAME, _KEPT) and d.slot not in ("shadow", "approved")
+        ]
         if self._consulted:
             made = self._without_judges(case, made)
         case.weigh(recorded, made, None if earlier else gap)

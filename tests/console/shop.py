@@ -8,7 +8,8 @@ from typing import Literal
 
 import msgspec
 
-from actors import Agent, ModelError, ToolContext, tool
+from actors import Agent, ToolContext, tool
+from actors.model import ModelError
 from actors.policies import Approval
 from actors.testing import ScriptedModel, call, turn
 from hookbus import BeforeToolCallEvent, Usage, guard
@@ -108,7 +109,7 @@ def script(request):
 class Model(ScriptedModel):
     async def respond(self, request):
         if request.messages[-1].text == "fail":
-            raise ModelError("authentication", "No key.")
+            raise ModelError("No key.", code="authentication")
         if request.messages[-1].text == "ramble":
             await request.on_text("Once upon a time")
             await asyncio.Event().wait()
