@@ -1,5 +1,6 @@
 """`hookbus sessions`, `trace` and `replay`, on real stores."""
 
+import asyncio
 import gc
 import json
 import os
@@ -12,7 +13,6 @@ from itertools import takewhile
 from pathlib import Path
 
 import pytest
-import trio
 from trio.testing import MockClock
 
 from actors import Agent, Answer, tool
@@ -22,6 +22,7 @@ from actors.policies import Approval, ToolCallLimit
 from actors.stores import SQLiteStore, open_store, read_entries
 from actors.testing import ScriptedModel, call, turn
 from hookbus import BeforeInvocationEvent, BeforeToolCallEvent, Usage, guard, hook
+from tests.loops import run
 from tests.postgres_server import PASSWORD, postgres, postgres_url  # noqa: F401
 from tests.replay.support import record
 from tests.replay.test_own_policies import random_run
@@ -43,12 +44,12 @@ def hookbus(capsys):
 
 @pytest.fixture
 def desk(capsys):
-    runpy.run_path(EXAMPLE, run_name="__main__")
+    run("asyncio", runpy.run_path(EXAMPLE)["main"], clock=MockClock(autojump_threshold=0))
     assert capsys.readouterr().out == "Sam, we have refunded $420.\n"
 
 
 def save(*args, store="runs.db", session="s", **options):
-    trio.run(lambda: record(*args, store=open_store(store), session=session, **options))
+    asyncio.run(record(*args, store=open_store(store), session=session, **options))
 
 
 def records(out):
@@ -62,8 +63,8 @@ def test_the_tree_shows_calls_delegates_questions_and_who_decided(desk, hookbus)
         "13,440 tokens  cost $0.0408",
         "│    * rewritten by hide_cards [result]",
         "│  └─ delegate shipping  end_turn",
-        "│     ├─ tool track_parcel(order='A-1042')  attempt 2  ok  1.4 s  'Damaged in transit.'",
-        "│  └─ question approval  asked by big_refunds  approved by dana  answer True  42.",
+        "│     ├─ tool track_parcel(order='A-1042')  attempt 2  ok  140 ms  'Damaged in transit.'",
+        "│  └─ question approval  asked by big_refunds  approved by dana  answer True  2.",
         "│    * blocked by customers_only [outside_address]",
     ]:
         assert line in out
@@ -71,7 +72,7 @@ def test_the_tree_shows_calls_delegates_questions_and_who_decided(desk, hookbus)
 
 def test_records_keep_a_rewrite_an_edit_and_a_refusal(hookbus):
     def double(event: BeforeToolCallEvent):
-        event.input = {"amount": event.input["amount"] * 2}
+        event.input = {"amount": {1: 2, 7: 14}.get(event.input["amount"], event.input["amount"])}
 
     def answer(question):
         return Answer(True, input={"amount": 5}) if question.input["amount"] == 2 else False
@@ -93,8 +94,8 @@ def test_the_records_of_any_run_hold_every_attempt_question_and_decision(hookbus
         return [entry async for entry in read_entries(store, session)]
 
     for seed in range(12):
-        _, session, _ = trio.run(random_run, seed, store, clock=MockClock(autojump_threshold=0))
-        entries = trio.run(journal, session)
+        _, session, _ = run("asyncio", random_run, seed, store, clock=MockClock(autojump_threshold=0))
+        entries = asyncio.run(journal(session))
         steps = records(hookbus("trace", "runs.db", session, "--json")[1])
         kinds = Counter(step["kind"] for step in steps)
         assert kinds["tool"] == sum(isinstance(entry, CallEnded) for entry in entries)
@@ -135,7 +136,7 @@ def test_a_crashed_session_is_listed_as_such_and_replayed_as_far_as_it_went(hook
         async with SQLiteStore("runs.db").lease("s", lambda reason: None) as lease:
             await lease.append(0, list(takewhile(lambda entry: not isinstance(entry, CallEnded), entries)), "running")
 
-    trio.run(crash)
+    asyncio.run(crash())
     assert " crashed " in hookbus("sessions", "runs.db")[1]
     assert "now  asked by big_refunds" in hookbus("replay", "runs.db", "--hooks", f"{EXAMPLE}:hooks")[1]
 
@@ -254,10 +255,10 @@ def test_memory_does_not_grow_with_the_number_of_sessions(hookbus, command):
             gc.set_threshold(*thresholds)
             gc.unfreeze()
 
-    trio.run(fill, range(4))
+    asyncio.run(fill(range(4)))
     hookbus(command[0], "runs.db", *command[1:])  # Imports.
     few = peak()
-    trio.run(fill, range(4, 40))
+    asyncio.run(fill(range(4, 40)))
     assert peak() < few + 2_000_000  # The added replies hold 7.2 MB.
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -12,7 +13,7 @@ from actors.cli import main
 from actors.policies import Approval, Flow, Redact, Shadow, ToolCallLimit
 from actors.stores import SQLiteStore, fork
 from actors.testing import ScriptedModel, call, turn
-from hookbus import InvocationCancelled, Message, TextDeltaEvent, Usage, open_bus
+from hookbus import BeforeResultEvent, InvocationCancelled, Message, TextDeltaEvent, Usage, guard, open_bus
 
 
 @tool
@@ -23,7 +24,7 @@ async def build(context: ToolContext) -> str:
     return "built"
 
 
-@tool
+@tool(reentrant=True)
 async def confirm(context: ToolContext) -> str:
     """Ask."""
     return str(context.interrupt("sure", reason="Sure?", answer_type=bool))
@@ -189,3 +190,46 @@ def test_a_told_prompt_names_its_sender(store, shown):
     asyncio.run(run())
     tree, page = shown()
     assert "prompt  told by writer from session draft  'Read this.'" in tree and "'Told by': 'writer'" in page
+
+
+def test_a_handoff_shows_who_answered(store, shown):
+    billing = Agent(ScriptedModel(["Paid.", "Again."]), name="billing").as_tool(handoff=True)
+
+    async def work(agent):
+        await agent.invoke("One.")
+        await agent.invoke("Two.")
+
+    play(store, [call("billing")], work, name="triage", tools=[billing])
+    tree, page = shown()
+    assert re.search(r"(?s)^agent triage .* answered by billing.*├─ handoff to billing\n.*'Paid.'\nagent billing ", tree)
+    assert page.count("'Agent': 'billing'") == 3  # The first invocation, and both replies.
+
+
+@pytest.mark.parametrize(("verdict", "line"), [(None, "paused"), (True, "ok"), (False, "withheld")])
+def test_an_answer_that_is_held_for_review_shows_what_became_of_it(store, shown, verdict, line):
+    @guard
+    def review(event: BeforeResultEvent):
+        event.interrupt("publish")
+
+    async def work(agent):
+        result = await agent.invoke("Go.")
+        if verdict is not None:
+            with suppress(InvocationCancelled):
+                await agent.resume({result.interrupts[0].id: verdict}, by="ann")
+
+    play(store, ["Draft."], work, hooks=[review])
+    tree, page = shown()
+    assert re.search(rf"(?s)└─ answer  {line}  'Draft.'\n.*└─ question publish  asked by review", tree)
+    assert ("held for review" in page) == (verdict is None)
+
+
+def test_an_answer_that_was_sent_back_or_rewritten_says_by_whom(store, shown):
+    def editor(event: BeforeResultEvent):
+        if event.text == "Long.":
+            event.follow_up = "Shorter."
+        else:
+            event.text = "Edited."
+
+    play(store, ["Long.", "Short."], lambda agent: agent.invoke("Go."), hooks=[editor])
+    steps = r"answer  sent_back.*continued by editor.*follow-up.*answer  ok  'Edited.'.*rewritten by editor"
+    assert re.search(steps, shown()[0], re.DOTALL)

@@ -49,8 +49,8 @@ class Submission(msgspec.Struct, eq=False):
         if is_prompt and not self.is_dropped:  # The conversation shows how its run ended.
             return None
         if isinstance(error, AnswerError) and error.problem:
-            field = error.problem.path.removeprefix("$").removeprefix(".") or "The answer"
-            return f"{field} does not fit: {error.problem.message}. The question is still waiting."
+            what, where = error.problem
+            return f"{where.lstrip('$.') or 'The answer'} does not fit: {what}. The question is still waiting."
         if isinstance(error, AnswerError | SessionBusy):
             return "Someone else has just acted on this session, or another program is still working on it."
         if isinstance(error, SessionError) and is_prompt:

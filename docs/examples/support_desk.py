@@ -1,9 +1,7 @@
 """A scripted run with something of everything, saved to runs.db for `hookbus trace` and `hookbus replay`."""
 
+import asyncio
 from typing import Any
-
-import trio
-import trio.testing
 
 from actors import Agent, tool
 from actors.policies import Approval, Redact, Retry
@@ -17,14 +15,14 @@ outages = [ConnectionError("The carrier did not answer.")]
 @tool
 async def find_order(order: str) -> str:
     """Look an order up."""
-    await trio.sleep(0.6)
+    await asyncio.sleep(0.06)
     return f"{order}: espresso machine, $420, paid with card 4242424242424242"
 
 
 @tool(idempotent=True)
 async def track_parcel(order: str) -> str:
     """Ask the carrier."""
-    await trio.sleep(1.4)
+    await asyncio.sleep(0.14)
     if outages:
         raise outages.pop()
     return "Damaged in transit."
@@ -33,14 +31,14 @@ async def track_parcel(order: str) -> str:
 @tool
 async def refund(order: str, amount: int) -> str:
     """Pay money back."""
-    await trio.sleep(0.9)
+    await asyncio.sleep(0.09)
     return f"Refunded ${amount} on {order}."
 
 
 @tool
 async def send_email(to: str, text: str) -> str:
     """Send an email."""
-    await trio.sleep(0.4)
+    await asyncio.sleep(0.04)
     return f"Sent {len(text)} characters to {to}."
 
 
@@ -61,23 +59,23 @@ def step(text: str, seconds: float, name: str = "", /, **input: object) -> Any:
 
 
 async def main() -> None:
-    script = [step("Asking the carrier.", 0.8, "track_parcel", order="A-1042"), step("It was damaged.", 0.7)]
+    script = [step("Asking the carrier.", 0.08, "track_parcel", order="A-1042"), step("It was damaged.", 0.07)]
     shipping = Agent(ScriptedModel(script, id="claude-haiku-4-5"), tools=[track_parcel], name="shipping")
     script = [
-        step("I'll find the order.", 1.3, "find_order", order="A-1042"),
-        step("What happened to it?", 1.1, "shipping", prompt="Trace order A-1042."),
-        step("A refund is due.", 1.9, "refund", order="A-1042", amount=420),
-        step("I'll copy the supplier in.", 1.5, "send_email", to="sales@example.net", text="Sam's order broke."),
-        step("Sam, we have refunded $420.", 1.2),
+        step("I'll find the order.", 0.13, "find_order", order="A-1042"),
+        step("What happened to it?", 0.11, "shipping", prompt="Trace order A-1042."),
+        step("A refund is due.", 0.19, "refund", order="A-1042", amount=420),
+        step("I'll copy the supplier in.", 0.15, "send_email", to="sales@example.net", text="Sam's order broke."),
+        step("Sam, we have refunded $420.", 0.12),
     ]
     model, tools = ScriptedModel(script, id="claude-sonnet-4-5"), [find_order, shipping.as_tool(), refund, send_email]
     store = SQLiteStore("runs.db")
     async with Agent(model, tools=tools, hooks=hooks, name="support", store=store, session="ticket-4711") as agent:
         result = await agent.invoke("My espresso machine arrived broken.")
-        await trio.sleep(42)
+        await asyncio.sleep(2)  # Dana thinks it over.
         result = await agent.resume({result.interrupts[0].id: True}, by="dana")
         print(result.text)
 
 
 if __name__ == "__main__":
-    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))  # The waits take no real time.
+    asyncio.run(main())

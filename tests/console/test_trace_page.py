@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from trio.testing import MockClock
 
 from actors import Answer
 from actors.cli import main
@@ -13,6 +14,7 @@ from actors.testing import call, turn
 from hookbus import BeforeToolCallEvent, guard
 from tests.console.pages import CONTRAST, HOSTILE
 from tests.console.server import apart, finish
+from tests.loops import run
 from tests.replay.support import record
 
 
@@ -44,7 +46,8 @@ def visit(tab, tmp_path, monkeypatch):
 
 @pytest.fixture
 def desk(visit):
-    apart(runpy.run_path, str(Path(__file__).parents[2] / "docs/examples/support_desk.py"), None, "__main__")
+    example = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/support_desk.py"))
+    apart(lambda: run("asyncio", example["main"], clock=MockClock(autojump_threshold=0)))
     return visit("ticket-4711")
 
 
@@ -74,9 +77,9 @@ def test_the_first_screen_says_who_decided_what_and_where_the_time_went(desk):
         "✓ 1 approved dana refund",
         "• 1 retried retry track_parcel",
     ]
-    assert words(desk, "#legend div")[:3] == ["Models 8.5 s", "Tools 5.3 s", "Awaiting answers 42.0 s"]
+    assert words(desk, "#legend div")[:3] == ["Models 850 ms", "Tools 530 ms", "Awaiting answers 2.0 s"]
     wait, track = desk.locator(".bar.shortened").bounding_box(), desk.locator(".track").first.bounding_box()
-    assert wait["width"] < track["width"] / 3  # It is three quarters of the run.
+    assert wait["width"] < track["width"] / 3  # It is over half of the run.
 
 
 def test_a_filter_keeps_a_steps_ancestors_and_a_click_opens_its_details(desk):
@@ -154,7 +157,7 @@ def test_a_refusal_and_an_edit_are_counted_once(visit):
 
 
 def test_search_finds_what_the_screen_shows_and_never_hides_what_a_card_selects(desk):
-    for phrase in ("blocked by", "Asked  by big_refunds", "to: sales@example.net, text", "600 ms"):
+    for phrase in ("blocked by", "Asked  by big_refunds", "to: sales@example.net, text", "60 ms"):
         desk.fill("#search", phrase)
         assert words(desk, "#count") == ["1 of 18 steps"], phrase
     desk.click("#deciders >> text=dana")
