@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
@@ -36,6 +36,7 @@ from ._engine.team import Handoff
 from ._errors import InvocationPaused
 from ._journal import state as _state
 from ._journal.writer import Journal, check_session_id, check_store
+from ._pool import PoolMember
 from ._prompt import Prompt
 from ._tools.output import OutputType
 from ._tools.toolbox import Toolbox
@@ -140,6 +141,9 @@ class Agent(Actor):
 
     async def on_stop(self) -> None:
         await protected(self._runner.close)
+
+    def _as_pool_member(self, factory: Callable[[], Actor], key: Callable[[Any], Hashable] | None) -> Actor:
+        return PoolMember(self._runner, factory, key)
 
     @Lane.receive
     async def _receive_prompt(self, prompt: Prompt) -> Result:

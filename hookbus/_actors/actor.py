@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Generic, Literal, TypeVar, overload
 
@@ -55,6 +55,10 @@ class Actor:
 
     async def on_stop(self) -> None:
         """Called when the actor's last owner lets go of it, before its mailbox closes."""
+
+    def _as_pool_member(self, factory: Callable[[], Actor], key: Callable[[Any], Hashable] | None) -> Actor:
+        """What takes this actor's place in a `Pool`. An agent gives another, so that conversations do not mix."""
+        return self
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ that is an edge in a graph of who waits for whom. An edge that would close a cyc
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
@@ -76,11 +77,12 @@ class AwaitedCall(Envelope):
 class Recipient:
     """A mailbox, as those who wait for it see it: it waits for whatever its current envelope waits for."""
 
-    __slots__ = ("current", "name")
+    __slots__ = ("active_at", "current", "name")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.current: Envelope | None = None
+        self.active_at = -math.inf  # When long work last said that it had got somewhere.
 
     @contextmanager
     def awaited_by(self, sender: Envelope, envelope: Envelope) -> Iterator[None]:
@@ -101,13 +103,7 @@ class Recipient:
 
     def path_to(self, goal: Recipient) -> list[Recipient]:
         """The mailboxes from this one to `goal`, of which each waits for the next; empty if there is no such way."""
-        came_from: dict[Recipient, Recipient | None] = {self: None}
-        reached = [self]
-        for mailbox in reached:
-            for other in mailbox._awaited():
-                if other not in came_from:
-                    came_from[other] = mailbox
-                    reached.append(other)
+        came_from = self.waits_for()
         path: list[Recipient] = []
         step: Recipient | None = goal
         while step in came_from:
@@ -115,7 +111,13 @@ class Recipient:
             step = came_from[step]
         return path[::-1]
 
-    def _awaited(self) -> list[Recipient]:
-        if self.current is None or not self.current.awaited:
-            return []
-        return [envelope.mailbox for envelope in self.current.awaited if envelope.is_awaited() and envelope.mailbox]
+    def waits_for(self) -> dict[Recipient, Recipient | None]:
+        """This mailbox and all that it waits for, however indirectly, each with the one before it on the way there."""
+        came_from: dict[Recipient, Recipient | None] = {self: None}
+        reached = [self]
+        for mailbox in reached:
+            for envelope in (mailbox.current and mailbox.current.awaited) or ():
+                if envelope.is_awaited() and envelope.mailbox and envelope.mailbox not in came_from:
+                    came_from[envelope.mailbox] = mailbox
+                    reached.append(envelope.mailbox)
+        return came_from

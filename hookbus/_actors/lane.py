@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 
 from .._errors import ActorDied
 from .._handlers import F
-from .._loop.core import shielded_checkpoint
+from .._loop.core import current_time, shielded_checkpoint
 from .actor import Actor, mark_receiver
 from .lane_mailbox import LaneMailbox
 from .shutdown import waits_for_caller
@@ -47,7 +47,7 @@ class Lane:
 
     def note_progress(self) -> None:
         """Say that the current work has got somewhere, so that a bus which is closing goes on waiting for it."""
-        self._mailbox.note_progress()
+        self._mailbox.active_at = current_time()
 
     def is_empty(self) -> bool:
         """Whether nothing is queued or being done."""

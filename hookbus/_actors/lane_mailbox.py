@@ -22,9 +22,6 @@ from .._loop.core import Waiters, checkpoint_if_cancelled, current_task, current
 from .envelope import Envelope, Quota, serving
 from .mailbox import Mailbox
 
-# One step of a run, such as a model's reasoning or a build, can be silent for many minutes and still be at work.
-_LONGEST_STEP = 900.0
-
 
 class Turn(Envelope):
     """A caller's place in the queue. The work is done in the caller's own task, which waits for it throughout."""
@@ -33,7 +30,6 @@ class Turn(Envelope):
 
     def __init__(self, mailbox: Mailbox) -> None:
         self.task = current_task()
-        self.outer = serving.get()  # The work that waits for this turn.
         self.mailbox = mailbox
 
     def is_awaited(self) -> bool:
@@ -43,7 +39,7 @@ class Turn(Envelope):
 class LaneMailbox(Mailbox):
     """The mailbox of a lane."""
 
-    __slots__ = ("_held", "_postponed", "_retry_at", "active_at", "holder")
+    __slots__ = ("_held", "_postponed", "_retry_at", "holder")
 
     def __init__(self, name: str, capacity: int) -> None:
         super().__init__(name, capacity)
@@ -51,10 +47,6 @@ class LaneMailbox(Mailbox):
         self._held = False
         self._postponed: Envelope | None = None  # Until it is back in the queue.
         self._retry_at = math.inf
-        self.active_at = -math.inf  # When the current work last got somewhere.
-
-    def progress(self) -> object:
-        return super().progress(), min(current_time(), self.active_at + _LONGEST_STEP)
 
     @property
     def _is_stalled(self) -> bool:
@@ -69,13 +61,6 @@ class LaneMailbox(Mailbox):
         """Closing waits only for told messages that can be begun. Callers learn for themselves that it has closed."""
         has_told = any(envelope and not isinstance(envelope, Turn) for envelope in (self.current, *self.queue))
         return self._held or not has_told or super().done_with(count)
-
-    def note_progress(self) -> None:
-        """The current work has got somewhere, and with it the work of any other lane that waits for it."""
-        self.active_at = current_time()
-        outer = self.current.outer if isinstance(self.current, Turn) else None
-        if outer and isinstance(outer.mailbox, LaneMailbox) and outer.mailbox is not self:
-            outer.mailbox.note_progress()
 
     # Turns
 

@@ -14,11 +14,14 @@ from typing import Any
 
 from .._errors import ActorDied
 from .._loop.cancellation import CancelScope, as_failure, is_cancellation, native_scope
-from .._loop.core import Waiters, checkpoint, checkpoint_if_cancelled, spawn
+from .._loop.core import Waiters, checkpoint, checkpoint_if_cancelled, current_time, spawn
 from .envelope import AwaitedCall, Envelope, Quota, Recipient, serving
 
 CAPACITY = 1024
 YIELD_EVERY = 64
+
+# One step of a run, such as a model's reasoning or a build, can be silent for many minutes and still be at work.
+_LONGEST_STEP = 900.0
 
 _FINISHED = object()
 _EMPTY: deque[Envelope] = deque(maxlen=0)  # A deque takes 600 bytes, and there may be 10,000 idle agents.
@@ -53,8 +56,9 @@ class Mailbox(Recipient):
         return len(self.queue) + (self.current is not None)
 
     def progress(self) -> object:
-        """A value that changes for as long as the work gets somewhere."""
-        return self.settled - self.timeouts
+        """A value that changes for as long as the work gets somewhere, or long work that it waits for does."""
+        active_at = max(mailbox.active_at for mailbox in self.waits_for())
+        return self.settled - self.timeouts, min(current_time(), active_at + _LONGEST_STEP)
 
     def done_with(self, count: int) -> bool:
         """Whether that many envelopes have left it, or it is no use waiting for that."""

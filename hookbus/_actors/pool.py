@@ -14,13 +14,16 @@ from .supervisor import supervisor_of
 class Pool(Actor):
     """An actor that hands each message to its least busy member. The members are its children.
 
+    In a pool of agents, each prompt has a conversation of its own, or with `key` each key. The factory makes an agent
+    for each conversation, and `size` is how many prompts are worked on at once.
+
     Args:
-        factory: Makes one member. It is called `size` times, with no arguments.
+        factory: Makes one member, or one agent. It takes no arguments.
         size: How many members there are.
         key: A function of the message. Messages with equal keys go to the same member, so they keep their order.
 
     Attributes:
-        members: What the factory made.
+        members: Those that take its messages.
     """
 
     def __init__(
@@ -30,12 +33,18 @@ class Pool(Actor):
             raise ValueError(f"size={size!r} is wrong. It takes a number of members, 1 or more.")
         if not callable(factory) or not (key is None or callable(key)):
             raise TypeError("factory and key take functions, as in Pool(lambda: Worker(), 4, key=lambda job: job.id).")
-        self.members = tuple(factory() for _ in range(size))
-        if not all(isinstance(member, Actor) for member in self.members) or len(set(map(id, self.members))) < size:
+        actors = [factory() for _ in range(size)]
+        if not all(isinstance(actor, Actor) for actor in actors) or len(set(map(id, actors))) < size:
             raise TypeError("A pool's factory must return a new actor each time, as in Pool(lambda: Worker(), 4).")
+        self.members = tuple(actor._as_pool_member(factory, key) for actor in actors)
         self._key = key
         self._asked = [0] * size  # A concurrent method's work is in no mailbox.
         self._last = -1
+
+    @property
+    def paused(self) -> list[Any]:
+        """In a pool of agents, those whose conversations wait for an answer. Give it to one with its `resume`."""
+        return [agent for member in self.members for agent in getattr(member, "paused", ())]
 
     async def on_spawn(self, bus: Any) -> None:
         for member in self.members:

@@ -18,7 +18,6 @@ from hookbus import (
     DeadLetterEvent,
     DeadlockError,
     InvocationCancelled,
-    Pool,
     guard,
     hook,
     observer,
@@ -528,14 +527,6 @@ async def test_flows_labels_go_along_with_what_is_told(bus, by, autojump_clock):
         await (await bus.spawn(reader)).invoke("Go.")
         await anyio.sleep(5)
     assert statuses == ["ok", "cancelled"]
-
-
-async def test_a_pool_of_agents_shares_told_and_asked_prompts_out(bus, autojump_clock):
-    pool = await bus.spawn(Pool(lambda: noting(1), 3))
-    for number in range(6):
-        await bus.tell(pool, Prompt(str(number)))
-    assert (await bus.ask(pool, Prompt("6"))).text == "Noted."
-    assert sorted(len(prompts(member)) for member in pool.members) == [2, 2, 3]
 
 
 @pytest.mark.parametrize("where", ["agent", "invoke"])
