@@ -80,15 +80,15 @@ class Runner:
 
     async def _start_session(self) -> None:
         setup, journal = self.setup, self.journal
-        event = await setup.bus.publish(session_event(SessionStartEvent, setup, journal, tools=setup.toolbox.specs))
         try:
+            event = await setup.bus.publish(session_event(SessionStartEvent, setup, journal, tools=setup.toolbox.specs))
             if reason := event.cancel:
                 result = Result(stop_reason="cancelled", reason=reason)
                 raise InvocationCancelled(reason, result) from event.cancel_cause
             if imports.is_due(journal, setup):
                 with suppress(SessionBusy):  # Then it is tried again before the first prompt.
                     await self._import_history()
-        except Exception:
+        except BaseException:
             await setup.bus.publish(session_event(SessionEndEvent, setup, journal))
             raise
 
@@ -119,6 +119,8 @@ class Runner:
 
     def require_running(self) -> None:
         if not self.setup.is_running:
+            if self._lane.is_handling_told():  # The prompt waits for a restart, or becomes a dead letter.
+                raise Postponed
             name = self.setup.name
             raise RuntimeError(f"{name!r} is not running. Use `async with Agent(...) as agent`, or spawn it.")
 
@@ -175,8 +177,6 @@ class Runner:
         if caller.get() or not self._lane.is_handling_told():
             peers.refuse_cycle(self.setup)
             return await invoke()
-        if not self.setup.is_running:
-            raise Postponed
         try:
             return await invoke()
         except SessionBusy:

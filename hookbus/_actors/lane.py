@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 
 from .._errors import ActorDied
 from .._handlers import F
-from .._loop.core import current_time, shielded_checkpoint
+from .._loop.core import current_time
 from .actor import Actor, mark_receiver
 from .lane_mailbox import LaneMailbox
 from .shutdown import waits_for_caller
@@ -41,8 +41,8 @@ class Lane:
 
     async def holder(self) -> object:
         """The task whose turn it is. If a told message is about to be begun, this waits for that."""
-        while self._mailbox.is_about_to_begin:
-            await shielded_checkpoint()
+        if not self.waits_for_caller():
+            await self._mailbox.until(lambda: not self._mailbox.is_about_to_begin())
         return self._mailbox.holder
 
     def note_progress(self) -> None:

@@ -52,10 +52,10 @@ class LaneMailbox(Mailbox):
     def _is_stalled(self) -> bool:
         return self._held or self.paused
 
-    @property
     def is_about_to_begin(self) -> bool:
-        """Whether a told message only waits for the mailbox's task to be scheduled."""
-        return bool(self.queue) and self.current is None and not self._is_stalled
+        """Whether a told message is next, or is being handled, and its handler has not taken the turn yet."""
+        is_due = self.current is not None or bool(self.queue)
+        return is_due and self.holder is None and not self._is_stalled
 
     def done_with(self, count: int) -> bool:
         """Closing waits only for told messages that can be begun. Callers learn for themselves that it has closed."""
@@ -75,6 +75,7 @@ class LaneMailbox(Mailbox):
     async def turn(self) -> AsyncIterator[None]:
         if self.is_handling_told():
             self.holder = current_task()
+            self._notify()
             yield
             return
         turn, outer = Turn(self), serving.get()
@@ -111,6 +112,7 @@ class LaneMailbox(Mailbox):
     def _begin(self, turn: Turn) -> None:
         self.current, self.holder = turn, turn.task
         turn.wake()
+        self._notify()
 
     def _end(self, turn: Turn) -> None:
         self.current = self.holder = None

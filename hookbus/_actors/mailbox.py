@@ -236,6 +236,7 @@ class Mailbox(Recipient):
     def pause(self) -> None:
         self.paused = True
         self.idle = False
+        self._notify()
 
     def refuse(self, refusal: str) -> None:
         """Take no more envelopes, and turn away those who wait for room."""

@@ -314,13 +314,13 @@ async def test_prompts_that_a_stop_cuts_off_or_leaves_are_dead_letters(
 
 
 async def test_a_prompt_that_keeps_looking_at_a_paused_session_does_not_prolong_a_closing(autojump_clock):
-    with anyio.move_on_after(1000):
+    with anyio.move_on_after(5000):
         async with open_bus() as bus:
             stuck, paused = await bus.spawn(noting(10_000)), await bus.spawn(pausing(store=MemoryStore()))
             await bus.tell(stuck, Prompt("1"))
             for text in ("Refund.", "2"):
                 await bus.tell(paused, Prompt(text))
-    assert anyio.current_time() <= 120
+    assert anyio.current_time() <= 900 + 120  # The longest step of a run, and then the time for work that hangs.
 
 
 async def test_cancel_finds_a_prompt_that_was_told_a_moment_ago_and_spares_the_next(bus, errors, autojump_clock):

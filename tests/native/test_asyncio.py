@@ -28,6 +28,7 @@ from hookbus import (
     TextDeltaEvent,
     guard,
     hook,
+    maybe,
     observer,
 )
 from tests.bridges.servers import PATIENCE, under_uvicorn
@@ -42,7 +43,7 @@ async def echo(text: str = "hi") -> str:
     return text
 
 
-@guard(tools="echo")
+@guard(tools=maybe("echo"))
 async def approve(event: BeforeToolCallEvent):
     await asyncio.sleep(0)
     if not event.interrupt("approval"):
@@ -189,8 +190,9 @@ async def hangs(event):
 
 
 async def is_cancelled(event):
-    asyncio.current_task().cancel()
-    await asyncio.sleep(0)
+    task = asyncio.create_task(asyncio.sleep(1))
+    task.cancel()
+    await task
 
 
 async def ignores_its_timeout(event):
@@ -304,10 +306,9 @@ def delegating(how):
     def blocking(prompt: str) -> str:
         return BlockingAgent(calling(), tools=[echo], name="child").invoke(prompt).text
 
-    return child.as_tool() if how == "as_tool" else tool(locals()[how], name="child")
+    return child.as_tool() if how == "as_tool" else tool(locals()[how], name="child", reentrant=True)
 
 
-@pytest.mark.filterwarnings("ignore:.*matches no tool")
 @pytest.mark.parametrize("how", ["as_tool", "invoke", "stream", "task_group", "blocking"])
 async def test_a_delegate_inherits_the_guards_and_pauses_at_the_root(how):
     async with Agent(calling("child", prompt="Echo."), tools=[delegating(how)], hooks=[approve]) as agent:

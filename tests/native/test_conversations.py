@@ -198,7 +198,7 @@ async def test_a_transaction_round_a_tool_shares_its_task_and_is_rolled_back_whe
             finally:
                 current.reset(token)
 
-    @tool
+    @tool(reentrant=True)
     async def order(item: str) -> bool:
         connection, task = current.get()
         connection.execute("INSERT INTO orders VALUES (?)", (item,))
