@@ -86,9 +86,9 @@ async def _on_a_copy(handler: Handler, event: Event) -> Any:
         raise
     finally:
         if ended:
-            for original, changed in (dispatch, fork), (event, twin):
-                for field in original.__struct_fields__:
-                    force_setattr(original, field, getattr(changed, field))
+            vars(dispatch).update(vars(fork))
+            for field in event.__struct_fields__:
+                force_setattr(event, field, getattr(twin, field))
             fork.by = None
             if dispatch.questions:
                 dispatch.questions.subject = event

@@ -35,7 +35,8 @@ def begin(event: Event, route: Route, observe: bool = True) -> Awaitable[None] |
     """Dispatch the event as far as that needs no waiting. Return what is left to await, if anything is."""
     if route.by_tool is not None:
         route = route.for_tool(event)
-    dispatch = Dispatch(route)
+    dispatch = Dispatch()
+    dispatch.route = route
     force_setattr(event, "_dispatch", dispatch)
     route.count += 1
     if route.count < route.next_timed:
@@ -58,7 +59,8 @@ async def judge_again(event: Event, route: Route, questions: Questions, *, obser
         *(hook for hook in hooks if questions.is_newly_edited and hook not in askers),
         *(handler for handler in route.deciders if handler.kind == "guard" or handler in askers),
     ]
-    dispatch = Dispatch(route, questions=questions, askers=askers, weight=1)
+    dispatch = Dispatch()
+    dispatch.route, dispatch.questions, dispatch.askers, dispatch.weight = route, questions, askers, 1
     force_setattr(event, "_dispatch", dispatch)
     if expired := questions.expired():
         _refuse(event, dispatch, *expired)
@@ -101,71 +103,71 @@ class _Awaited:
     its deadline when it first suspends. One scope serves them all, until a timeout has spent it.
     """
 
-    _has_deadline = False
     _latest = math.inf  # No deadline lies after this.
 
     def __init__(self, event: Event, waiting: Iterator[Handler], coroutine: Coroutine[Any, Any, Any]) -> None:
         self._event, self._waiting, self._first = event, waiting, coroutine
+        self._timed: Handler | None = None  # The one whose deadline the scope has.
 
     def run(self) -> Awaitable[None]:
         if self._event._closing:
-            return shielded(self._await_all, self._give_grace)
+            return shielded(self._within_timeouts, self._give_grace)
         if self._event._is_under_scopes:
-            return cancel_once(self._await_all)
-        return self._await_all()
+            return cancel_once(self._within_timeouts)
+        if self._event._dispatch.route.has_timeouts:
+            return self._within_timeouts()
+        return self._await_each(self._first)
 
-    async def _await_all(self) -> None:
+    async def _within_timeouts(self) -> None:
         event, dispatch = self._event, self._event._dispatch
         coroutine: Coroutine[Any, Any, Any] | None = self._first
-        token = running.set(running.get())
-        try:
-            while coroutine:
-                with native_scope() as self._scope:
-                    steps = self._await_each(coroutine).__await__()
-                    trap = next(steps, _ENDED)
-                    if trap is not _ENDED:
-                        await self._go_on(steps, trap)
-                if not self._has_deadline:
-                    return
-                assert dispatch.by
-                self._has_deadline = False
-                fail(event, dispatch, dispatch.by, overdue(dispatch.by))
-                coroutine = _call_each(event, dispatch, self._waiting)
-        finally:
-            dispatch.by = None
-            running.reset(token)
+        while coroutine:
+            with native_scope() as self._scope:
+                steps = self._await_each(coroutine).__await__()
+                trap = next(steps, _ENDED)
+                if trap is not _ENDED:
+                    await self._go_on(steps, trap)
+            if not self._timed:
+                return
+            late, self._timed = self._timed, None
+            fail(event, dispatch, late, overdue(late))
+            coroutine = _call_each(event, dispatch, self._waiting)
 
     async def _await_each(self, outcome: Any) -> None:
         """Run handlers until all are done, or one is overdue. That replaces whatever it returned or raised."""
-        event, dispatch, outer = self._event, self._event._dispatch, running.get()
+        event, dispatch, outer, enter = self._event, self._event._dispatch, running.get(), running.set
         assert dispatch.by
-        for handler in chain((dispatch.by,), self._waiting):
-            dispatch.by, call = handler, handler.call
-            running.set((dispatch, handler, outer))
-            try:
-                if outcome is None:
-                    outcome = call(event)
-                if type(outcome) is CoroutineType:
-                    outcome = await outcome
-                if outcome is not None:
-                    _refuse_returned(handler, outcome)
-            except BaseException as error:
-                if not (self._scope.cancel_called and isinstance(error, Exception)):
-                    _absorb(event, dispatch, handler, error)
-            outcome = None
-            if self._has_deadline:
-                if self._scope.cancel_called:
-                    return
-                self._scope.deadline, self._has_deadline = math.inf, False
+        try:
+            for handler in chain((dispatch.by,), self._waiting):
+                dispatch.by, call = handler, handler.call
+                enter((dispatch, handler, outer))
+                try:
+                    if outcome is None:
+                        outcome = call(event)
+                    if type(outcome) is CoroutineType:
+                        outcome = await outcome
+                    if outcome is not None:
+                        _refuse_returned(handler, outcome)
+                except BaseException as error:
+                    if not (self._timed and self._scope.cancel_called and isinstance(error, Exception)):
+                        _absorb(event, dispatch, handler, error)
+                outcome = None
+                if self._timed:
+                    if self._scope.cancel_called:
+                        return
+                    self._scope.deadline, self._timed = math.inf, None
+        finally:
+            dispatch.by = None
+            enter(outer)
 
     @types.coroutine
     def _go_on(self, steps: Generator[Any, Any, None], trap: object) -> Generator[Any, Any, None]:
         """Await a coroutine that has suspended at `trap`."""
         while True:
-            if not self._has_deadline:
-                assert self._event._dispatch.by
-                timeout = self._event._dispatch.by.timeout or math.inf
-                self._scope.deadline, self._has_deadline = min(current_time() + timeout, self._latest), True
+            if not self._timed:
+                self._timed = self._event._dispatch.by
+                assert self._timed
+                self._scope.deadline = min(current_time() + (self._timed.timeout or math.inf), self._latest)
             resume: Any = steps.send
             try:
                 value = yield trap
@@ -178,7 +180,7 @@ class _Awaited:
 
     def _give_grace(self) -> None:
         self._latest = current_time() + GRACE
-        if self._has_deadline:
+        if self._timed:
             self._scope.deadline = min(self._scope.deadline, self._latest)
 
 

@@ -33,10 +33,10 @@ class Write(NamedTuple):
     listed: bool
 
 
-class Dispatch(msgspec.Struct):
-    """What one dispatch of one event has come to."""
+class Dispatch:
+    """What one dispatch of one event has come to. It is no struct, since `by` is quicker to set on a plain object."""
 
-    route: Route
+    route: Route = _UNPUBLISHED
     by: Handler | None = None  # Who is running.
     writes: tuple[Write, ...] = ()
     stop: Reason | None = None
@@ -225,7 +225,7 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
     def _open_dispatch(self, name: str) -> Dispatch:
         dispatch: Dispatch | None = getattr(self, "_dispatch", None)
         if dispatch is None:
-            dispatch = Dispatch(_UNPUBLISHED)
+            dispatch = Dispatch()
             force_setattr(self, "_dispatch", dispatch)
         if dispatch.route is not _UNPUBLISHED and (dispatch.by is None or dispatch.by.kind not in ("hook", "guard")):
             raise AttributeError(
@@ -278,4 +278,4 @@ def list_decision(event: Event, decision: Decision) -> None:
     dispatch.cited += tuple((decision.subscriber, call_id) for call_id in decision.causes)
 
 
-_NONE = Dispatch(_UNPUBLISHED)
+_NONE = Dispatch()

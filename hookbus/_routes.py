@@ -100,7 +100,7 @@ class Route:
 
     __slots__ = (
         *("_credited", "_last_timed", "arounds", "by_tool", "count"),
-        *("deciders", "next_timed", "observers", "origin", "subscribers"),
+        *("deciders", "has_timeouts", "next_timed", "observers", "origin", "subscribers"),
     )
 
     def __init__(self, origin: Origin, handlers: Iterable[Handler], *, filtered: bool = False) -> None:
@@ -110,6 +110,7 @@ class Route:
         self.observers = tuple(handler for handler in ordered if handler.kind == "observer")
         self.arounds = tuple(handler for handler in ordered if handler.kind == "around")
         self.subscribers = tuple(handler.info for handler in ordered)
+        self.has_timeouts = any(handler.timeout for handler in ordered)
         self.by_tool: dict[object, Route] | None = {} if filtered else None
         self.count = self._credited = self._last_timed = 0
         self.next_timed = 0 if ordered else math.inf
