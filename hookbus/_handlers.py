@@ -83,16 +83,39 @@ class _Decorator:
             return type(function)(self(function.__func__, **options))
         if isinstance(function, type) or not callable(function):
             raise TypeError(f"@{self._kind} marks a function. Give options by keyword: @{self._kind}(on=EventType).")
-        kind, earlier = mark_of(function)
-        marked = _copy(function)
-        if kind != self._kind:
-            earlier = {}
-        checked = check(function, self._kind, {**earlier, **options})
-        setattr(getattr(marked, "__func__", marked), MARK, (self._kind, checked))
-        return marked
+        if _is_plain_method(function) and all(map(_is_constant, options.values())):
+            return types.MethodType(_marked_method(function.__func__, self._kind, **options), function.__self__)
+        return _marked(function, self._kind, options)
 
     def __repr__(self) -> str:
         return f"hookbus.{self._kind}"
+
+
+def _marked(function: Any, kind: Kind, options: Mapping[str, Any]) -> Any:
+    earlier_kind, earlier = mark_of(function)
+    checked = _check(function, kind, {**earlier, **options} if kind == earlier_kind else options)
+    marked = _copy(function)
+    setattr(getattr(marked, "__func__", marked), MARK, (kind, checked))
+    return marked
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _marked_method(written: types.FunctionType, kind: Kind, **options: Any) -> Any:
+    """A policy marks its methods anew for each agent. This gives them all one marked function, checked once."""
+    return _marked(types.MethodType(written, object()), kind, options).__func__
+
+
+def _is_plain_method(function: Any) -> bool:
+    """Whether its function may be kept in a cache. One with a closure would keep other things alive."""
+    written = function.__func__ if isinstance(function, types.MethodType) else None
+    return isinstance(written, types.FunctionType) and not written.__closure__
+
+
+def _is_constant(value: object) -> bool:
+    """Whether any equal value means the same. A subclass of `str`, such as `Maybe`, says more than its text."""
+    if type(value) is tuple:
+        return all(type(each) is str or isinstance(each, type) for each in value)
+    return type(value) in (str, int, float, bool, types.NoneType, types.UnionType) or isinstance(value, type)
 
 
 hook = _Decorator("hook")
@@ -145,7 +168,7 @@ def declaration(function: Any, mark: Mark, given: Mapping[str, Any]) -> Declarat
     key = id(written), id(mark), written is function
     if is_kept and vars(written).get(_CHECKED, (None,))[0] == key:
         return vars(written)[_CHECKED][1]  # type: ignore[no-any-return]
-    kind, options = mark[0], check(function, mark[0], {**mark[1], **given})
+    kind, options = mark[0], _check(function, mark[0], {**mark[1], **given})
     waits = is_async(function) or options.get("blocking", False)
     checked = Declaration(kind, options, heard_by(function, kind, options), waits)
     if is_kept:
@@ -182,7 +205,7 @@ def _copy(function: Any) -> Any:
     return functools.update_wrapper(copy, function)
 
 
-def check(function: Any, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+def _check(function: Any, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options, normalized, or raise an error that shows the fix."""
     name, options = name_of(function), dict(given)
     if "tools" in options:
@@ -259,16 +282,14 @@ def event_types(hint: Any) -> tuple[type[Event], ...]:
 
 def argument_hint(function: Any, *, resolve: bool = True) -> Any:
     """Check that `function` takes one argument, and return that parameter's annotation, or None."""
-    if isinstance(function, types.MethodType):
-        written = inspect.unwrap(function.__func__, stop=lambda each: hasattr(each, "__signature__"))
-        if isinstance(written, types.FunctionType) and not written.__closure__:  # A closure would be kept alive.
-            return _hint_of_method(written, resolve)
+    if _is_plain_method(function):
+        return _hint_of_method(function.__func__, resolve)
     return _read_hint(function, resolve)
 
 
 @functools.lru_cache(maxsize=1024)
 def _hint_of_method(written: types.FunctionType, resolve: bool) -> Any:
-    """A service builds an agent for each request, and with it subscribes the same methods again."""
+    """An actor's `@receive` methods are read for each of its instances."""
     return _read_hint(types.MethodType(written, object()), resolve)
 
 

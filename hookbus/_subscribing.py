@@ -58,6 +58,11 @@ def subscribe_methods(bus: Any, owner: object) -> None:
         bus._scope.add([method for method in methods if method.identity not in present])
 
 
+def is_own(bus: Any, subscriber: Subscriber) -> bool:
+    """Whether it subscribed to this bus, and not to one above it. Their names may be the same."""
+    return any(handler.info is subscriber for handler in bus._scope.handlers)
+
+
 def _methods(scope: Scope, owner: Any, options: Mapping[str, Any]) -> list[Handler]:
     prefix = owner.name if isinstance(owner, Actor) else type(owner).__name__
     handlers = []

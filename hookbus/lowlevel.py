@@ -42,7 +42,7 @@ from ._loop.core import (
 from ._loop.threads import Job, Loop, current_loop, run_in_thread
 from ._messages import by_column, freeze, json_default
 from ._questions import Questions, Unanswered
-from ._subscribing import subscribe_methods
+from ._subscribing import is_own, subscribe_methods
 
 __all__ = [
     "GRACE",
@@ -75,6 +75,7 @@ __all__ = [
     "freeze",
     "in_loop",
     "is_cancellation",
+    "is_own",
     "json_default",
     "list_decision",
     "mend",

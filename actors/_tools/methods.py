@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ..tool import FunctionTool, Tool
@@ -35,6 +36,7 @@ def refuse_hidden_tool(function: object) -> None:
         raise TypeError(f"A decorator hides the tool {hidden.name}. Put @tool first, above the other decorators.")
 
 
+@functools.lru_cache(maxsize=256)  # Each new agent asks about every one of its hooks.
 def _marked(kind: type) -> dict[str, FunctionTool]:
     marked = {}
     for base in reversed(kind.__mro__[:-1]):  # The last is `object`.

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from hookbus import Bus, Subscriber
-from hookbus.lowlevel import Maybe
+from hookbus.lowlevel import Maybe, is_own
 
 from ..tool import Tool
 from .selector import Selector
@@ -26,26 +26,26 @@ def check_subscribers(tools: Mapping[str, Tool], bus: Bus, subscribers: Iterable
     """Raise a `ValueError` that lists what these subscribers of the bus were meant to cover, and do not."""
     complaints: list[str] = []
     for subscriber in subscribers:
-        complaints += _complaints(subscriber, tools, is_own=subscriber.scope == bus.name)
+        complaints += _complaints(subscriber, tools, own=is_own(bus, subscriber))
         if subscriber._check and not complaints:
             subscriber._check({name: tool.spec for name, tool in tools.items()}, bus.subscribers())
     if complaints:
         raise ValueError("\n".join(dict.fromkeys(complaints)))  # Many rules may name one missing tool.
 
 
-def _complaints(subscriber: Subscriber, tools: Mapping[str, Tool], *, is_own: bool) -> Iterator[str]:
+def _complaints(subscriber: Subscriber, tools: Mapping[str, Tool], *, own: bool) -> Iterator[str]:
     patterns = subscriber.tools or ()
     for pattern in patterns:
         if isinstance(pattern, Selector):
-            yield from pattern.complaints({name: tool._tool_origin for name, tool in tools.items()}, is_own)
+            yield from pattern.complaints({name: tool._tool_origin for name, tool in tools.items()}, own)
         elif pattern == "*" or pattern in tools or any(fnmatchcase(name, pattern) for name in tools):
             continue
         elif _NO_GLOB.search(pattern):
             yield f"{subscriber.name}: {pattern!r} is no tool's name or glob. Give a list, as in ['refund', 'send_*']."
         elif not isinstance(pattern, Maybe):
             unheard = {name.lower(): name for name in tools if not any(fnmatchcase(name, each) for each in patterns)}
-            near = difflib.get_close_matches(pattern.lower(), unheard, 1, 0.4 if is_own else 0.85)
+            near = difflib.get_close_matches(pattern.lower(), unheard, 1, 0.4 if own else 0.85)
             hint = f" Did you mean {unheard[near[0]]!r}?" if near else ""
-            if is_own or near:
+            if own or near:
                 fix = f"If that tool may be absent or comes later, write hookbus.maybe({pattern!r})."
                 yield f"{subscriber.name}: {pattern!r} matches no tool.{hint} {fix}"

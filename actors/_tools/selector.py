@@ -10,8 +10,9 @@ from .origin import Origin
 class Selector(str):
     """To the bus it is `*`, so the subscriber hears every call. An agent, which knows its tools, asks it for more.
 
-    `covers(name, origin)` fills the column of `explain()`. `complaints(tools, own)` say what it meant to cover
-    and does not, which refuses the agent's start; `own` is False on a shared bus, where it may be meant for another agent.
+    `covers(name, origin)` fills the column of `explain()`. `complaints(tools, own)` say what it was meant to cover
+    and does not, and any complaint refuses the agent's start. `own` is False on a shared bus, where the subscriber may
+    be meant for another agent.
     """
 
     covers: Callable[[str, Origin], bool]

@@ -9,8 +9,8 @@ from typing import Any
 
 import anyio
 
-from hookbus import Actor, Bus, Explanation, Subscriber, Subscription, ToolSpec
-from hookbus.lowlevel import Flag, subscribe_methods, subscribers_of
+from hookbus import Actor, AfterToolCallEvent, BeforeToolCallEvent, Bus, Explanation, Subscriber, Subscription, ToolSpec
+from hookbus.lowlevel import Flag, is_own, subscribe_methods, subscribers_of
 
 from ..tool import FunctionTool, Tool
 from .methods import marked_names, refuse_hidden_tool, tool_methods
@@ -34,6 +34,7 @@ class Toolbox:
         # An iterable actor, such as a connection to a server, knows its tools only once it runs.
         self._listings: list[_Listing] = [_Listing(source) for source in sources if not isinstance(source, Tool)]
         self._sources = sources
+        self._checked: dict[type, object] = {}
 
     async def start(self, bus: Bus) -> None:
         """Spawn the tools and the actors behind them, whose lifespans must be open and whose guards subscribed."""
@@ -47,16 +48,23 @@ class Toolbox:
         self._check(bus, bus.subscribers())
         self._has_started = True
 
-    async def add(self, bus: Bus, given: Iterable[Any]) -> None:
-        """Offer more tools, or none of them if a name is taken or an actor does not start."""
+    async def add(self, bus: Bus | None, given: Iterable[Any]) -> None:
+        """Offer more tools, or none of them if a name is taken or an actor does not start.
+
+        With no `bus` the agent is not running, and `start` will spawn them.
+        """
         sources, holders = _sources(given)
         _joined(self.by_name, (source for source in sources if isinstance(source, Tool)))
-        await _enlist(bus, holders)
-        listings = [_Listing(source, tuple(source)) for source in sources if not isinstance(source, Tool)]
+        if bus:
+            await _enlist(bus, holders)
+        listings = [
+            _Listing(source, tuple(source) if bus else ()) for source in sources if not isinstance(source, Tool)
+        ]
         tools = [source for source in sources if isinstance(source, Tool)]
         tools += [tool for listing in listings for tool in listing.tools]
-        for tool in tools:
-            await bus.spawn(tool, parent=_owner_of(tool))
+        if bus:
+            for tool in tools:
+                await bus.spawn(tool, parent=_owner_of(tool))
         # Nothing waits from here on, so a change that was made in the meantime is not lost.
         self._set(_joined(self.by_name, tools))
         self._sources, self._holders = [*self._sources, *sources], [*self._holders, *holders]
@@ -120,10 +128,14 @@ class Toolbox:
 
     def reachable(self) -> dict[str, Tool]:
         """These tools and their delegates' tools, by name."""
-        found = dict(self.by_name)
-        for tool in self.by_name.values():
-            if isinstance(nested := getattr(tool, "toolbox", None), Toolbox):
-                found |= {name: inner for name, inner in nested.reachable().items() if name not in found}
+        found: dict[str, Tool] = {}
+        toolboxes = [self]
+        for toolbox in toolboxes:  # It grows on the way. Agents that hand to each other lead back to one that is in it.
+            found |= {name: tool for name, tool in toolbox.by_name.items() if name not in found}
+            for tool in toolbox.by_name.values():
+                nested = getattr(tool, "toolbox", None)
+                if isinstance(nested, Toolbox) and nested not in toolboxes:
+                    toolboxes.append(nested)
         return found
 
     def explained(self, explanation: Explanation) -> Explanation:
@@ -152,7 +164,11 @@ class Toolbox:
 
     def check_shared(self, bus: Bus) -> None:
         """A bus that agents share may have got more subscribers since this one started."""
-        self._check(bus, [subscriber for subscriber in bus.subscribers() if subscriber.scope != bus.name])
+        for kind in (BeforeToolCallEvent, AfterToolCallEvent):
+            heard = bus.subscribers(kind)  # It is the same object until a subscription changes.
+            if heard is not self._checked.get(kind):
+                self._check(bus, [subscriber for subscriber in heard if not is_own(bus, subscriber)])
+                self._checked[kind] = heard
 
     def _check(self, bus: Bus, subscribers: Iterable[Subscriber]) -> None:
         if picky := [subscriber for subscriber in subscribers if subscriber.tools or subscriber._check]:
