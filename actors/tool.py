@@ -165,13 +165,13 @@ class FunctionTool(Tool):
             raise TypeError("@tool marks a function. Give options by keyword: @tool(name='search').")
         if unknown := options.keys() - _Options.__optional_keys__:
             raise TypeError(f"@tool has no option {min(unknown)!r}. It has: {', '.join(_Options.__annotations__)}.")
+        if isinstance(function, FunctionTool):  # As in `tool(search, final=True)`.
+            function, options = function.function, function._options | options
         name = options.setdefault("name", getattr(function, "__name__", ""))
         self._options = options.copy()
         del options["name"]
         if isinstance(function, staticmethod):
             function = function.__func__
-        if isinstance(function, FunctionTool):
-            function = function.function
         body = function.__func__ if isinstance(function, classmethod) else function
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise TypeError(f"The tool {name} is a generator. Return its result in place of `yield`.")

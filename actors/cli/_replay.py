@@ -20,6 +20,7 @@ _SUBJECTS = {
     "BeforeModelCallEvent": "a request to the model",
     "AfterModelCallEvent": "a reply",
     "TextDeltaEvent": "a reply's stream",
+    "BeforeResultEvent": "the answer",
 }
 
 

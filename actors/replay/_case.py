@@ -1,4 +1,8 @@
-"""One event across its pauses: what was decided then, what is decided now, and whether that differs. No I/O."""
+"""One event across its pauses: what was decided then, what is decided now, and whether that differs. No I/O.
+
+The journal holds only what has passed the hooks, so a replay may lack the value that they saw. That is a `Gap`. Across
+a gap the recorded decisions stand in for the new ones, and the event is reported as unknown.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,10 @@ from hookbus import AgentEvent, Answer, Decision, Interrupt
 
 from ._report import Outcome
 
+PAYLOADS = ("prompt", "attachments", "message", "text", "input", "result")
+REMARKS = ("shadow", "approved")  # These decisions change nothing.
 _ENDINGS = ("cancel", "stop")
 _NO_WRITES = (*_ENDINGS, "interrupt", "retry_after")
-PAYLOADS = ("prompt", "attachments", "message", "text", "input", "result")
 
 
 class Gap(NamedTuple):
@@ -30,67 +35,69 @@ class Roles(NamedTuple):
 
 
 def ends(decisions: Iterable[Decision]) -> bool:
+    """Whether these decisions cancel the event or stop the run."""
     return any(decision.slot in _ENDINGS for decision in decisions)
 
 
 class Case:
-    def __init__(self, roles: Roles) -> None:
+    """An event of the record, and its twin in the replay."""
+
+    event: AgentEvent | None = None  # As the replay last left it.
+    asked: tuple[Interrupt, ...] = ()
+    edit: Mapping[str, Any] | None = None  # The input that an answer has given it since the last dispatch.
+    doubt: str | None = None  # Why the record had to stand in.
+    failure: str | None = None  # Which subscriber raised, and where.
+    verdict: Outcome | None = None  # It is set if the event went otherwise than on record.
+    is_open = True  # The subscribers have more to say.
+    is_blind = False  # What they would say cannot be known, so the record stands from here on.
+    is_held = False  # The recorded event waits, and no resume has come.
+
+    def __init__(self, roles: Roles, about: dict[str, Any]) -> None:
         self.roles = roles
-        self.event: AgentEvent | None = None  # As the replay last left it.
-        self.about: dict[str, Any] = {}  # The fields of a finding.
-        self.values: dict[str, tuple[object, object]] = {}  # What a slot held then and holds now, where that is known.
-        self.judged: Mapping[str, Any] | None = None  # A call's input on record.
+        self.about = about  # The fields of a finding.
+        self.values: dict[str, tuple[Any, Any]] = {}  # What a slot held then and holds now, where that is known.
         self.was: list[Decision] = []
         self.now: list[Decision] = []
-        self.asked: tuple[Interrupt, ...] = ()
         self.answers: dict[str, Answer] = {}
-        self.doubt: str | None = None
-        self.failure: str | None = None
-        self.open = True  # The subscribers have more to say.
-        self.blind = False  # What they would say cannot be known, so the record stands from here on.
-        self.held = False  # The recorded event waits, and no resume has come.
-        self.edited = False  # An answer has changed the input since the last dispatch.
-        self.verdict: Outcome | None = None  # Set if it differed.
 
     def weigh(self, recorded: Sequence[Decision], made: Sequence[Decision], gap: Gap | None) -> None:
         """Add one dispatch. A hook that ran then and lacks the value now is taken to decide as it did."""
-        roles = self.roles
+        present, old_hooks, kept = self.roles
 
-        def unsure(d: Decision) -> bool:
-            return gap is not None and (gap.total or (d.subscriber in roles.old_hooks and d.slot != "interrupt"))
+        def is_unsure(d: Decision) -> bool:
+            return gap is not None and (gap.total or (d.subscriber in old_hooks and d.slot != "interrupt"))
 
-        standing = [d for d in recorded if d.subscriber in roles.present and (self.blind or unsure(d))]
-        dropped = [d for d in made if unsure(d)]
-        kept = [d for d in recorded if d.subscriber in roles.kept]
+        standing = [d for d in recorded if d.subscriber in present and (self.is_blind or is_unsure(d))]
+        dropped = [d for d in made if is_unsure(d)]
         self.was += recorded
-        self.now += [*standing, *(d for d in made if not unsure(d)), *(kept if self.open else ())]
-        lost = gap and any(gap.total or d.slot in PAYLOADS for d in recorded if d not in kept)
-        if gap and (lost or set(standing) != set(dropped)):
-            self.doubt = self.doubt or gap.why
-        self.blind = self.blind or bool(gap and gap.total) or ends(dropped)
-        asking = bool(self.event and self.event.interrupts) or any(
-            d.subscriber in roles.kept for d in self._questions()
+        self.now += standing + [d for d in made if not is_unsure(d)]
+        if self.is_open:
+            self.now += [d for d in recorded if d.subscriber in kept]
+        if gap:
+            lacks_value = any(gap.total or d.slot in PAYLOADS for d in recorded if d.subscriber not in kept)
+            if lacks_value or set(standing) != set(dropped):
+                self.doubt = self.doubt or gap.why
+            self.is_blind |= gap.total or ends(dropped)
+        kept_asks = any(d.slot == "interrupt" and d.subscriber in kept for d in self.now)
+        self.is_open &= not ends(self.now) and bool(
+            self.is_blind or kept_asks or (self.event and self.event.interrupts)
         )
-        self.open = self.open and not ends(self.now) and (asking or self.blind)
-
-    def _questions(self) -> list[Decision]:
-        return [decision for decision in self.now if decision.slot == "interrupt"]
 
     def answer(self, question: Interrupt, answer: Answer) -> None:
         """Use a recorded answer, if the same question is now asked about the same input. Its guard may be renamed."""
-        renamed = question.subscriber not in self.roles.present | self.roles.kept
+        is_renamed = question.subscriber not in self.roles.present | self.roles.kept
         for mine in self.event.interrupts if self.event else ():
-            same = (mine.name, mine.input) == (question.name, question.input)
-            if same and (renamed or mine.subscriber == question.subscriber):
+            is_same = (mine.name, mine.input) == (question.name, question.input)
+            if is_same and (is_renamed or mine.subscriber == question.subscriber):
                 self.answers[mine.id] = answer
-                self.edited |= answer.input is not None
+                self.edit = self.edit if answer.input is None else answer.input
                 return
         if answer.input is not None and question.subscriber in self.roles.kept:
-            self.edited, self.answers = True, {}
+            self.edit, self.answers = answer.input, {}
 
     def differs(self) -> bool:
-        """Of a slot that is not in `values`, only who wrote it is known."""
-        values = {} if self.blind else self.values
+        """Whether the event goes otherwise now. Of a slot that is not in `values`, only who wrote it is known."""
+        values = {} if self.is_blind else self.values
         if _essence(self.was, values) != _essence(self.now, values):
             return True
         return not ends(self.now) and any(was != now for was, now in values.values())
@@ -106,7 +113,7 @@ def _essence(decisions: Sequence[Decision], known: Mapping[str, object]) -> obje
     return bool(endings), "stop" in endings, broken, questions, None if endings else writes
 
 
-def outcome(decisions: Sequence[Decision], input: Mapping[str, Any] | None) -> Outcome:
+def outcome(decisions: Sequence[Decision], input: Mapping[str, Any] | None = None) -> Outcome:
     slots = {decision.slot for decision in decisions}
     verdicts = {"stop": "stopped", "cancel": "blocked", "interrupt": "asked"}
     verdict: Any = next((word for slot, word in verdicts.items() if slot in slots), "rewritten" if slots else "allowed")

@@ -1,77 +1,74 @@
-"""The events of an invocation that are being compared, and the findings about those that have been."""
+"""The events of an invocation that are being compared, and the findings about those that have been.
+
+The journal has an event's decisions first, and then the entry that says how it settled or that it is held. A case is
+opened at that entry, stays open across pauses, and is compared once the recorded event has settled.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import hookbus
 from hookbus import (
     AfterInvocationEvent,
     AgentEvent,
     Answer,
-    BeforeInvocationEvent,
     BeforeToolCallEvent,
     Decision,
     ErrorEvent,
     Interrupt,
     MessageAddedEvent,
     PausedEvent,
-    Reason,
     ResumedEvent,
-    ToolResult,
 )
 
 from .. import journal as j
 from .._journal.fold import Frame
 from .._journal.session import Session
-from ._case import Case, Gap, Roles, ends, outcome
-from ._policy import Policy
-from ._replay_bus import ReplayBus
-from ._report import Finding, Report
+from ._bus import ReplayBus
+from ._case import REMARKS, Case, Gap, Roles, ends, outcome
+from ._report import Finding
 from ._states import Unseen
 
 _NOTICES = {kind.__name__ for kind in (MessageAddedEvent, PausedEvent, ResumedEvent, ErrorEvent)}
 # The slots that keep their values when a held event is judged again.
 _CARRIED = (
     *("prompt", "attachments", "messages", "system", "tools", "model"),
-    *("input", "unedited", "result", "retry", "retry_after"),
+    *("input", "unedited", "result", "retry", "retry_after", "text"),
 )
 
 _Key = tuple[str, str | None, str]  # An invocation, a call, and an event's name.
 
 
 class Comparison:
-    def __init__(self, policy: Policy, bus: ReplayBus, fold: Session) -> None:
-        self._policy, self._bus, self._fold = policy, bus, fold
+    events = 0  # How many have been compared.
+    pending: Sequence[Interrupt] = ()  # The questions that the recorded dispatch in hand left open.
+    _ending: Sequence[Decision] = ()  # Those by which the run would now end, at an event that has no action.
+
+    def __init__(self, bus: ReplayBus, fold: Session) -> None:
+        self._bus, self._fold = bus, fold
+        self.differences: list[Finding] = []
+        self.unknowns: list[Finding] = []
+        self.replaced: set[str] = set()  # The invoked agent's own subscribers on record.
         self.calls: dict[tuple[str, str], Case] = {}  # The judgement of each call, until the call ends.
         self.skipped: set[str] = set()  # Invocations that would not have come this far.
         self.consulted: list[j.Consulted] = []  # During the dispatch whose entry is yet to come.
-        self.pending: Sequence[Interrupt] = ()  # The questions that the dispatch in hand left open.
         self._decided: dict[_Key, list[Decision]] = {}  # On record, and waiting for the entry that they precede.
         self._cases: dict[_Key, Case] = {}  # Not compared yet.
         self._questions: dict[str, tuple[Case, Interrupt]] = {}
-        self._notices: list[Decision] = []  # By which the run would end, at events that have no action.
-        self._events = 0
-        self._differences: list[Finding] = []
-        self._unknowns: list[Finding] = []
-
-    def report(self, session: str) -> Report:
-        return Report(session, self._events, tuple(self._differences), tuple(self._unknowns))
 
     def note(self, frame: Frame, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
-            if decision.slot in ("shadow", "approved"):  # They change nothing.
-                continue
-            self._decided.setdefault((frame.id, decision.call_id, decision.event), []).append(decision)
+            if decision.slot not in REMARKS:
+                self._decided.setdefault((frame.id, decision.call_id, decision.event), []).append(decision)
 
-    def hold(self, case: Case, questions: Sequence[Interrupt]) -> None:
-        case.held = True
-        self._questions |= {question.id: (case, question) for question in questions}
+    def recorded(self, frame: Frame, kind: type[AgentEvent], call_id: str | None = None) -> Sequence[Decision]:
+        """What was decided in the dispatch of this event that is to be replayed next."""
+        return self._decided.get((frame.id, call_id, kind.__name__), ())
 
     def resume(self, frame: Frame) -> None:
         for (invocation, *_), case in self._cases.items():
-            case.held = case.held and invocation != frame.id
+            case.is_held &= invocation != frame.id
 
     def answer(self, entry: j.Answered) -> None:
         if entry.interrupt in self._questions:
@@ -80,109 +77,103 @@ class Comparison:
 
     def reopen(self, frame: Frame, call_id: str, case: Case) -> None:
         """If the call has been judged already, its delegate paused or its process died. The guards judge it again."""
-        if (key := _key(frame, call_id, BeforeToolCallEvent)) not in self._cases:
-            case.was, case.now, case.open, case.doubt = [], [], True, case.doubt if case.blind else None
+        key = frame.id, call_id, BeforeToolCallEvent.__name__
+        if key not in self._cases:
+            case.was, case.now, case.is_open, case.doubt = [], [], True, case.doubt if case.is_blind else None
             self._cases[key] = case
 
-    def prevented(self, invocation: str, call_id: str) -> bool:
-        return invocation in self.skipped or self.replaced_by(invocation, call_id) is not None
-
-    def replaced_by(self, invocation: str, call_id: str) -> dict[str, Any] | None:
-        """How the call would end, if the subscribers now keep its tool from running."""
+    def is_prevented(self, invocation: str, call_id: str) -> bool:
+        """Whether the subscribers now keep this call's tool from running."""
         case = self.calls.get((invocation, call_id))
-        if not (case and case.verdict and isinstance(event := case.event, BeforeToolCallEvent)):
-            return None
-        if ends(case.now):
-            reason = event.cancel or Reason.of(True)
-            return {"status": "cancelled", "reason": reason, "result": ToolResult.of(reason.message, is_error=True)}
-        return {"status": "supplied", "result": event.result} if event.result else None
+        if case and case.verdict and (ends(case.now) or getattr(case.event, "result", None)):
+            return True
+        return invocation in self.skipped
 
-    def recorded(self, frame: Frame, call_id: str | None, kind: type[AgentEvent]) -> list[Decision]:
-        return self._decided.pop(_key(frame, call_id, kind), [])
-
-    def _roles(self, frame: Frame) -> Roles:
-        policy, root = self._policy, self._fold._root
-        assert root
-        own = frozenset(frame.started.subscribers) - {*root.started.subscribers, *root.subscribers}  # A delegate's.
-        return Roles(policy.names, policy.hooks & {*frame.subscribers}, policy.kept | (own - policy.names))
+    def _roles(self, frame: Frame, kind: type[AgentEvent]) -> Roles:
+        """What only a delegate has, or an agent that was handed the conversation, is left to the record."""
+        if frame.parent and not kind._inherited:
+            return Roles(frozenset(), frozenset(), frozenset(frame.subscribers))
+        subscribers = self._bus.subscribers
+        own = {*frame.started.subscribers, *frame.subscribers} - self.replaced - subscribers.names
+        return Roles(subscribers.names, subscribers.hooks & {*frame.subscribers}, subscribers.kept | own)
 
     async def judge(
         self,
         frame: Frame,
-        call_id: str | None,
         kind: type[AgentEvent],
         fields: Mapping[str, Any],
-        recorded: Sequence[Decision],
         values: Mapping[str, Any],
-        gap: Gap | None,
-        edit: Mapping[str, Any] | None = None,
+        gap: Gap | None = None,
+        edit: Mapping[str, Any] = {},
     ) -> Case:
-        """One dispatch on record. The replay makes it too, unless its own event has settled by now."""
-        if (key := _key(frame, call_id, kind)) not in self._cases:
-            roles = self._roles(frame)
-            if frame.parent and kind is BeforeInvocationEvent:  # Only the delegate's own subscribers hear it.
-                roles = Roles(frozenset(), frozenset(), frozenset(frame.subscribers))
-            self._cases[key] = Case(roles)
-        case = self._cases[key]
-        if not case.about:
-            case.about = {"event": kind.__name__, "time": hookbus.now(), "agent": frame.started.agent}
-            case.about |= {name: fields.get(name) for name in ("call_id", "tool_name", "input")}
-        if case.open and not case.blind and not case.held:
+        """Take one dispatch on record. The replay makes it too, unless its own event has settled by now.
+
+        Args:
+            fields: The event as it was published, as far as that is known.
+            values: What its slots held when it had settled.
+            gap: What is not known.
+            edit: The fields that an answer has changed.
+        """
+        key = frame.id, fields.get("call_id"), kind.__name__
+        recorded = self._decided.pop(key, [])
+        about = {"event": kind.__name__, "time": self._bus.clock.time, "agent": frame.agent}
+        about |= {name: fields.get(name) for name in ("call_id", "tool_name", "input")}
+        case = self._cases.setdefault(key, Case(self._roles(frame, kind), about))
+        if case.is_open and not case.is_blind and not case.is_held:
             carried = {name: getattr(case.event, name) for name in _CARRIED if hasattr(case.event, name)}
-            event = self._bus.event(kind, frame, **{**fields, **carried, **(edit or {})})
+            event = self._bus.event(kind, frame, **{**fields, **carried, **edit})
             waits = any(question.subscriber in case.roles.kept for question in self.pending)
             await self._bus.judge(case, event, recorded, values, gap, waits)
         else:
             case.weigh(recorded, (), None)
-        if case.blind and not self._differences:
+        if case.is_blind and not self.differences:
             self._bus.mark(Unseen.EVERYTHING)
-        while case.blind and self.consulted:  # The judge is still there, so a budget must hear what it spent.
+        while case.is_blind and self.consulted:  # The judge is still there, so a budget must hear what it spent.
             await self._bus.charge(frame, self.consulted.pop(0))
+        case.is_held = bool(self.pending)
+        self._questions |= {question.id: (case, question) for question in self.pending}
         return case
 
-    def conclude(self, frame: Frame, call_id: str | None, kind: type[AgentEvent]) -> None:
-        if (key := _key(frame, call_id, kind)) not in self._cases:
+    def conclude(self, frame: Frame, kind: type[AgentEvent], call_id: str | None = None) -> None:
+        """Compare this event, unless it is held."""
+        key = frame.id, call_id, kind.__name__
+        if self.pending or key not in self._cases:
             return
-        self._compare(case := self._cases.pop(key))
+        case = self._cases.pop(key)
+        self._compare(case)
         if case.verdict and case.verdict.verdict == "stopped":
             self.skipped.update(self._fold._frames)
         elif case.verdict and ends(case.now) and call_id is None:  # Nothing can go on without this action.
             self.skipped.add(frame.id)
 
     def _compare(self, case: Case) -> None:
-        self._events += 1
-        about, judged = case.about, case.judged
-        was = outcome(case.was, judged)
-        now = outcome(case.now, None if judged is None else getattr(case.event, "input", None))
+        self.events += 1
+        input_then, input_now = case.values.get("input", (None, None))
+        was = outcome(case.was, input_then)
         if case.differs():
-            case.verdict = now
-            self._differences.append(Finding(**about, was=was, now=now, note=case.failure or case.doubt))
+            case.verdict = outcome(case.now, input_now)
+            self.differences.append(Finding(**case.about, was=was, now=case.verdict, note=case.failure or case.doubt))
         elif case.doubt:
-            self._unknowns.append(Finding(**about, was=was, now=was, note=case.doubt))
+            self.unknowns.append(Finding(**case.about, was=was, now=was, note=case.doubt))
 
     async def notify(self, kind: type[AgentEvent], frame: Frame, **fields: Any) -> None:
-        self.note_cancel(await self._bus.publish(self._bus.event(kind, frame, **fields)))
-
-    def note_cancel(self, event: AgentEvent) -> None:
-        if event.cancel and not self._notices and not isinstance(event, AfterInvocationEvent):
-            self._notices = list(event.decisions)
+        """Publish an event that is not compared by itself. A cancel of it would end the run."""
+        event = await self._bus.publish(self._bus.event(kind, frame, **fields))
+        if event.cancel and not self._ending and kind is not AfterInvocationEvent:
+            self._ending = event.decisions
 
     def finish_invocation(self) -> None:
         """Compare what still waits for answers, and whether a subscriber ended the run between its actions."""
         for case in self._cases.values():
             self._compare(case)
-        if (root := self._fold._root) and not self.skipped:
-            roles = self._roles(root)
+        root = self._fold._root
+        if root and not self.skipped:
+            kept = self._roles(root, AgentEvent).kept
             left = [d for decisions in self._decided.values() for d in decisions if d.event in _NOTICES]
-            was = [d for d in left if ends([d]) and d.subscriber not in roles.kept]
-            if bool(was) != bool(self._notices):
-                event, agent = (was or self._notices)[0].event, root.started.agent
-                then, now = outcome(was, None), outcome(self._notices, None)
-                self._differences.append(Finding(event=event, time=root.started.time, agent=agent, was=then, now=now))
-        self._notices = []
-        for kept in (self._cases, self._decided, self.calls, self._questions, self.skipped):
-            kept.clear()
-
-
-def _key(frame: Frame, call_id: str | None, kind: type[AgentEvent]) -> _Key:
-    return frame.id, call_id, kind.__name__
+            was = [d for d in left if ends([d]) and d.subscriber not in kept]
+            if bool(was) != bool(self._ending):
+                about: Any = {"event": (was or self._ending)[0].event, "time": root.started.time, "agent": root.agent}
+                self.differences.append(Finding(**about, was=outcome(was), now=outcome(self._ending)))
+        self._ending = ()
+        for collection in (self._cases, self._decided, self.calls, self._questions, self.skipped):
+            collection.clear()

@@ -1,7 +1,8 @@
-"""Each kind of event, rebuilt from the entry that records how it settled."""
+"""Each kind of event, rebuilt from the entry that records how it settled, or that it was held."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from hookbus import (
     AfterToolCallEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     Decision,
     Document,
@@ -26,192 +28,221 @@ from hookbus.lowlevel import freeze
 from .. import journal as j
 from .._journal.call import Call
 from .._journal.fold import Frame
+from .._json_schema import Schema
 from .._states.calls import EFFECTS_OF_STATUS, Effect
 from ..model import ModelError
+from ._bus import Nowhere
 from ._case import PAYLOADS, Case, Gap, ends
 from ._comparison import Comparison
-from ._inputs import Inputs
-from ._replay_bus import ReplayBus
 
 _MISSING = "(not recorded)"
+_NO_RESULT = ToolResult.of(_MISSING)
 
 
-class Events:
-    def __init__(self, comparison: Comparison, bus: ReplayBus) -> None:
-        self._comparison, self._bus = comparison, bus
-        self.untrimmed: dict[str, History] = {}  # The history that a request's hooks then replaced.
+class Events(Comparison):
+    """The comparison, with a method for each kind of event."""
 
-    async def held(self, frame: Frame, entry: j.Held) -> Case | None:
-        match entry.event, entry.call_id:
-            case j.HeldPrompt(message), _:
-                return await self.prompt(frame, message)
-            case j.HeldRequest(), _:
-                return await self.request(frame, None)
-            case j.HeldCall(input, _, result), str(call_id):
-                return await self.call(frame, call_id, input, result is not None, None)
-            case j.HeldResult() as held, str(call_id):
-                return await self.result(frame, frame.calls[call_id], held)
-        return None
+    untrimmed: History | None = None  # The history that the hooks of the next request replaced.
 
-    async def prompt(self, frame: Frame, message: Message | None) -> Case:
-        recorded = self._comparison.recorded(frame, None, BeforeInvocationEvent)
+    async def prompt(self, frame: Frame, message: Message | None) -> None:
         attachments = tuple(b for b in message.content if isinstance(b, Image | Document)) if message else ()
         values = {"prompt": message.text if message else _MISSING, "attachments": attachments}
-        gap = _rewritten(recorded, "prompt") if message else Gap("a refused prompt is not recorded", total=True)
-        sender = frame.started.sender
-        fields = {**values, "by": frame.started.by, "sender": sender.agent if sender else None}
-        return await self._comparison.judge(frame, None, BeforeInvocationEvent, fields, recorded, values, gap)
+        gap = _rewritten(self.recorded(frame, BeforeInvocationEvent), "prompt")
+        if message is None:
+            gap = Gap("a refused prompt is not recorded", total=True)
+        fields = values | {"by": frame.started.by, "sender": frame.started.sender and frame.started.sender.agent}
+        await self.judge(frame, BeforeInvocationEvent, fields, values, gap)
+        self.conclude(frame, BeforeInvocationEvent)
 
-    async def request(self, frame: Frame, entry: j.Requested | None) -> Case:
-        equipment = frame.equipment or j.Equipment(entry.model if entry else "")
-        if entry and entry.equipment:
-            equipment = entry.equipment
+    async def request(self, frame: Frame, entry: j.Requested | None) -> None:
+        equipment = (entry and entry.equipment) or frame.equipment or j.Equipment(entry.model if entry else "")
         trimmed = History(frame.conversation.messages)
-        history = self.untrimmed.pop(frame.id, trimmed)
-        fields: dict[str, Any] = {
+        history, self.untrimmed = self.untrimmed or trimmed, None
+        fields = {
             "attempt": frame.attempt,
             "system": equipment.system,
             "tools": equipment.tools,
             "output_schema": equipment.output_schema,
-            "model": self._bus.model(equipment.model),
+            "model": Nowhere(self._bus, equipment.model),
+            "history": history,
+            "messages": history,
         }
-        fields |= {"history": history, "messages": history}
-        recorded = self._comparison.recorded(frame, None, BeforeModelCallEvent)
-        case = await self._comparison.judge(frame, None, BeforeModelCallEvent, fields, recorded, {}, None)
-        values, event = case.values, case.event
-        assert isinstance(event, BeforeModelCallEvent)
-        values.setdefault("history", (trimmed, event.history))
+        case = await self.judge(frame, BeforeModelCallEvent, fields, {})
+        event: Any = case.event
+        case.values.setdefault("history", (trimmed, event.history))
         if entry:
-            values["model"] = entry.model, event.model.id
-            values["hidden"] = {*entry.hidden}, {t.name for t in equipment.tools} - {t.name for t in event.tools}
+            hidden = {tool.name for tool in equipment.tools} - {tool.name for tool in event.tools}
+            case.values |= {"model": (entry.model, event.model.id), "hidden": (set(entry.hidden), hidden)}
         if any(decision.subscriber in case.roles.kept for decision in case.was):
-            values.clear()
-        return case
+            case.values.clear()
+        self.conclude(frame, BeforeModelCallEvent)
 
     async def reply(self, frame: Frame, entry: j.Replied) -> None:
-        recorded = self._comparison.recorded(frame, None, AfterModelCallEvent)
-        streamed = self._comparison.recorded(frame, None, TextDeltaEvent)
-        slots = {decision.slot for decision in recorded}
-        fields: dict[str, Any] = {name: getattr(entry, name) for name in ("model", "usage", "stop_reason", "duration")}
-        fields |= {
-            "served_by": entry.served_by,
-            "code": entry.code,
-            "retryable": entry.retryable,
-            "attempt": frame.attempt,
-        }
+        recorded, streamed = self.recorded(frame, AfterModelCallEvent), self.recorded(frame, TextDeltaEvent)
+        copied = ("model", "usage", "stop_reason", "duration", "served_by", "code", "retryable", "message")
+        fields = {name: getattr(entry, name) for name in copied} | {"attempt": frame.attempt}
+        gap = _rewritten([*recorded, *streamed], "reply")
         error = ModelError(_MISSING, code=entry.code, retryable=entry.retryable) if entry.code else None
         if error:
-            fields |= {"error": error, "stop_reason": "error", "retry": entry.retry != ("retry" in slots)}
-            gap: Gap | None = Gap("a model's exception is not recorded")
+            retry = entry.retry != any(decision.slot == "retry" for decision in recorded)
+            fields |= {"error": error, "stop_reason": "error", "message": None, "retry": retry}
+            gap = Gap("a model's exception is not recorded")
         elif entry.message is None:
             fields["message"] = None if entry.stop_reason == "cancelled" else Message.assistant(_MISSING)
             gap = Gap("a reply that was withheld or retried is not recorded", total=True)
-        else:
-            fields["message"] = entry.message
-            gap = _rewritten([*recorded, *streamed], "reply")
-        values = {"message": entry.message} if entry.message else {}
-        await self._comparison.judge(frame, None, AfterModelCallEvent, fields, recorded, values, gap)
-        self._comparison.conclude(frame, None, AfterModelCallEvent)
-        if (entry.message or streamed) and frame.id not in self._comparison.skipped:
+        await self.judge(frame, AfterModelCallEvent, fields, {"message": entry.message} if entry.message else {}, gap)
+        self.conclude(frame, AfterModelCallEvent)
+        if (entry.message or streamed) and frame.id not in self.skipped:
             text = {"text": entry.message.text if entry.message else _MISSING}
             gap = Gap("the pieces in which a reply streamed are not recorded", total=entry.message is None)
-            await self._comparison.judge(frame, None, TextDeltaEvent, {**text, "final": True}, streamed, text, gap)
-            self._comparison.conclude(frame, None, TextDeltaEvent)
+            await self.judge(frame, TextDeltaEvent, {**text, "final": True}, text, gap)
+            self.conclude(frame, TextDeltaEvent)
         if error:
-            await self._comparison.notify(
+            await self.notify(
                 ErrorEvent, frame, error=error, source=entry.model, code=error.code, retryable=error.retryable
             )
 
+    async def final_answer(self, frame: Frame, text: str, stop_reason: str) -> None:
+        """The draft is on record, so an answer that became `text` is compared by its value."""
+        gap = None
+        if frame.equipment and frame.equipment.output_schema:
+            gap = Gap("the type of an answer's output is not recorded", total=True)
+        fields = {"text": frame.text, "stop_reason": stop_reason}
+        case = await self.judge(frame, BeforeResultEvent, fields, {"text": text} if text else {}, gap)
+        event: Any = case.event
+        if text and not event.interrupts:  # One that was withheld, or sent the model back, has none.
+            case.values["text"] = text, event.text
+        self.conclude(frame, BeforeResultEvent)
+
     async def call(
         self, frame: Frame, call_id: str, judged: Mapping[str, Any], supplied: bool, proposed: Mapping[str, Any] | None
-    ) -> Case | None:
-        call, judged = frame.calls[call_id], freeze(judged)
-        recorded = self._comparison.recorded(frame, call_id, BeforeToolCallEvent)
-        if case := self._comparison.calls.get((frame.id, call_id)):
-            if case.verdict:
-                return None
-            self._comparison.reopen(frame, call_id, case)
-        tools = frame.equipment.tools if frame.equipment else ()
-        schema = next((tool.input_schema for tool in (*tools, *frame.offered) if tool.name == call.use.name), {})
-        inputs = Inputs(schema, judged)
-        changed = any(decision.slot == "input" for decision in recorded)
-        gap = _rewritten(recorded, "input of a direct call") if changed and frame.started.direct else None
+    ) -> None:
+        """`judged` is the input as the hooks left it, and `proposed` as they got it, if the journal has that."""
+        call, judged, case = frame.calls[call_id], freeze(judged), self.calls.get((frame.id, call_id))
+        if case and case.verdict:
+            return
+        if case:
+            self.reopen(frame, call_id, case)
+        tools = (*(frame.equipment.tools if frame.equipment else ()), *frame.offered)
+        schema = next((tool.input_schema for tool in tools if tool.name == call.use.name), {})
+        rewrites = [d for d in self.recorded(frame, BeforeToolCallEvent, call_id) if d.slot == "input"]
+        gap = _rewritten(rewrites, "input of a direct call") if frame.started.direct else None
         if proposed is None:
-            proposed = inputs.filled(call.use.input) if changed and not gap else judged
-        fields = {"tool_name": call.use.name, "call_id": call_id, "attempt": call.attempt, "_validate": inputs.validate}
-        edit: dict[str, Any] = {}
-        if case and case.edited and isinstance(case.event, BeforeToolCallEvent):
-            unedited = case.event.input if case.event.unedited is None else case.event.unedited
-            edit = {"input": judged, "result": None, "unedited": unedited}
-        values = {"input": judged, **({"result": ToolResult.of(_MISSING)} if supplied else {})}
-        fields |= {"input": freeze(proposed), "_input_schema": schema}
-        case = await self._comparison.judge(frame, call_id, BeforeToolCallEvent, fields, recorded, values, gap, edit)
-        event = case.event
-        assert isinstance(event, BeforeToolCallEvent)
-        self._comparison.calls[frame.id, call_id] = case
-        case.values, case.judged = {"result": (supplied, event.result is not None)}, judged
-        if not gap:
-            case.values["input"] = judged, event.input
-        return case
+            proposed = _filled(schema, judged, call.use.input) if rewrites and not gap else judged
+        fields = {
+            **_identity(call),
+            "input": freeze(proposed),
+            "_validate": functools.partial(_validate, schema, judged),
+            "_input_schema": schema,
+        }
+        values = {"input": judged, "result": _NO_RESULT} if supplied else {"input": judged}
+        case = await self.judge(frame, BeforeToolCallEvent, fields, values, gap, _edit(case, schema, judged, rewrites))
+        event: Any = case.event
+        self.calls[frame.id, call_id] = case
+        case.values = {
+            "result": (supplied, event.result is not None),
+            "input": (judged, judged if gap else event.input),
+        }
+        self.conclude(frame, BeforeToolCallEvent, call_id)
 
     async def call_ended(self, frame: Frame, entry: j.CallEnded) -> None:
         call, key = frame.calls[entry.call_id], (frame.id, entry.call_id)
         # Its opening is still unsettled if the run ended while it waited for an answer.
-        self._comparison.conclude(frame, entry.call_id, BeforeToolCallEvent)
-        if key in self._comparison.calls or entry.status != "cancelled":  # Otherwise it was never opened.
-            reason = Reason(entry.code or "cancelled", entry.result.text or _MISSING)
-            held = j.HeldResult(entry.status, entry.result, entry.duration, reason if entry.code else None)
-            await self.result(frame, call, held)
-            self._comparison.conclude(frame, entry.call_id, AfterToolCallEvent)
-        if (error := _error(entry.status, entry.result)) and not self._comparison.prevented(*key):
-            code = f"tool_{entry.status}"
-            await self._comparison.notify(
-                ErrorEvent, frame, error=error, source=call.use.name, code=code, retryable=entry.status == "timeout"
-            )
-        self._comparison.calls.pop(key, None)
+        self.conclude(frame, BeforeToolCallEvent, entry.call_id)
+        if key in self.calls or entry.status != "cancelled":  # Otherwise it was never opened.
+            reason = Reason(entry.code, entry.result.text or _MISSING) if entry.code else None
+            await self.result(frame, call, j.HeldResult(entry.status, entry.result, entry.duration, reason))
+        error = _error(entry.status, entry.result)
+        if error and not self.is_prevented(*key):
+            code, retryable = f"tool_{entry.status}", entry.status == "timeout"
+            await self.notify(ErrorEvent, frame, error=error, source=call.use.name, code=code, retryable=retryable)
+        self.calls.pop(key, None)
 
-    async def result(self, frame: Frame, call: Call, held: j.HeldResult) -> Case | None:
-        call_id, status = call.use.id, held.status
-        recorded = self._comparison.recorded(frame, call_id, AfterToolCallEvent)
-        fields: dict[str, Any] = {"tool_name": call.use.name, "call_id": call_id, "attempt": call.attempt}
-        judgement = self._comparison.calls.get((frame.id, call_id))
-        opening = judgement.event if judgement and judgement.verdict else None
-        fields["input"] = opening.input if isinstance(opening, BeforeToolCallEvent) else call.input
-        instead = self._comparison.replaced_by(frame.id, call_id)
-        if opening and not instead and status in ("cancelled", "supplied"):  # It would have run, to what end?
-            instead = {"status": "unknown", "result": ToolResult.of(_MISSING), "entered": True}
-        if instead:  # There is nothing to compare it with, but whoever counts must hear of it.
-            if call.state != "in_review":
-                await self._bus.publish(self._bus.event(AfterToolCallEvent, frame, **fields, **instead))
-            return None
+    async def result(self, frame: Frame, call: Call, held: j.HeldResult) -> None:
+        opening = self.calls.get((frame.id, call.use.id))
+        fields = {**_identity(call), "input": call.input}
+        if opening and opening.verdict:
+            fields["input"] = opening.verdict.input
+            if instead := _closing_now(opening, held.status):
+                if (
+                    call.state != "in_review"
+                ):  # There is nothing to compare it with, but whoever counts must hear of it.
+                    await self._bus.publish(self._bus.event(AfterToolCallEvent, frame, **fields, **instead))
+                return
+        recorded = self.recorded(frame, AfterToolCallEvent, call.use.id)
         fields |= {
-            "status": status,
+            "status": held.status,
+            "result": held.result,
+            "error": _error(held.status, held.result),
             "entered": _was_entered(call, held),
             # The journal does not say. A tool that was repeated then is taken to be safe to repeat.
             "idempotent": call.attempt > 1 or any(decision.slot == "retry" for decision in recorded),
             "duration": held.duration,
-            "reason": held.reason if status == "cancelled" else None,
+            "reason": held.reason if held.status == "cancelled" else None,
         }
         gap = _rewritten(recorded, "result")
-        if status in ("error", "timeout", "unknown"):
-            fields["error"], gap = _error(status, held.result), gap or Gap("a tool's exception is not recorded")
         if ends(recorded):
             gap = Gap("a withheld result is not recorded", total=True)
-        values = {"result": held.result}
-        return await self._comparison.judge(frame, call_id, AfterToolCallEvent, fields | values, recorded, values, gap)
-
-
-def _was_entered(call: Call, held: j.HeldResult) -> bool:
-    """The journal has the intent to run a tool, and not its first line."""
-    if call.effect is not Effect.NONE or held.status in EFFECTS_OF_STATUS:
-        return True
-    around_failed = held.reason is not None and held.reason.code in ("hook_error", "hook_timeout")
-    return call.state == "cleared" and not around_failed
+        elif held.status in ("error", "timeout", "unknown"):
+            gap = gap or Gap("a tool's exception is not recorded")
+        await self.judge(frame, AfterToolCallEvent, fields, {"result": held.result}, gap)
+        self.conclude(frame, AfterToolCallEvent, call.use.id)
 
 
 def _rewritten(recorded: Sequence[Decision], what: str) -> Gap | None:
     writers = ", ".join(dict.fromkeys(d.subscriber for d in recorded if d.slot in PAYLOADS))
     return Gap(f"{writers} rewrote the {what}, and the original is not recorded") if writers else None
+
+
+def _identity(call: Call) -> dict[str, Any]:
+    return {"tool_name": call.use.name, "call_id": call.use.id, "attempt": call.attempt}
+
+
+# A tool's check of its input, as far as the recorded schema tells it.
+
+
+def _filled(schema: Mapping[str, Any], judged: Mapping[str, Any], input: Mapping[str, Any]) -> Any:
+    """The input on record supplies the defaults that a function has and its schema does not show."""
+    filled = Schema(schema).filled(input)
+    if schema.get("additionalProperties") is False:
+        filled = {**{key: judged[key] for key in judged if key not in schema.get("required", ())}, **filled}
+    return freeze(filled)
+
+
+def _validate(schema: Mapping[str, Any], judged: Mapping[str, Any], input: Mapping[str, Any]) -> Mapping[str, Any]:
+    filled = _filled(schema, judged, input)
+    return judged if judged in (input, filled) else Schema(schema).validate(filled)
+
+
+def _edit(
+    case: Case | None, schema: Mapping[str, Any], judged: Mapping[str, Any], rewrites: Sequence[Decision]
+) -> dict[str, Any]:
+    """The fields of a call that an answer has edited. Unless hooks rewrote the edit, the record has it validated."""
+    if case is None or case.edit is None or not isinstance(case.event, BeforeToolCallEvent):
+        return {}
+    unedited = case.event.input if case.event.unedited is None else case.event.unedited
+    return {"input": _filled(schema, judged, case.edit) if rewrites else judged, "result": None, "unedited": unedited}
+
+
+# How a call ended.
+
+
+def _closing_now(opening: Case, status: str) -> dict[str, Any] | None:
+    """How a call would end that is now judged otherwise, unless it would run as it did."""
+    event: Any = opening.event
+    if ends(opening.now):
+        reason = event.cancel or Reason.of(True)
+        return {"status": "cancelled", "reason": reason, "result": ToolResult.of(reason.message, is_error=True)}
+    if event.result:
+        return {"status": "supplied", "result": event.result}
+    return {"status": "unknown", "result": _NO_RESULT, "entered": True} if status in ("cancelled", "supplied") else None
+
+
+def _was_entered(call: Call, held: j.HeldResult) -> bool:
+    """The journal has the intent to run a tool, and not its first line."""
+    around_failed = held.reason is not None and held.reason.code in ("hook_error", "hook_timeout")
+    was_cleared = call.state == "cleared" and not around_failed
+    return call.effect is not Effect.NONE or held.status in EFFECTS_OF_STATUS or was_cleared
 
 
 def _error(status: str, result: ToolResult) -> Exception | None:

@@ -1,5 +1,6 @@
 """One session's journal, turned back into the events that it came from.
 
+Each entry is first replayed as the event that led to it, then applied to the journal's own fold, and then announced.
 The conversation follows the record whatever the subscribers now decide, since no model is there to go another way.
 """
 
@@ -9,14 +10,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import hookbus
 from hookbus import (
     AfterInvocationEvent,
+    AgentEvent,
     Answer,
     BeforeImportEvent,
     BeforeInvocationEvent,
-    BeforeModelCallEvent,
-    BeforeToolCallEvent,
     History,
     InvocationCancelled,
     MessageAddedEvent,
@@ -27,92 +26,96 @@ from hookbus import (
 )
 
 from .. import journal as j
-from .._journal.fold import Frame
+from .._journal.fold import Conversation, Frame
 from .._journal.session import Session
+from ._bus import ReplayBus, Subscribers
 from ._case import ends
-from ._comparison import Comparison
 from ._events import Events
-from ._policy import Policy
-from ._replay_bus import ReplayBus
 from ._report import Report
 from ._states import State, Unseen
 
 _COMMITTED = (j.Copied, j.Imported, j.Prompted, j.Replied, j.CallEnded, j.Paused, j.Resumed, j.Ended)
-# A caller or a tool has its turn at these.
-_OUTSIDERS = (j.Copied, j.Started, j.CallSuspended, j.Paused, j.Resumed, j.Ended)
+_OUTSIDERS = (j.Copied, j.Started, j.CallSuspended, j.Paused, j.Resumed, j.Ended)  # A caller or a tool has its turn.
 
 
 class Walk:
-    def __init__(self, policy: Policy, session: str, entries: Sequence[j.Entry], context: Any) -> None:
+    _has_started = False
+
+    def __init__(self, subscribers: Subscribers, session: str, entries: Sequence[j.Entry], context: Any) -> None:
         self._id, self._entries = session, entries
-        self._bus = ReplayBus(policy, session, context)
-        self._agent = next((entry.agent for entry in entries if isinstance(entry, j.Started)), "")
-        self._session_started = False
+        self._first = next((entry for entry in entries if isinstance(entry, j.Started)), j.Started("", 0, ""))
         self._fold = Session()
-        self._comparison = Comparison(policy, self._bus, self._fold)
-        self._events = Events(self._comparison, self._bus)
+        self._bus = ReplayBus(subscribers, session, context)
+        self._events = Events(self._bus, self._fold)
 
     async def run(self) -> Report:
-        bus, committed = self._bus, False
+        bus, events, was_committed = self._bus, self._events, False
         saved: list[j.StateChanged] = []  # In mid-dispatch, by an agent that a subscriber invoked.
         async with bus.opened():
             for entry in self._entries:
-                hookbus.set_now(entry.time)
+                bus.clock.time = entry.time
                 if isinstance(entry, j.StateChanged):
-                    (saved.append if self._comparison.consulted else self._follow)(entry)
+                    (saved.append if events.consulted else self._follow)(entry)
+                if isinstance(entry, j.StateChanged | j.Stopping | j.Progressed):  # They lie before an entry's commit.
                     self._fold.apply(entry)
                     continue
-                if isinstance(entry, j.Stopping | j.Progressed):  # They lie between an entry and its commit.
-                    self._fold.apply(entry)
-                    continue
-                if committed:
+                if was_committed:
                     bus.unseen = Unseen.NOTHING
                 if isinstance(entry, _OUTSIDERS):
                     bus.mark(Unseen.OUTSIDERS)
-                if isinstance(entry, j.Started):
-                    await self._start(entry)
-                elif entry.invocation:
-                    await self._take(entry)
-                else:
-                    await self._take_history(entry)
-                committed = _is_committed(entry)
+                await self._take(entry)
+                was_committed = _is_committed(entry)
                 if not isinstance(entry, j.Consulted | j.Decided | j.Replaced):
-                    self._comparison.consulted.clear()
+                    events.consulted.clear()
                     while saved:
                         self._follow(saved.pop(0))
-            self._comparison.finish_invocation()
-            await bus.publish(bus.outside(SessionEndEvent, self._agent, self._fold.messages))
-        return self._comparison.report(self._id)
+            events.finish_invocation()
+            await self._notify_session(SessionEndEvent, history=self._fold.messages)
+        return Report(self._id, events.events, tuple(events.differences), tuple(events.unknowns))
 
     def _follow(self, entry: j.StateChanged) -> None:
+        """What a tool wrote to a state is taken only if that tool would still run."""
         bus, unseen = self._bus, self._bus.unseen
         if entry.by_tool:
             closing = next((e for e in self._later() if isinstance(e, j.CallEnded | j.Held) and e.call_id), None)
-            ran = closing is None or not self._comparison.prevented(closing.invocation, closing.call_id or "")
-            unseen = Unseen.OUTSIDERS if ran else Unseen.NOTHING
+            is_prevented = closing and self._events.is_prevented(closing.invocation, closing.call_id or "")
+            unseen = Unseen.NOTHING if is_prevented else Unseen.OUTSIDERS
         (bus.invocation_state if entry.invocation else bus.state).follow(entry.changes, unseen)
 
     def _later(self) -> Iterator[j.Entry]:
         """The entries that have not been applied."""
         return map(self._entries.__getitem__, range(self._fold.entries, len(self._entries)))
 
-    async def _start(self, entry: j.Started) -> None:
-        bus = self._bus
-        if entry.parent and entry.call_id:
-            if self._comparison.prevented(entry.parent, entry.call_id):
-                self._comparison.skipped.add(entry.invocation)
+    async def _take(self, entry: j.Entry) -> None:
+        if isinstance(entry, j.Started):
+            await self._start(entry)
+        elif not entry.invocation:
+            await self._take_history(entry)
         else:
-            self._comparison.finish_invocation()
-            bus.invocation_state = State()
+            await self._take_step(self._fold._frames[entry.invocation], entry)
+        root = self._fold._root
+        if root and root.handed_to in (None, self._first.agent):
+            self._events.replaced.update(root.subscribers)
+
+    async def _start(self, entry: j.Started) -> None:
+        if not (entry.parent and entry.call_id):
+            self._events.finish_invocation()
+            self._bus.invocation_state = State()
             await self._start_session()
+        elif self._events.is_prevented(entry.parent, entry.call_id):
+            self._events.skipped.add(entry.invocation)
         self._fold.apply(entry)
 
     async def _start_session(self) -> None:
-        if not self._session_started:
-            self._session_started = True
-            event = await self._bus.publish(self._bus.outside(SessionStartEvent, self._agent, History()))
-            self._comparison.note_cancel(event)
+        if not self._has_started:
+            self._has_started = True
+            await self._notify_session(SessionStartEvent, tools=(self._first.equipment or j.Equipment("")).tools)
             self._bus.state.restore()  # It holds what the hooks of that event wrote then.
+
+    async def _notify_session(self, kind: type[AgentEvent], **fields: Any) -> None:
+        """Publish an event that belongs to no invocation."""
+        frame = Frame(j.Started("", 0, self._first.agent), None, Conversation())
+        await self._events.notify(kind, frame, invocation_state={}, context=None, **fields)
 
     async def _take_history(self, entry: j.Entry) -> None:
         """A copied history is on record only as its hooks left it, so they are told of it and not compared."""
@@ -120,77 +123,78 @@ class Walk:
         self._fold.apply(entry)
         if isinstance(entry, j.Imported):
             await self._start_session()
-            messages = self._fold.messages
-            event = self._bus.outside(BeforeImportEvent, self._agent, History(), messages=messages, source=source)
-            self._comparison.note_cancel(await self._bus.publish(event))
+            await self._notify_session(BeforeImportEvent, messages=self._fold.messages, source=source)
 
-    async def _take(self, entry: j.Entry) -> None:
-        frame = self._fold._frames[entry.invocation]
-        live, length = frame.id not in self._comparison.skipped, len(frame.conversation.messages)
-        if live:
-            await self._before(frame, entry)
+    async def _take_step(self, frame: Frame, entry: j.Entry) -> None:
+        events, length = self._events, len(frame.conversation.messages)
+        if frame.id not in events.skipped:
+            events.pending = entry.interrupts if isinstance(entry, j.Held) else ()
+            await self._replay(frame, entry)
         self._fold.apply(entry)
-        if live and isinstance(entry, j.Imported):
-            await self._comparison.notify(BeforeImportEvent, frame, messages=History(frame.conversation.messages))
-        elif frame.id not in self._comparison.skipped and len(frame.conversation.messages) > length:
-            await self._comparison.notify(MessageAddedEvent, frame, message=frame.conversation.messages[-1])
-        await self._after(frame, entry)
+        if frame.id not in events.skipped or (isinstance(entry, j.Ended) and not frame.parent):
+            await self._announce(frame, entry, has_grown=len(frame.conversation.messages) > length)
 
-    async def _before(self, frame: Frame, entry: j.Entry) -> None:
-        self._comparison.pending = entry.interrupts if isinstance(entry, j.Held) else ()
+    async def _replay(self, frame: Frame, entry: j.Entry) -> None:
+        events = self._events
         match entry:
             case j.Decided(consulted=False):
-                self._comparison.note(frame, entry.decisions)
-                if ends(made for made in entry.decisions if made.event == BeforeInvocationEvent.__name__):
-                    await self._events.prompt(frame, None)  # No entry follows, since a refused prompt is not kept.
-                    self._comparison.conclude(frame, None, BeforeInvocationEvent)
-            case j.Prompted(follow_up=False):
-                await self._events.prompt(frame, entry.message)
-                self._comparison.conclude(frame, None, BeforeInvocationEvent)
+                events.note(frame, entry.decisions)
+                if ends(events.recorded(frame, BeforeInvocationEvent)):
+                    await events.prompt(frame, None)  # No entry follows, since a refused prompt is not kept.
+            case j.Prompted(follow_up=False, message=message) | j.Held(event=j.HeldPrompt(message)):
+                await events.prompt(frame, message)
             case j.Consulted():
-                self._comparison.consulted.append(entry)
+                events.consulted.append(entry)
             case j.Replaced(mended=False):
-                self._events.untrimmed[frame.id] = History(frame.conversation.messages)
-            case j.Requested():
-                await self._events.request(frame, entry)
-                self._comparison.conclude(frame, None, BeforeModelCallEvent)
+                events.untrimmed = History(frame.conversation.messages)
+            case j.Requested() | j.Held(event=j.HeldRequest()):
+                await events.request(frame, entry if isinstance(entry, j.Requested) else None)
             case j.Replied():
-                await self._events.reply(frame, entry)
+                await events.reply(frame, entry)
+            case j.Held(event=j.HeldCall(input, _, result), call_id=str(call_id)):
+                await events.call(frame, call_id, input, result is not None, None)
             case j.CallJudged():
-                await self._events.call(frame, entry.call_id, entry.input, entry.verdict == "supplied", entry.proposed)
-                self._comparison.conclude(frame, entry.call_id, BeforeToolCallEvent)
+                await events.call(frame, entry.call_id, entry.input, entry.verdict == "supplied", entry.proposed)
                 if any(call.state == "cleared" for call in frame.calls.values()):
                     self._bus.mark(Unseen.OUTSIDERS)
+            case j.Held(event=j.HeldResult() as held, call_id=str(call_id)):
+                await events.result(frame, frame.calls[call_id], held)
             case j.CallEnded():
-                await self._events.call_ended(frame, entry)
-            case j.Held():
-                if case := await self._events.held(frame, entry):
-                    self._comparison.hold(case, entry.interrupts)
+                await events.call_ended(frame, entry)
+            case j.Held(event=j.HeldAnswer(text, stop_reason)):
+                await events.final_answer(frame, text, stop_reason)
+            case j.Concluded():
+                await events.final_answer(frame, entry.text, self._stop_reason(frame, entry))
+            case j.Ended() if frame.answer is None and not frame.started.direct:  # It was handed over as it stood.
+                await events.final_answer(frame, frame.text, entry.stop_reason)
             case j.Resumed():
-                self._comparison.resume(frame)
+                events.resume(frame)
             case j.Answered():
-                self._comparison.answer(entry)
+                events.answer(entry)
 
-    async def _after(self, frame: Frame, entry: j.Entry) -> None:
-        if (
-            isinstance(entry, j.Ended)
-            and not frame.started.direct
-            and not (frame.parent and frame.id in self._comparison.skipped)
-        ):
-            result = frame.result(self._bus.invocation_state.live)
-            error = InvocationCancelled(entry.reason, result) if entry.reason else None
-            await self._comparison.notify(AfterInvocationEvent, frame, result=result, error=error)
-        elif frame.parent or frame.id in self._comparison.skipped:
-            return
-        elif isinstance(entry, j.Paused):
-            await self._comparison.notify(PausedEvent, frame, interrupts=frame.interrupts())
-        elif isinstance(entry, j.Resumed):
-            given = itertools.takewhile(lambda entry: isinstance(entry, j.Answered | j.Decided), self._later())
-            answers = {
-                one.interrupt: Answer(one.value, one.input, one.note) for one in given if isinstance(one, j.Answered)
-            }
-            answered = tuple(question for question in frame.interrupts() if question.id in answers)
-            await self._comparison.notify(ResumedEvent, frame, interrupts=answered, answers=answers, by=entry.by)
+    def _stop_reason(self, frame: Frame, entry: j.Concluded) -> str:
+        """An answer that was not sent back has the reason with which its invocation is about to end."""
+        endings = (e.stop_reason for e in self._later() if isinstance(e, j.Ended) and e.invocation == frame.id)
+        return frame.stop_reason if entry.follow_up else next(endings, frame.stop_reason)
+
+    async def _announce(self, frame: Frame, entry: j.Entry, *, has_grown: bool) -> None:
+        notify, messages = self._events.notify, frame.conversation.messages
+        match entry:
+            case j.Imported():
+                await notify(BeforeImportEvent, frame, messages=History(messages))
+            case j.Ended() if not frame.started.direct:
+                result = frame.result(self._bus.invocation_state.live)
+                error = InvocationCancelled(entry.reason, result) if entry.reason else None
+                await notify(AfterInvocationEvent, frame, result=result, error=error)
+            case j.Paused() if not frame.parent:
+                await notify(PausedEvent, frame, interrupts=frame.interrupts())
+            case j.Resumed() if not frame.parent:
+                given = itertools.takewhile(lambda later: isinstance(later, j.Answered | j.Decided), self._later())
+                answers = {a.interrupt: Answer(a.value, a.input, a.note) for a in given if isinstance(a, j.Answered)}
+                answered = tuple(question for question in frame.interrupts() if question.id in answers)
+                await notify(ResumedEvent, frame, interrupts=answered, answers=answers, by=entry.by)
+            case _ if has_grown:
+                await notify(MessageAddedEvent, frame, message=messages[-1])
 
 
 def _is_committed(entry: j.Entry) -> bool:

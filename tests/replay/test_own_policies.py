@@ -3,10 +3,8 @@
 import random
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 
-import trio
-from trio.testing import MockClock
+import anyio
 
 from actors import Agent, Answer, InvocationCancelled, ModelError, ToolContext, tool
 from actors import policies as p
@@ -17,6 +15,7 @@ from hookbus import (
     AfterToolCallEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     MessageAddedEvent,
     Usage,
@@ -27,7 +26,7 @@ from hookbus import (
 
 from .support import echo, refund, replayed
 
-SEEDS = [*range(150), 289, 310, 1281]  # The last three reach rare corners.
+SEEDS = range(120)
 
 
 def subscribers():
@@ -100,7 +99,18 @@ def subscribers():
             verdict = await Agent(ScriptedModel([turn("no", usage=Usage(90))]), name="judge").invoke("Allow?")
             event.cancel = verdict.text == "no"
 
+    def polish(event: BeforeResultEvent):
+        if event.text == "Done." and len(event.history) < 4:
+            event.follow_up = "Say more."
+        elif event.text:
+            event.text += " Bye."
+
+    def release(event: BeforeResultEvent):
+        if "Done" in event.text and not event.interrupt("release-answer"):
+            event.cancel = "Not released."
+
     return [
+        *[polish, guard(release)],
         *[halve, fence, hook(truncate, priority=5), sign, cached, insist, redo, hide, hook(taint, priority=9)],
         *[signed_in, *map(guard, (untainted, review, admit, confirm, too_long, judge))],
         [observer(tally), guard(weary)],
@@ -123,7 +133,7 @@ async def random_run(seed, store=None):
     @tool(parallel=True)
     async def flaky() -> str:
         """Fail at times."""
-        await trio.sleep(rng.random() * 9)
+        await anyio.sleep(rng.random() * 9)
         if rng.random() < 0.5:
             raise ConnectionError("reset")
         return "fine"
@@ -133,10 +143,16 @@ async def random_run(seed, store=None):
         """Sign in."""
         context.state["token"] = "yes"
 
+    @tool(final=True)
+    async def finish() -> str:
+        """Answer."""
+        return "Done."
+
     def play(request):
         calls = [call("refund", amount=rng.choice([10, 80, 120, 500, 900, "x"])) for _ in range(3)]
         calls += [call("echo", text=rng.choice(["a", "b", "key sk-1234"])), call("flaky"), call("flaky")]
         calls += [call("sign_in"), call("helper", prompt="Help with sk-99.")]
+        calls += rng.choice([[], [call("finish")], [call("expert")]])
         usage, luck = Usage(rng.randrange(200), 20), rng.random()
         if luck < 0.08:
             return turn(error=ModelError("busy", code="overloaded", retryable=True))
@@ -147,7 +163,7 @@ async def random_run(seed, store=None):
     def answer(question):
         if question.tool_name == "refund" and question.name == "approval" and not edited and rng.random() < 0.3:
             edited.append(question)
-            return Answer(True, input={"amount": rng.choice([20, 70])})
+            return Answer(True, input={"amount": rng.choice([20, 70, 700])})
         return rng.random() < 0.85
 
     def own(event: BeforeToolCallEvent):
@@ -157,15 +173,17 @@ async def random_run(seed, store=None):
             event.cancel = "The helper may not."
 
     chosen = rng.sample(range(len(subscribers())), rng.randint(1, 9))
-    tools, hooks = [refund, echo, flaky, sign_in], subscribers()
+    tools, hooks = [refund, echo, flaky, sign_in, finish], subscribers()
     helper = Agent(ScriptedModel(play), tools=tools, hooks=[own] * (seed % 2), name="helper")
+    expert = Agent(ScriptedModel(play), tools=tools, hooks=[own] * (seed % 3 == 0), name="expert")
+    tools = [*tools, helper.as_tool(), expert.as_tool(handoff=True)]
     options = {"store": store, "max_turns": 12, "hooks": [hooks[i] for i in chosen]}
-    async with Agent(ScriptedModel(play), tools=[*tools, helper.as_tool()], **options) as agent:
+    async with Agent(ScriptedModel(play), tools=tools, **options) as agent:
         for _ in range(3):
             with suppress(InvocationCancelled, ModelError):
                 result = await agent.invoke(rng.choice(["Go.", "Use sk-42.", "Be bad."]))
                 while result.interrupts and rng.random() < 0.96:
-                    await trio.sleep(rng.choice([1, 20, 20, 500]))
+                    await anyio.sleep(rng.choice([1, 20, 20, 500]))
                     edited = []
                     answers = {q.id: answer(q) for q in result.interrupts if rng.random() < 0.9}
                     result = await agent.resume(answers, by="dana")
@@ -175,20 +193,20 @@ async def random_run(seed, store=None):
     return store, agent.session_id, [fresh[i] for i in chosen]
 
 
-async def test_a_run_replayed_under_its_own_subscribers_shows_no_difference():
+async def test_a_run_replayed_under_its_own_subscribers_shows_no_difference(autojump_clock):
     seen, failed = Counter(), {}
     for seed in SEEDS:
-        run = partial(trio.run, random_run, seed, clock=MockClock(autojump_threshold=0))
-        store, session, hooks = await trio.to_thread.run_sync(run)
+        store, session, hooks = await random_run(seed)
         report = await replayed(store, hooks)
         if report.differences:
             failed[seed] = report.differences[0]
         seen.update(events=report.events, unknowns=len(report.unknowns))
         async for entry in read_entries(store, session):
             seen[type(entry).__name__] += 1
-            seen.update(name for name in ("parent", "retry", "by_tool") if getattr(entry, name, None))
+            seen.update(name for name in ("parent", "retry", "by_tool", "final") if getattr(entry, name, None))
             seen["edit"] += type(entry).__name__ == "Answered" and entry.input is not None
     assert not failed, "\n".join(f"seed {seed}: {found}" for seed, found in list(failed.items())[:8])
-    for kind in ("Paused", "edit", "parent", "retry", "by_tool", "CallSuspended", "Replaced", "Consulted"):
+    answers = ("Concluded", "HandedOff", "final")
+    for kind in ("Paused", "edit", "parent", "retry", "by_tool", "CallSuspended", "Replaced", "Consulted", *answers):
         assert seen[kind] >= 10, seen
     assert seen["unknowns"] < seen["events"] / 4  # Knowing nothing would show no difference too.

@@ -1,9 +1,8 @@
 import time
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
-import trio
-from trio.testing import MockClock
 
 from actors import Agent, Answer, SessionError, ToolContext, tool
 from actors.policies import (
@@ -24,11 +23,13 @@ from hookbus import (
     Actor,
     AfterToolCallEvent,
     BeforeInvocationEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     MessageAddedEvent,
     Reason,
     Usage,
     guard,
+    now,
     observer,
 )
 
@@ -116,16 +117,36 @@ async def test_a_rewrite_is_compared_by_its_value_with_the_defaults_filled():
     assert report.differences[1].now.input == {"amount": 80, "note": "none"}
 
 
-def test_the_clock_is_the_recorded_one_and_a_policys_wait_takes_no_time():
+async def test_the_clock_is_the_recorded_one_and_a_limits_wait_takes_no_time(autojump_clock):
     script = [turn(calls=[call("refund", amount=n)], delay=delay) for n, delay in enumerate([0, 4000, 100, 4000])]
-    store = trio.run(record, [*script, "Done."], clock=MockClock(0, 0))
-    assert changes(trio.run(replayed, store, [RateLimit(1, 3600, wait=False)])) == [(2, "allowed", "blocked")]
+    store, began = await record([*script, "Done."]), anyio.current_time()
+    assert changes(await replayed(store, [RateLimit(1, 3600, wait=False)])) == [(2, "allowed", "blocked")]
+    assert changes(await replayed(store, [RateLimit(1, 86400)])) == []
+    assert anyio.current_time() == began
 
-    @guard(timeout=7200)
-    async def dawdle(event: BeforeToolCallEvent):
-        await trio.sleep(3600)
 
-    assert changes(trio.run(replayed, store, [dawdle, RateLimit(1, 86400)])) == []
+async def test_subscribers_run_on_the_callers_loop_whose_other_tasks_keep_their_own_time(autojump_clock):
+    store, times = await record([call("refund", amount=1), "Done."]), {}
+    await anyio.sleep(5000)
+    asked, answered = anyio.Event(), anyio.Event()
+
+    async def look_up(event: BeforeToolCallEvent):
+        asked.set()
+        await event.context.wait()
+        times["replay"] = now()
+
+    async def live_agent():
+        await asked.wait()
+        times["live"] = now()
+        async with Agent(ScriptedModel(["Hello."])) as agent:
+            assert (await agent.invoke("Hi")).text == "Hello."
+        answered.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(live_agent)
+        assert changes(await replayed(store, [look_up], context=answered)) == []
+    assert times["live"] - times["replay"] == pytest.approx(5000, abs=5)
+    assert now() >= times["live"]
 
 
 async def test_a_guard_that_waits_for_a_thread_is_not_timed_out():
@@ -281,3 +302,86 @@ async def test_sessions_are_chosen_by_id_and_a_wrong_argument_is_refused():
         await replayed(store, [], sessions=["c"])
     with pytest.raises(TypeError, match="open_store"):
         await replayed("runs.db", [])
+
+
+async def test_an_edit_passes_the_new_hooks_once():
+    def halve(event: BeforeToolCallEvent):
+        if event.input["amount"] > 300:
+            event.input = {"amount": event.input["amount"] // 2}
+
+    def edit(question):
+        return Answer(True, input={"amount": 800}) if question.input["amount"] == 120 else True
+
+    store = await record(REFUNDS, [halve, over(100)], answer=edit)
+    assert changes(await replayed(store, [halve, over(100)])) == []
+    (found,) = (await replayed(store, [over(100)])).differences
+    assert (found.was.input["amount"], found.now.input["amount"]) == (400, 800)
+
+
+def reviewer(word, action):
+    def review(event: BeforeResultEvent):
+        if word not in event.text:
+            return
+        if action == "rewrite":
+            event.text = event.text.replace(word, "***")
+        elif action == "follow up":
+            event.follow_up = "Say it otherwise."
+        else:
+            event.cancel = action == "cancel" or not event.interrupt("release")
+
+    return review
+
+
+ACTIONS = {"rewrite": "rewritten", "follow up": "rewritten", "cancel": "blocked", "ask": "asked"}
+
+
+@pytest.mark.parametrize(("action", "verdict"), ACTIONS.items())
+async def test_an_output_guard_judges_the_draft_whether_or_not_the_run_had_one(action, verdict):
+    script = ["We promise a refund.", "We will look into it."]
+    plain, reviewed = await record(script), await record(script, [reviewer("promise", action)])
+    assert changes(await replayed(plain, [reviewer("promise", action)])) == [("BeforeResultEvent", "allowed", verdict)]
+    assert changes(await replayed(plain, [reviewer("swear", action)])) == []
+    report = await replayed(reviewed, [reviewer("promise", action)])
+    assert report.differences == report.unknowns == ()
+    assert changes(await replayed(reviewed, [reviewer("swear", action)])) == [("BeforeResultEvent", verdict, "allowed")]
+
+
+async def test_a_rewritten_answer_is_compared_by_its_value_and_a_typed_one_is_unknown():
+    store = await record(["We promise a refund."], [reviewer("promise", "rewrite")])
+    assert changes(await replayed(store, [reviewer("refund", "rewrite")])) == [
+        ("BeforeResultEvent", *["rewritten"] * 2)
+    ]
+
+    def positive(event: BeforeResultEvent):
+        event.cancel = min(event.output) < 0
+
+    async with Agent(ScriptedModel(["[1]"]), store=(store := MemoryStore()), hooks=[positive]) as agent:
+        await agent.invoke("Go", output=list[int])
+    report = await replayed(store, [positive])
+    assert (changes(report), [found.event for found in report.unknowns]) == ([], ["BeforeResultEvent"])
+
+
+async def test_an_answer_is_judged_once_with_its_stop_reason_though_a_final_tool_or_a_limit_gave_it():
+    seen = []
+
+    def note(event: BeforeResultEvent):
+        seen.append((event.text, event.stop_reason))
+
+    for hooks in ([], [note]):
+        answered = await record([call("echo", text="Paid.")], hooks, tools=[tool(echo, final=True)])
+        cut_short = await record([turn("So far.", calls=[call("echo", text="a")])], hooks, max_turns=1)
+        seen.clear()
+        assert changes(await replayed(answered, [note])) == changes(await replayed(cut_short, [note])) == []
+        assert seen == [("Paid.", "end_turn"), ("So far.", "max_turns")]
+
+
+async def test_after_a_handoff_a_finding_names_who_answered_and_that_agents_own_decisions_stand():
+    script = [call("refund", amount=90), call("refund", amount=30), "Paid.", call("refund", amount=80), "No."]
+    billing = Agent(ScriptedModel(script), tools=[refund], hooks=[cap(70)], name="billing")
+    options = {"tools": [billing.as_tool(handoff=True)], "name": "triage", "session": "s", "store": MemoryStore()}
+    store = await record([call("billing")], [reviewer("Paid", "rewrite")], **options)
+    await record([], [reviewer("Paid", "rewrite")], **options)
+    assert changes(await replayed(store, [reviewer("Paid", "rewrite")])) == []
+    report = await replayed(store, [ToolCallLimit(0, tools="refund")])
+    assert changes(report) == [(30, "allowed", "blocked"), ("BeforeResultEvent", "rewritten", "allowed")]
+    assert {found.agent for found in report.differences} == {"billing"}
