@@ -250,10 +250,11 @@ class ToolUse(_Value, frozen=True, tag="tool_use"):
     def __post_init__(self) -> None:
         self._freeze(str, "id", "name")
         self._freeze(str | None, "problem")
+        self._freeze(dict | None, "extra")
         try:
             if not isinstance(self.input, (dict, Mapping)):
                 raise ValueError("The input must be a JSON object.")
-            self._freeze(dict | None, "input", "extra")
+            self._freeze(dict, "input")
         except ValueError as error:
             force_setattr(self, "input", EMPTY)
             force_setattr(self, "problem", str(error))

@@ -2,6 +2,10 @@ import pytest
 
 from hookbus import ErrorEvent, observer, open_bus
 
+from ..support import shop
+
+__all__ = ["shop"]
+
 
 @pytest.fixture
 async def bus():

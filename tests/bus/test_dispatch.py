@@ -1,14 +1,14 @@
 import logging
 import threading
 
+import anyio
 import msgspec
 import pytest
-import trio
-import trio.testing
 
 from hookbus import Bus, ErrorEvent, Event, Reason, guard, hook, observer, open_bus
 from hookbus.lowlevel import freeze
 
+from ..loops import living_tasks
 from .shop import Order, Refund, RushOrder
 
 
@@ -45,7 +45,7 @@ async def test_a_hook_sees_earlier_writes_and_each_write_has_its_author(bus, aut
         event.price = 8
 
     async def tax(event: Order):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         event.price *= 1.5
 
     bus.subscribe([tax, discount])
@@ -126,14 +126,14 @@ async def returns(event):
 
 async def hangs(event):
     event.price = 1
-    with trio.move_on_after(1000):
-        await trio.sleep_forever()
+    with anyio.move_on_after(1000):
+        await anyio.sleep_forever()
 
 
 async def outlasts(event):
     event.price = 1
-    with trio.CancelScope(shield=True):
-        await trio.sleep(61)
+    with anyio.CancelScope(shield=True):
+        await anyio.sleep(61)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ async def test_a_failed_hook_is_undone_and_cancels_and_the_rest_still_run(
     bus, errors, handler, code, caplog, autojump_clock
 ):
     async def later(event):
-        await trio.sleep(59)
+        await anyio.sleep(59)
         event.tags = ["seen"]
 
     bus.subscribe(Order, handler)
@@ -159,12 +159,12 @@ async def test_a_failed_hook_is_undone_and_cancels_and_the_rest_still_run(
 
 async def test_each_async_handler_has_its_own_time(bus, autojump_clock):
     async def slow(event):
-        await trio.sleep(4)
+        await anyio.sleep(4)
 
     for timeout in (5, None, 5):
         bus.subscribe(Order, slow, timeout=timeout)
     assert (await bus.publish(Order())).cancel is None
-    assert trio.current_time() == 12
+    assert anyio.current_time() == 12
 
 
 async def test_on_error_ignore_undoes_writes_but_keeps_a_cancel(bus):
@@ -181,7 +181,7 @@ async def test_on_error_ignore_undoes_writes_but_keeps_a_cancel(bus):
 
 async def test_the_publishers_cancellation_passes_through_a_hook(bus, errors, autojump_clock):
     bus.subscribe(Order, hangs)
-    with trio.move_on_after(1) as scope:
+    with anyio.move_on_after(1) as scope:
         await bus.publish(Order())
     assert scope.cancelled_caught
     assert errors == []
@@ -204,7 +204,7 @@ async def test_a_blocking_hook_runs_in_a_thread_and_cannot_write_late():
         bus.subscribe(Order, stuck, blocking=True, timeout=0.2)
         event = await bus.publish(Order())
         release.set()
-        await trio.to_thread.run_sync(finished.wait)
+        await anyio.to_thread.run_sync(finished.wait)
     assert threads != [threading.current_thread()]
     assert (event.tags, event.price, event.cancel.code) == (("quick",), 10, "hook_timeout")
 
@@ -220,14 +220,17 @@ async def test_unsubscribing_takes_effect_in_mid_dispatch(bus):
 
 
 async def test_sync_handlers_run_with_no_task_switch_yet_publish_yields_every_64th_time(bus):
-    tasks = set()
-    bus.subscribe(Order, lambda event: tasks.add(trio.lowlevel.current_task()))
-    with trio.testing.assert_no_checkpoints():
-        await bus.publish(Order())
-    with trio.testing.assert_checkpoints():
-        for _ in range(63):
+    async def neighbour():
+        log.append("neighbour")
+
+    log = []
+    bus.subscribe(Order, lambda event: log.append(anyio.get_current_task().id))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(neighbour)
+        for _ in range(129):  # Trio may run its tasks in either order, so this yields twice.
             await bus.publish(Order())
-    assert tasks == {trio.lowlevel.current_task()}
+    assert log.index("neighbour") in (64, 128)
+    assert set(log) == {anyio.get_current_task().id, "neighbour"}
 
 
 async def test_a_failing_observer_is_only_reported_and_a_failing_reporter_does_not_recurse(bus, errors):
@@ -250,14 +253,14 @@ async def test_an_async_observer_has_a_bounded_mailbox_drained_at_close(autojump
 
     @observer(capacity=2, overflow=overflow)
     async def slow(event: Order):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         seen.append(event.price)
 
     async with open_bus() as bus:
         bus.subscribe(slow)
         for price in range(6):
             await bus.publish(Order(price=price))
-        assert trio.current_time() == waited
+        assert anyio.current_time() == waited
         assert bus.statistics().subscribers[0].dropped == 6 - len(kept)
     assert seen == kept
 
@@ -265,16 +268,16 @@ async def test_an_async_observer_has_a_bounded_mailbox_drained_at_close(autojump
 async def test_a_stuck_observer_cannot_hold_a_cancelled_close_for_long(autojump_clock):
     @observer(timeout=None)
     async def stuck(event: Order):
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
-    before = trio.lowlevel.current_statistics().tasks_living
-    with trio.move_on_after(1):
+    before = living_tasks()
+    with anyio.move_on_after(1):
         async with open_bus() as bus:
             bus.subscribe(stuck)
             await bus.publish(Order())
-            await trio.sleep_forever()
-    assert trio.current_time() <= 11
-    assert trio.lowlevel.current_statistics().tasks_living == before
+            await anyio.sleep_forever()
+    assert anyio.current_time() <= 11
+    assert living_tasks() == before
 
 
 async def test_a_scope_merges_with_its_parent_in_one_order(bus):
@@ -390,26 +393,20 @@ async def test_the_log_shows_our_own_advice_on_a_slip(bus, caplog, slip, advice)
     assert "hunter2" not in caplog.text
 
 
-async def test_swapped_arguments_and_a_plugin_that_is_no_actor_get_their_fix(bus):
-    class Plugin:
-        @hook
-        def check(self, event: Order): ...
-
+async def test_swapped_arguments_get_their_fix(bus):
     with pytest.raises(TypeError, match="The event comes first"):
         bus.subscribe(print, Order)
-    with pytest.raises(TypeError, match=r"class Plugin\(hookbus.Actor\)"):
-        bus.subscribe(Plugin())
 
 
 async def test_an_observers_timeout_does_not_drop_the_events_that_wait_for_room(autojump_clock):
     @observer(timeout=2, capacity=1)
     async def slow(event: Order):
-        await trio.sleep(1)
+        await anyio.sleep(1)
         seen.append(event)
 
     seen = []
-    async with open_bus() as bus, trio.open_nursery() as nursery:
+    async with open_bus() as bus, anyio.create_task_group() as tasks:
         bus.subscribe(slow)
         for _ in range(10):
-            nursery.start_soon(bus.publish, Order())
+            tasks.start_soon(bus.publish, Order())
     assert len(seen) == 10

@@ -1,9 +1,9 @@
-"""A route's first events are timed, and its later ones take a shorter way. Nobody may be able to tell."""
+"""A route's first events are timed, and its later ones are not. Nobody may be able to tell."""
 
 import random
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent
 from actors.testing import ScriptedModel
@@ -44,9 +44,9 @@ def subscriber(rng, number, log, handles, forms):
 
     async def act_later(event):
         if form == "sleepy":
-            await trio.sleep(1)
+            await anyio.sleep(1)
         if form == "overdue" and event.live:
-            await trio.sleep(100)
+            await anyio.sleep(100)
         return act(event)
 
     options = {"on": Order, "name": f"s{number}"}

@@ -3,12 +3,12 @@
 import functools
 import time
 
+import anyio
 import pytest
-import trio
 
-from hookbus import Actor, AgentEvent, ThinkingDeltaEvent, ToolProgressEvent, guard, now, observer, receive
+from hookbus import Actor, AgentEvent, ThinkingDeltaEvent, ToolProgressEvent, guard, maybe, now, observer, receive
 
-from .shop import Order
+from .shop import Order, Refund
 
 
 @guard(priority=3)
@@ -61,7 +61,21 @@ class Callable:
 ACTORS = [ClassMethod, MarkedAboveClassMethod, StaticMethod, PartialMethod, MarkedInInit, ClosureInInit]
 
 
-@pytest.mark.parametrize("make", [*ACTORS, Callable, lambda: functools.partial(refuse, why="No.")])
+class PlainObject:
+    @guard(priority=3)
+    def check(self, event: Order):
+        refuse(event)
+
+
+class YieldsItsMarkedMethod(PlainObject):
+    def __iter__(self):
+        yield self.check
+
+
+PLAIN = [PlainObject, YieldsItsMarkedMethod, Callable]
+
+
+@pytest.mark.parametrize("make", [*ACTORS, *PLAIN, lambda: functools.partial(refuse, why="No.")])
 async def test_a_guard_is_a_guard_with_its_options(make, bus):
     bus.subscribe(make())
     assert [(subscriber.kind, subscriber.priority) for subscriber in bus.subscribers()] == [("guard", 3)]
@@ -104,13 +118,13 @@ async def test_an_actors_observer_has_its_own_capacity(overflow, kept, waited, b
     class Meter(Actor):
         @observer(capacity=2, overflow=overflow)
         async def record(self, event: Order):
-            await trio.sleep(1)
+            await anyio.sleep(1)
             seen.append(event.price)
 
     seen, meter = [], await bus.spawn(Meter())
     for price in range(6):
         await bus.publish(Order(price=price))
-    assert (trio.current_time(), bus.subscribers()[0].dropped) == (waited, 6 - len(kept))
+    assert (anyio.current_time(), bus.subscribers()[0].dropped) == (waited, 6 - len(kept))
     await bus.stop(meter)
     assert seen == kept
 
@@ -137,7 +151,40 @@ async def test_statistics_see_calls_that_turn_slow_after_the_first_few(bus, monk
 async def test_now_follows_a_wall_clock_that_is_set_and_set_right_again(step, monkeypatch, autojump_clock):
     real = time.time
     now()
-    await trio.sleep(1000)
+    await anyio.sleep(1000)
     for offset in (step, 0):
         monkeypatch.setattr(time, "time", lambda offset=offset: real() + offset)
         assert now() == pytest.approx(real() + offset + 1000, abs=60)
+
+
+async def test_a_policy_is_checked_once_and_each_instance_keeps_its_own_settings(bus):
+    class Ceiling:
+        def __init__(self, most, **options):
+            self.most, self.options = most, options
+
+        def __iter__(self):
+            yield guard(self.judge, **self.options)
+
+        def judge(self, event: "counted(Refund)"):
+            event.cancel = f"Over {self.most}."
+
+    READ.clear()
+    for most in range(5):
+        subscription = bus.subscribe(Ceiling(most, tools="pay"))
+        assert (await bus.publish(Refund(tool_name="pay"))).cancel.message == f"Over {most}."
+        subscription.unsubscribe()
+    assert len(READ) == 1
+    for tools in (("pay",), (maybe("pay"),), maybe("pay")):
+        bus.subscribe(Ceiling(0, tools=tools))
+    assert [type(subscriber.tools[0]) is str for subscriber in bus.subscribers()] == [True, False, False]
+    bus.subscribe(Ceiling(0, streaming=True))
+    with pytest.raises(ValueError, match="True or False"):
+        bus.subscribe(Ceiling(0, streaming=1))
+
+
+READ = []
+
+
+def counted(hint):
+    READ.append(hint)
+    return hint
