@@ -137,7 +137,12 @@ class Agent(Actor):
             await home.aclose()
 
     async def on_spawn(self, bus: Bus) -> None:
-        await protected(self._runner.open)
+        try:
+            await protected(self._runner.open)
+        except BaseException:
+            if self._setup.is_running:  # It had started when its spawner was cancelled, so nobody else will stop it.
+                await self.on_stop()
+            raise
 
     async def on_stop(self) -> None:
         await protected(self._runner.close)

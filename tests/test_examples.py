@@ -1,6 +1,6 @@
 """What each example prints. Those of a bridge or a whole application are run beside that part's other tests."""
 
-import functools
+import asyncio
 import logging
 import re
 import runpy
@@ -8,10 +8,10 @@ import textwrap
 from pathlib import Path
 
 import pytest
-import trio
 import trio.testing
 
 import hookbus
+from tests import loops
 
 TESTS = Path(__file__).parent
 EXAMPLES = TESTS.parent / "docs/examples"
@@ -78,7 +78,7 @@ PRINTS = {
     "business_rules.py": """
         {'country': 'DE', 'discount': 20}: 160.0
         {'country': 'US', 'discount': 0}: We sell in DE and FR only.
-        {'country': 'FR', 'discount': 0}: The price list is wrong. Do not quote a price.
+        {'country': 'FR', 'discount': 0}: The call ran, but its result was withheld. The price list is wrong. Do not quote a price.
     """,
     "context_injection.py": """
         You get 25 days.
@@ -196,10 +196,10 @@ def exact_time(monkeypatch):
 
     async def pinned(main):
         hookbus.set_now(0)
-        await main()
+        await main
 
     clock = trio.testing.MockClock(autojump_threshold=0)
-    monkeypatch.setattr(trio, "run", functools.partial(trio.run, pinned, clock=clock))
+    monkeypatch.setattr(asyncio, "run", lambda main: loops.run("asyncio", pinned, main, clock=clock))
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,6 +1,6 @@
 """Alert on a slow tool and on an error that no retry can mend, and stay quiet about one that a retry did."""
 
-import trio
+import asyncio
 
 from actors import Agent, ModelError, tool
 from actors.policies import Retry
@@ -25,7 +25,7 @@ def lasting_errors(event: ErrorEvent) -> None:
 @tool
 async def back_up() -> str:
     """Back the database up."""
-    await trio.sleep(0.3)
+    await asyncio.sleep(0.3)
     return "saved"
 
 
@@ -52,4 +52,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

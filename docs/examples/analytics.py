@@ -1,6 +1,6 @@
 """An async observer sends usage figures to a slow service. The runs do not wait for it, and nothing is lost."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call, turn
@@ -9,7 +9,7 @@ from hookbus import AfterInvocationEvent, AfterToolCallEvent, Usage, observer
 
 async def track(name: str, **properties: object) -> None:
     """Stands in for an analytics or metrics client."""
-    await trio.sleep(0.1)
+    await asyncio.sleep(0.1)
     print(name, properties)
 
 
@@ -40,4 +40,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,8 +1,7 @@
 """An audit trail that fails closed: a call runs only once it is on record. It holds decisions and no payloads."""
 
+import asyncio
 import json
-
-import trio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -48,4 +47,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,8 +1,7 @@
 """Guards block a tool outright, or by its input. The model reads why, and goes on."""
 
+import asyncio
 from pathlib import PurePosixPath
-
-import trio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -51,4 +50,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

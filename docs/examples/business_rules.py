@@ -1,6 +1,6 @@
 """Business rules on a call: a hook corrects its input, a guard judges that, and another checks the result."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -42,4 +42,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

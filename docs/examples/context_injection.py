@@ -1,6 +1,6 @@
 """Add context to a prompt for good, or to one request only, and turn a prompt away before the model sees it."""
 
-import trio
+import asyncio
 
 from actors import Agent, InvocationCancelled
 from actors.testing import ScriptedModel
@@ -46,4 +46,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,8 +1,7 @@
 """Add up what each model call costs, and stop for good once the session has spent its budget."""
 
+import asyncio
 from dataclasses import dataclass
-
-import trio
 
 from actors import Agent, InvocationCancelled, tool
 from actors.testing import ScriptedModel, call, turn
@@ -63,4 +62,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,9 +1,8 @@
 """A guard pauses the run before each deletion, until a person has answered."""
 
+import asyncio
 import tempfile
 from pathlib import Path
-
-import trio
 
 from actors import Agent
 from actors.files import file_tools
@@ -42,4 +41,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,6 +1,6 @@
 """Two limiters written by hand and stacked: one caps each tool's calls, the other all of an invocation's."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -53,4 +53,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

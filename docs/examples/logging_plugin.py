@@ -1,9 +1,8 @@
 """A plugin is an actor whose subscribers share its state: here, a log that times invocations and calls."""
 
+import asyncio
 import logging
 import sys
-
-import trio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -48,7 +47,7 @@ class Stopwatch(Actor):
 @tool
 async def find_train(to: str) -> str:
     """Find the next train."""
-    await trio.sleep(0.2)
+    await asyncio.sleep(0.2)
     return f"09:14 to {to}"
 
 
@@ -60,4 +59,4 @@ async def main() -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s", stream=sys.stdout)
-    trio.run(main)
+    asyncio.run(main())

@@ -1,6 +1,6 @@
 """The bus with no agent: an event of your own passes a hook and a guard, and an actor keeps the stock."""
 
-import trio
+import asyncio
 
 from hookbus import Actor, Event, Reason, Request, Slot, guard, hook, open_bus, receive
 
@@ -57,4 +57,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,8 +1,7 @@
 """A hook removes a secret from a tool's result before the model reads it or anything records it."""
 
+import asyncio
 import re
-
-import trio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -45,4 +44,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

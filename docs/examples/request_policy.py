@@ -1,8 +1,7 @@
 """Resolve a user's rights once for each request. A guard enforces them, and the tool checks for itself too."""
 
+import asyncio
 from dataclasses import dataclass
-
-import trio
 
 from actors import Agent, ToolContext, tool
 from actors.testing import ScriptedModel, call
@@ -51,4 +50,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

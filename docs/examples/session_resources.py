@@ -1,10 +1,9 @@
 """Set a resource up when the session starts and tear it down when it ends, even after a failure."""
 
+import asyncio
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-
-import trio
 
 from actors import Agent, ModelError, tool
 from actors.testing import ScriptedModel, call, turn
@@ -51,4 +50,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,8 +1,7 @@
 """Agents on one bus: two run side by side, one of them delegates to a third, and one guard covers all three."""
 
+import asyncio
 from collections import Counter
-
-import trio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -43,13 +42,13 @@ async def main() -> None:
         tally = await bus.spawn(Tally())
         manager = await bus.spawn(Agent(model, name="manager", tools=[assistant.as_tool()]))
         support = await bus.spawn(mailer("support", "ana@example.com", "ben@example.com", "eve@example.net"))
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(manager.invoke, "Announce the launch.")
-            nursery.start_soon(support.invoke, "Report the outage.")
+        async with asyncio.TaskGroup() as group:
+            group.create_task(manager.invoke("Announce the launch."))
+            group.create_task(support.invoke("Report the outage."))
 
     for what, times in sorted(tally.calls.items()):
         print(f"{what}: {times}")
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

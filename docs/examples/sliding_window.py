@@ -1,6 +1,6 @@
 """A window keeps the history short inside one long invocation, and never drops the task."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.policies import SlidingWindow
@@ -25,4 +25,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,6 +1,6 @@
 """Ready-made guardrails, stacked by listing them. None of them knows about the others, or about the agent."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.policies import Approval, Budget, Redact, ToolAccess, ToolCallLimit
@@ -51,4 +51,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,6 +1,6 @@
 """Callbacks for each step, each error and the finish of a one-shot run. One that crashes does not stop the run."""
 
-import trio
+import asyncio
 
 from actors import query, tool
 from actors.testing import ScriptedModel, call, turn
@@ -47,4 +47,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

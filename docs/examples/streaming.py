@@ -1,6 +1,6 @@
 """Follow a run as it happens, with `async for`. The stream shows each event as its subscribers left it."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call, turn
@@ -33,4 +33,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

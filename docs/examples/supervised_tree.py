@@ -1,9 +1,8 @@
 """A connection drops. It is restarted with the actor below it, and the messages that wait meanwhile are not lost."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-
-import trio
 
 from hookbus import Actor, ActorFailedEvent, Bus, Request, observer, open_bus, receive
 
@@ -74,4 +73,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,6 +1,6 @@
 """Test a guard's boundaries with no provider: over one event, and in a scripted run. pytest runs this file too."""
 
-import trio
+import asyncio
 
 from actors import InvocationCancelled, query, tool
 from actors.testing import ScriptedModel, call, dispatch_sync
@@ -45,7 +45,7 @@ def test_a_runaway_order_never_runs_and_ends_the_run() -> None:
         return await query("Restock.", model=model, tools=[order], hooks=[purchasing])
 
     try:
-        result = trio.run(run)
+        result = asyncio.run(run())
     except InvocationCancelled as stopped:
         assert (stopped.reason.code, placed) == ("runaway_order", [5])
     else:

@@ -1,6 +1,6 @@
 """The three kinds of state: the conversation, the session's own data, and one invocation's."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
@@ -31,4 +31,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,12 +1,11 @@
-"""A pool of eight agents works through 1,000 tickets, under one rate limit that all of them share."""
+"""A pool works through 1,000 tickets, eight at a time, under one rate limit."""
 
+import asyncio
 from collections import Counter
-
-import trio
 
 from actors import Agent, Prompt
 from actors.model import ModelRequest
-from actors.policies import RateLimit, SlidingWindow
+from actors.policies import RateLimit
 from actors.testing import ScriptedModel
 from hookbus import AfterInvocationEvent, Pool, observer, open_bus
 
@@ -23,8 +22,8 @@ def classify(request: ModelRequest) -> str:
 
 
 def clerk() -> Agent:
-    # A member's tickets are one conversation, so a window keeps it short.
-    return Agent(ScriptedModel(classify), name="clerk", system="Name the team.", hooks=[SlidingWindow(4)])
+    """The pool makes one for each ticket, so no customer's ticket is sent along with another's."""
+    return Agent(ScriptedModel(classify), name="clerk", system="Name the team.")
 
 
 async def main() -> None:
@@ -34,7 +33,8 @@ async def main() -> None:
     def file(event: AfterInvocationEvent) -> None:
         teams[event.result.text] += 1
 
-    began = trio.current_time()
+    clock = asyncio.get_running_loop().time
+    began = clock()
     async with open_bus() as bus:
         bus.subscribe([file, RateLimit(250, 1, counts="models", shared=True)])
         pool = await bus.spawn(Pool(clerk, 8))
@@ -43,8 +43,8 @@ async def main() -> None:
     # Leaving the bus has waited for what was told.
 
     print(f"{teams.total()} tickets: {dict(sorted(teams.items()))}")
-    print(f"at 250 model calls a second, the last began after {trio.current_time() - began:.0f} s")
+    print(f"at 250 model calls a second, the last began after {clock() - began:.0f} s")
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

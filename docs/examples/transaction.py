@@ -1,12 +1,11 @@
 """A SQLite transaction round each call of a tool. If the tool raises half way, what it wrote is rolled back."""
 
+import asyncio
 import sqlite3
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import closing
 from pathlib import Path
-
-import trio
 
 from actors import query, tool
 from actors.testing import ScriptedModel, call
@@ -16,7 +15,7 @@ from hookbus import Actor, BeforeToolCallEvent, around
 class Bank(Actor):
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
-        self.turn = trio.Lock()  # Agents may share the bank, and a connection holds one transaction at a time.
+        self.turn = asyncio.Lock()  # Agents may share the bank, and a connection holds one transaction at a time.
 
     # It is entered after the guards, so no transaction is open while a person thinks about an approval.
     @around(tools="transfer")
@@ -61,4 +60,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -1,9 +1,8 @@
 """Two agents exchange 20 messages. Each is a peer of the other, with a stored session of its own."""
 
+import asyncio
 import tempfile
 from pathlib import Path
-
-import trio
 
 from actors import Agent, Prompt, ToolContext, tool
 from actors.model import ModelRequest
@@ -40,7 +39,7 @@ def criticize(request: ModelRequest) -> ToolUse | str:
 
 
 async def main(folder: Path) -> None:
-    store, published = SQLiteStore(folder / "office.db", fsync=False), trio.Event()
+    store, published = SQLiteStore(folder / "office.db", fsync=False), asyncio.Event()
     said: list[str] = []
 
     @observer
@@ -69,4 +68,4 @@ async def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        trio.run(main, Path(scratch))
+        asyncio.run(main(Path(scratch)))

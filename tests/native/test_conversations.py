@@ -274,7 +274,7 @@ async def test_a_tool_asks_and_gets_its_answer_after_a_restart(Kind, store, wher
         await asyncio.sleep(0)
         return context.interrupt("size", answer_type=int)
 
-    @tool
+    @tool(reentrant=True)
     async def order(context: ToolContext) -> int:
         if where == "in a thread":
             return await asyncio.to_thread(context.interrupt, "size", answer_type=int)
