@@ -94,7 +94,7 @@ class Walk:
         else:
             await self._take_step(self._fold._frames[entry.invocation], entry)
         root = self._fold._root
-        if root and root.handed_to in (None, self._first.agent):
+        if root and (not root.route or root.agent == self._first.agent):
             self._events.replaced.update(root.subscribers)
 
     async def _start(self, entry: j.Started) -> None:
