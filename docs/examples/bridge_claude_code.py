@@ -1,10 +1,9 @@
 """A team's Claude Code hooks, unchanged: one refuses `rm -rf`, another asks before a push."""
 
+import asyncio
 import json
 import tempfile
 from pathlib import Path
-
-import trio
 
 from actors import Agent, tool
 from actors.bridges.claude_code import CommandHooks
@@ -42,4 +41,4 @@ if __name__ == "__main__":
         (folder := Path(project, ".claude")).mkdir()
         (folder / "check.sh").write_text(CHECK)
         (folder / "settings.json").write_text(json.dumps(SETTINGS))
-        trio.run(main, folder / "settings.json")
+        asyncio.run(main(folder / "settings.json"))

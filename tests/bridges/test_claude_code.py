@@ -1,16 +1,15 @@
-import asyncio
 import json
 import logging
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Answer, InvocationCancelled, query, tool
-from actors.bridges.asyncio import AsyncioAgent
 from actors.bridges.claude_code import CommandHooks
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call
@@ -123,7 +122,11 @@ async def test_the_transcript_holds_the_conversation_and_the_last_reply(project)
         ("true", ("ok", "ran ls")),
         ("echo chatter; echo noise >&2", ("ok", "ran ls")),
         ("echo '[1]'", ("ok", "ran ls")),
-        ("echo oops >&2; exit 1", ("ok", "ran ls")),
+        (say(permissionDecision="deny", permissionDecisionReason="Too high."), ("cancelled", "Too high.")),
+        (say(permission_decision="deny"), ("cancelled", "Blocked by a hook.")),
+        (specific(decision="block", reason="Too low."), ("cancelled", "Too low.")),
+        (specific("PermissionRequest", decision={"behavior": "deny", "message": "Other."}), ("cancelled", "Other.")),
+        (say(severity="deny"), ("ok", "ran ls")),
         ("echo No. >&2; exit 2", ("cancelled", "No.")),
         ("exit 2", ("cancelled", "Blocked by a hook.")),
         ("printf 'caf\\351' >&2; exit 2", ("cancelled", "caf\ufffd")),
@@ -150,6 +153,10 @@ async def test_exit_code_and_output_decide_a_call(project, script, outcome):
 
 FAILURES = [
     ("./missing.sh", "could not start"),
+    ("echo Traceback >&2; exit 1", "exited with 1: 'Traceback'"),
+    ("kill -9 $$", "exited with -9"),
+    (specific(permissionDecision="allow") + "; exit 3", "exited with 3"),
+    ("echo Welcome; " + say(permissionDecision="deny"), "broken JSON"),
     ("./.claude/settings.json", "could not start"),
     ({"command": "no-such-program", "args": []}, "No such file"),
     ('echo \'{"decision": "block"\'', "broken JSON"),
@@ -205,12 +212,12 @@ async def test_a_timeout_or_a_cancel_ends_the_whole_process_group(project, endin
     # The pipe's reader sees its end only when the last process that holds it has gone.
     os.mkfifo(pipe := project.folder / "pipe")
     hooks = project.load(PreToolUse="(trap '' TERM; echo up; sleep 600) > pipe & wait")
-    async with Agent(one_call(), tools=[bash], hooks=hooks) as agent, trio.open_nursery() as nursery:
+    async with Agent(one_call(), tools=[bash], hooks=hooks) as agent, anyio.create_task_group() as nursery:
         nursery.start_soon(agent.invoke, "Go.")
-        async with await trio.open_file(pipe) as reader:
+        async with await anyio.open_file(pipe) as reader:
             assert await reader.readline() == "up\n"
             mock_clock.jump(601) if ending == "timeout" else nursery.cancel_scope.cancel()
-            with trio.CancelScope(shield=True):
+            with anyio.CancelScope(shield=True):
                 assert await reader.read() == ""
     assert [report.code for report in project.errors] == (["hook_timeout"] if ending == "timeout" else [])
 
@@ -218,7 +225,7 @@ async def test_a_timeout_or_a_cancel_ends_the_whole_process_group(project, endin
 async def test_a_child_left_in_the_background_neither_holds_the_run_nor_is_killed(project):
     os.mkfifo(pipe := project.folder / "pipe")
     assert await project.call(PreToolUse="echo No. >&2; (echo alive > pipe) & exit 2") == ("cancelled", "No.")
-    assert await trio.Path(pipe).read_text() == "alive\n"
+    assert await anyio.Path(pipe).read_text() == "alive\n"
 
 
 async def test_matching_commands_run_side_by_side_and_a_duplicate_runs_once(project):
@@ -227,19 +234,19 @@ async def test_matching_commands_run_side_by_side_and_a_duplicate_runs_once(proj
     assert len(project.log) == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*matches no tool")
 @pytest.mark.parametrize(
     ("matcher", "matches"),
     [("*", True), ("Bash", True), ("Edit|Bash", True), ("Edit, Bash", True), ("as.", True), ("^Ba", True)]
-    + [(matcher, False) for matcher in ("bash", "Bas", "Edit|Write", "^ash", "mcp__.*")],
+    + [(matcher, False) for matcher in ("Ba", "Edit|Write", "^ash", "mcp__.*")],
 )
 async def test_a_matcher_is_a_list_of_exact_names_or_an_unanchored_pattern(project, matcher, matches):
     assert (await project.call(PreToolUse="exit 2", matcher=matcher))[0] == ("cancelled" if matches else "ok")
 
 
-async def test_a_matcher_that_names_no_tool_warns(project):
-    with pytest.warns(UserWarning, match="'bash' matches no tool. Did you mean 'Bash'"):
-        await project.call(PreToolUse="exit 2", matcher="bash")
+@pytest.mark.parametrize("matcher", ["bash", "Bas"])
+async def test_a_matcher_that_nearly_names_a_tool_is_refused(project, matcher):
+    with pytest.raises(ValueError, match=f"'{matcher}' matches no tool. Did you mean 'Bash'"):
+        await project.call(PreToolUse="exit 2", matcher=matcher)
 
 
 async def test_a_deny_holds_for_the_input_that_finally_runs(project):
@@ -286,7 +293,7 @@ async def test_settings_that_changed_during_a_pause_apply(project):
     async with Agent(one_call(), tools=[bash], hooks=wait) as agent:
         before = project.load(PreToolUse="true", Notification=LOG)
         (question,) = (await agent.invoke("Go.", hooks=before)).interrupts
-        result = await agent.resume({question.id: "go"}, hooks=project.load(PreToolUse="exit 2", Notification=LOG))
+        result = await agent.resume({question.id: True}, hooks=project.load(PreToolUse="exit 2", Notification=LOG))
     assert result.tool_calls[0].status == "cancelled"
     assert [(e["notification_type"], e["message"]) for e in project.log] == [
         ("permission_prompt", "agent needs your permission: Bash")
@@ -403,16 +410,15 @@ async def test_an_async_command_neither_holds_nor_blocks_the_call(project):
     hooks = project.load(PreToolUse={"command": f"cat pipe; {LOG}; exit 2", "async": True})
     async with Agent(one_call(), tools=[bash], hooks=hooks) as agent:
         assert (await agent.invoke("Go.")).tool_calls[0].status == "ok"
-        await trio.Path(pipe).write_text("go")
+        await anyio.Path(pipe).write_text("go")
     assert len(project.log) == 1
 
 
-def test_commands_run_under_an_asyncio_host(project):
-    async def main():
-        async with AsyncioAgent(one_call("rm x"), tools=[bash], hooks=project.load(PreToolUse=NO_RM)) as agent:
-            return await agent.invoke("Go.")
-
-    assert asyncio.run(main()).tool_calls[0].result.text == "No rm."
+@pytest.mark.loops("asyncio", "uvloop", "trio")
+async def test_commands_run_on_each_loop_and_start_no_thread(project):
+    before = set(threading.enumerate())
+    assert await project.call("rm x", PreToolUse=NO_RM) == ("cancelled", "No rm.")
+    assert set(threading.enumerate()) <= before
 
 
 async def test_a_script_is_found_by_the_project_folder_in_both_forms(project):
@@ -426,7 +432,7 @@ async def test_a_script_is_found_by_the_project_folder_in_both_forms(project):
 async def test_the_log_has_messages_for_the_user_as_text_and_no_other_output(project, caplog):
     caplog.set_level(logging.INFO)
     await project.call(PreToolUse=[r"""printf %s '{"systemMessage": "Careful\u001b[2J"}'""", "echo SECRET >&2; exit 1"])
-    assert r"'Careful\x1b[2J'" in caplog.text and "exited with 1" in caplog.text and "SECRET" not in caplog.text
+    assert r"'Careful\x1b[2J'" in caplog.text and "SECRET" not in caplog.text
 
 
 def test_the_example_blocks_one_call_and_asks_about_the_other():
@@ -464,9 +470,9 @@ async def test_what_an_async_command_says_reaches_the_model_once_even_after_a_re
     store = MemoryStore()
     async with Agent(ScriptedModel(["Hi."]), hooks=project.load(Stop=entry), store=store, session="s") as agent:
         await agent.invoke("Go.")
-        with trio.fail_after(60):
+        with anyio.fail_after(60):
             while not agent.state:
-                await trio.sleep(0.01)
+                await anyio.sleep(0.01)
     hooks = project.load(SessionEnd={"command": "true", "async": True})
     result = await query("More.", model=(model := one_call()), tools=[bash], hooks=hooks, store=store, session="s")
     assert model.requests[0].messages[-1].text == "More.\n\nTests failed."
@@ -478,6 +484,11 @@ async def test_a_transcript_stays_until_the_session_ends(project):
     await project.call(Stop=note, SessionEnd='cp "$(cat path)" log')
     assert len(project.log) == 4
     assert not Path((project.folder / "path").read_text().strip()).parent.exists()
+
+
+async def test_only_its_owner_can_read_a_transcript(project):
+    await project.call(Stop=r"""p="$(sed 's/.*"transcript_path":"\([^"]*\)".*/\1/')"; ls -ld "${p%/*}" "$p" > modes""")
+    assert [line[:10] for line in (project.folder / "modes").read_text().splitlines()] == ["drwx------", "-rw-------"]
 
 
 async def test_a_script_can_tell_that_it_runs_as_a_hook(project, monkeypatch):

@@ -1,8 +1,8 @@
 """`permissions`, `if` and aliases. The tools only pretend, but for the bundled ones in the test's own folder."""
 
 import json
+import re
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -13,9 +13,7 @@ from actors.bridges.mcp import MCPTools
 from actors.files import file_tools
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call
-from hookbus import BeforeToolCallEvent, hook
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*matches no tool")
+from hookbus import BeforeToolCallEvent, hook, open_bus
 
 
 @tool(name="Bash")
@@ -63,9 +61,9 @@ def project(tmp_path, monkeypatch):
     return folder
 
 
-def load(hooks=None, aliases=None, **permissions):
+def load(hooks=None, aliases=None, ignore=(), **permissions):
     Path(".claude/settings.json").write_text(json.dumps({"permissions": permissions, "hooks": hooks or {}}))
-    return CommandHooks.from_settings(".claude/settings.json", aliases=aliases)
+    return CommandHooks.from_settings(".claude/settings.json", aliases=aliases, ignore=ignore)
 
 
 def on(event, command, matcher="", **entry):
@@ -169,7 +167,7 @@ async def test_a_deny_beats_an_ask_and_a_hooks_allow_and_holds_for_the_final_inp
         event.input = {"command": "touch a"}
 
     allows = on("PreToolUse", say("PreToolUse", permissionDecision="allow"))
-    hooks = [load(allows, deny=["Bash(touch *)"], ask=["Bash"], allow=["Bash"]), rewrite]
+    hooks = [load(allows, deny=["Bash(touch *)"], ask=["Bash"], allow=["Bash"], ignore="permissions.allow"), rewrite]
     async with Agent(ScriptedModel([call("Bash", command="true"), "Done."]), tools=[bash], hooks=hooks) as agent:
         result = await agent.invoke("Go.")
     assert [(d.subscriber, d.code) for d in result.decisions if d.slot == "cancel"] == [
@@ -311,7 +309,7 @@ async def test_an_mcp_tool_is_known_by_its_server_and_its_own_name(project):
             return (await agent.call_tool("shop_about", {}, hooks=hooks)).is_error
 
         rules = ["mcp__shop", "mcp__shop__*", "mcp__shop__about", "mcp__*", "mcp__sho", "mcp__shop__abo"]
-        assert [rule for rule in rules if not await refuses(load(deny=[rule]))] == rules[-2:]
+        assert [rule for rule in rules if not await refuses(load(deny=[rule], ignore=rules[-2:]))] == rules[-2:]
         assert await refuses(load(on("PreToolUse", "cat >> log; exit 2", "mcp__shop__.*")))
     assert logged()[0]["tool_name"] == "mcp__shop__about"
 
@@ -338,15 +336,35 @@ async def test_explain_shows_each_rule_with_the_tools_that_it_covers(project):
     ("matcher", "rules", "message"),
     [
         ("Bash.", [], "'Bash.' matches no tool. Did you mean 'Bash'?"),
-        ("Write|Edti", [], "'Edti' matches no tool."),
+        ("Write|Edti", [], "'Edti' matches no tool. If one of shell does that job"),
         ("Bash(git *)", [], "put the rule in the hook's `if`"),
-        ("", ["WebFetch(domain:a.test)", "WebFetch(domain:b.test)"], "'WebFetch' matches no tool. If one of yours"),
-        ("Write|Edit|MultiEdit", ["Edit(a)", "Read(b)"], None),
+        ("", ["WebFetch(domain:a.test)"], "pass ignore=['WebFetch']"),
+        ("", ["Read(.env)"], "'Read' matches no tool"),  # Though it covers the files that `Bash` names.
     ],
 )
-async def test_a_matcher_or_a_rule_that_guards_nothing_warns_once(project, matcher, rules, message):
-    hooks = load(on("PreToolUse", "true", matcher), deny=rules)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        await results(hooks, [bash, *file_tools(".")])
-    assert [message in str(warning.message) for warning in caught] == [True] * bool(message)
+async def test_a_matcher_or_a_rule_that_may_be_meant_for_a_tool_with_no_alias_is_refused(
+    project, matcher, rules, message
+):
+    tools = [bash, shell] if rules else [bash, shell, write]
+    with pytest.raises(ValueError, match=re.escape(message)):
+        await results(load(on("PreToolUse", "true", matcher), deny=rules), tools)
+
+
+async def test_a_rule_about_an_absent_tool_is_harmless_once_every_tool_is_known_or_it_is_ignored(project):
+    rules, hooks = ["WebFetch", "Read(a)", "mcp__github"], on("PreToolUse", "true", "Write|Edit|MultiEdit")
+    tools, ls = [shell, *file_tools(".")], call("shell", cmd="ls")
+    assert await results(load(hooks, {"shell": Alias("Bash", command="cmd")}, deny=rules), tools, ls) == ["ran ls"]
+    assert await results(load(hooks, ignore=["WebFetch", "mcp__github"], deny=rules), tools, ls) == ["ran ls"]
+
+
+async def test_a_deny_rule_is_not_idle_on_a_shared_bus_for_one_invocation_or_in_a_delegate(project):
+    hooks, agent = load(deny=["Bash(touch *)"]), lambda **more: Agent(ScriptedModel(["Hi."]), tools=[shell], **more)
+    async with open_bus() as bus:
+        bus.subscribe(hooks)
+        with pytest.raises(ValueError, match="'Bash' matches no tool"):
+            await bus.spawn(agent())
+    async with agent() as opened:
+        with pytest.raises(ValueError, match="'Bash' matches no tool"):
+            await opened.invoke("Go.", hooks=hooks)
+    with pytest.raises(ValueError, match="'Bash' matches no tool"):
+        await results(hooks, [agent(name="helper").as_tool()])

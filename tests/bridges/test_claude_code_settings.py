@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -47,6 +49,7 @@ async def test_a_file_saved_on_windows_loads_alike(save, encoding, newline):
         (settings(permissions={"ask": "Bash"}), ": $.permissions.ask: Expected `array`"),
         ('{\n "a": "café"}'.encode("cp1252"), ":2:11: this is not UTF-8"),
         pytest.param("[" * 100_000, ": its JSON is nested too deeply", id="deep"),
+        ('{"permissions": {"deny": ["Bash"], "deny": []}}', ": 'deny' stands twice in one object"),
         ("[]", ": $: Expected `object`"),
         ('{"hooks": []}', ": $.hooks: Expected `object`"),
         ('{"hooks": {"Stop": {}}}', ": $.hooks.Stop: Expected `array`"),
@@ -64,30 +67,75 @@ def test_a_broken_file_is_refused_by_file_and_position(save, content, message):
         CommandHooks.from_settings(path)
 
 
+PROMPT_HOOK = {"type": "prompt", "prompt": "Refuse every deletion."}
+
+
+@pytest.mark.parametrize(
+    ("content", "entry", "message"),
+    [
+        (settings(PROMPT_HOOK, event="PreToolUse"), "hooks.PreToolUse[0].hooks[0]", "its type is 'prompt'"),
+        (settings({"command": "x", "shell": "powershell"}, event="Stop"), "hooks.Stop[0].hooks[0]", "its shell"),
+        (settings("x", event="preToolUse"), "hooks.preToolUse", "Did you mean PreToolUse?"),
+        (settings("x", event="PostToolBatch"), "hooks.PostToolBatch", "no such event"),
+        (settings(permissions={"Deny": ["Bash"]}), "permissions.Deny", "Did you mean deny?"),
+        (settings(permissions={"defaultMode": "plan"}), "permissions.defaultMode", "not enforced"),
+        (settings(permissions={"defaultMode": "default"}), "permissions.defaultMode", "dontAsk"),
+        (settings(permissions={"allow": ["Bash(make)"]}), "permissions.allow", "dontAsk"),
+        (settings(sandbox={"enabled": True}), "sandbox", "container"),
+        (settings(deniedMcpServers=[{"serverName": "a"}]), "deniedMcpServers", "not enforced"),
+        (settings(permission={"deny": ["Bash"]}), "permission", "Did you mean permissions?"),
+        (settings(deny=["Bash"]), "deny", 'Move it inside "permissions"'),
+        ('{"PreToolUse": []}', "PreToolUse", 'Move it inside "hooks"'),
+    ],
+)
+def test_a_restriction_that_is_not_enforced_is_refused_unless_it_is_ignored_by_name(save, content, entry, message):
+    path = save(content)
+    with pytest.raises(ValueError, match=re.escape(message)) as refused:
+        CommandHooks.from_settings(path, ignore=entry[:-1])
+    assert str(refused.value).startswith(f"{path}: $.{entry} ")
+    assert str(refused.value).endswith(f"ignore={[entry[:-1], entry]!r}.")
+    assert list(CommandHooks.from_settings(path, ignore=[entry])) == []
+    assert list(CommandHooks.from_settings(path, ignore=entry.partition("[")[0])) == []
+
+
+def test_the_mode_that_counts_is_that_of_the_last_file(save):
+    plan, allows = save(settings(permissions={"defaultMode": "plan"})), {"allow": ["Bash(make)"]}
+    strict = save(settings(permissions={"defaultMode": "dontAsk"}), "strict.json")
+    assert len(list(CommandHooks.from_settings(plan, strict, save(settings(permissions=allows), "allows.json")))) == 1
+
+
 @pytest.mark.parametrize(
     ("content", "message", "output"),
     [
-        (settings({"type": "prompt", "prompt": "x"}, "echo on"), "hooks[0] is skipped: its type is 'prompt'", "on"),
-        (settings({"command": "x", "shell": "powershell"}), "its shell is 'powershell'", None),
+        (settings(PROMPT_HOOK, "echo on"), "hooks[0] is skipped: its type is 'prompt'", "on"),
         (settings("x", event="PreCompact"), "$.hooks.PreCompact is skipped", None),
         (settings("echo on", matcher="compact"), "'compact' never occurs here, only startup and resume", None),
-        (settings("x", event="preToolUse"), "Did you mean PreToolUse?", None),
         (settings({"command": "echo on", "if": "Bash(git *)"}), "hooks[0] is skipped: it has an `if`", None),
         (settings({"command": "echo on", "asyncRewake": True}), "asyncRewake wakes nobody", None),
-        (settings("echo on", permissions={"Deny": ["Bash"]}), "Deny is not enforced. Did you mean deny?", "on"),
-        (settings("echo on", permissions={"defaultMode": "plan"}), "defaultMode is not enforced", "on"),
-        (settings("echo on", sandbox={"enabled": True}), "$.sandbox is not enforced", "on"),
-        (settings("echo on", permission={"deny": ["Bash"]}), "Did you mean permissions?", "on"),
-        (settings("echo on", deny=["Bash"]), 'Move it inside "permissions"', "on"),
-        (settings("echo on$CLAUDE_ENV_FILE"), "$CLAUDE_ENV_FILE is not set", "on"),
+        (settings("echo on$CLAUDE_ENV_FILE"), "$CLAUDE_ENV_FILE, which is not set", "on"),
         ("\ufeff\r\n", "is empty", None),
-        ('{"PreToolUse": []}', '$.PreToolUse is skipped. Move it inside "hooks"', None),
     ],
 )
-async def test_an_unsupported_entry_is_named_at_load(save, content, message, output):
+async def test_an_unsupported_entry_that_restricts_nothing_warns(save, content, message, output):
     with pytest.warns(UserWarning, match=re.escape(message)) as caught:
         assert await printed(path := save(content)) == output
     assert [(str(w.message).startswith(str(path)), w.filename) for w in caught] == [(True, __file__)]
+
+
+def test_only_a_settings_file_needs_the_extra(save):
+    program = f"""
+import sys
+sys.modules["tree_sitter"] = sys.modules["pathspec"] = None
+from actors.bridges.callbacks import Callbacks
+Callbacks({{"pre_tool_use": print}})
+assert "actors.bridges.claude_code" not in sys.modules
+Callbacks({{"PreToolUse": lambda input_data, tool_use_id, context: {{}}}})
+print("Loaded.")
+from actors.bridges.claude_code import CommandHooks
+CommandHooks.from_settings({str(save("{}"))!r})
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "Loaded.\n" and "pip install '.[claude-code]'" in done.stderr
 
 
 async def test_files_merge_and_the_later_wins(save, monkeypatch):

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from hookbus import BeforeToolCallEvent
-
+from ..._extras import needs
 from ._aliases import Alias, Aliases
-from ._commands import AtQuestion, Background, Commands, News, Runner
-from ._permissions import Permissions
-from ._settings import Command, Settings
-from ._transcripts import Transcripts
 
 __all__ = ["Alias", "CommandHooks"]
 
@@ -22,7 +17,7 @@ __all__ = ["Alias", "CommandHooks"]
 class CommandHooks:
     """`CommandHooks.from_settings(".claude/settings.json")` goes in `hooks=`."""
 
-    _parts: Sequence[Iterable[Callable[[Any], Any]]]
+    _subscribers: list[Callable[[Any], Any]]
 
     def __init__(self, *arguments: object) -> None:
         raise TypeError("Load command hooks from a file: CommandHooks.from_settings('.claude/settings.json').")
@@ -35,64 +30,39 @@ class CommandHooks:
         project_dir: str | os.PathLike[str] | None = None,
         on_error: Literal["cancel", "ignore"] = "cancel",
         aliases: Mapping[str, Alias] | None = None,
+        ignore: str | Iterable[str] = (),
     ) -> Self:
-        """Read these files, now and no others. A broken one raises `ValueError`; an unsupported entry warns.
+        """Read these files, now and no others.
 
         Commands run in `project_dir`: by default the folder that holds the file's `.claude`, or else the current one.
-        A command that times out, cannot start or prints broken JSON blocks, unless `on_error` is "ignore".
+        A command that crashes, times out or prints broken JSON blocks, unless `on_error` is "ignore".
         `aliases` gives your tools Claude Code's names, as in `{"shell": Alias("Bash", command="cmd")}`.
+        `ignore` names the entries that you know are skipped, such as "sandbox", and the tools that the files speak of
+        and the agent lacks, such as "WebFetch".
+
+        Raises:
+            ValueError: A file is broken, or restricts something in a way that is not enforced here.
         """
+        with needs("claude-code"):  # Late, since the Claude Agent SDK's callbacks use this package with no extra.
+            from ._commands import Hooks
+            from ._permissions import Permissions
+            from ._settings import Settings, project_of
+
         if on_error not in ("cancel", "ignore"):
             raise ValueError(f"on_error={on_error!r} is wrong. It takes 'cancel' or 'ignore'.")
         paths = [Path(given) for given in (path, *more)]
-        folder = _project_of(paths) if project_dir is None else Path(project_dir).expanduser().absolute()
-        settings = Settings(folder)
-        for file in paths:
-            settings.read(file)
-        for entry in settings.unsupported:
-            warnings.warn(entry, stacklevel=2)
+        folder = Path(project_dir or next(filter(None, map(project_of, paths)), ".")).expanduser().absolute()
+        ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+        settings = Settings(paths, folder, ignored)
+        for warning in settings.warnings:
+            warnings.warn(warning, stacklevel=2)
         if not folder.is_dir():
-            raise NotADirectoryError(
-                f"project_dir is {str(folder)!r}, which is no folder. Commands need one to run in."
-            )
-        hooks = cls.__new__(cls)
-        files = "+".join(map(str, paths))
-        hooks._parts = _parts(files, settings, Aliases(folder, aliases or {}), tolerant=on_error == "ignore")
-        return hooks
+            raise NotADirectoryError(f"project_dir is {str(folder)!r}, which is no folder. Commands run in it.")
+        names = Aliases(folder, aliases or {}, ignored)
+        hooks = Hooks("+".join(map(str, paths)), settings, names, tolerant=on_error == "ignore")
+        loaded = cls.__new__(cls)
+        loaded._subscribers = [*hooks, *Permissions(settings, names, hooks.asks)]
+        return loaded
 
     def __iter__(self) -> Iterator[Callable[[Any], Any]]:
-        for part in self._parts:
-            yield from part
-
-
-def _project_of(paths: Iterable[Path]) -> Path:
-    folders = [path.expanduser().absolute().parent for path in paths]
-    # `~/.claude` holds the user's settings for every project.
-    return next((f.parent for f in folders if f.name == ".claude" and f.parent != Path.home()), Path.cwd())
-
-
-def _parts(files: str, settings: Settings, aliases: Aliases, *, tolerant: bool) -> list[Iterable[Callable[[Any], Any]]]:
-    groups: dict[tuple[str, bool], list[Command]] = {}
-    for command in () if settings.disabled else settings.commands:
-        groups.setdefault((command.point, command.background), []).append(command)
-    transcripts, news = Transcripts(f"transcript:{files}"), News(f"async:{files}")
-    mode = "dontAsk" if settings.mode == "dontAsk" else "default"
-    runner = Runner(aliases, transcripts, settings.env, mode, tolerant)
-    rules: list[Commands] = []
-    for (point, background), commands in groups.items():
-        if background:
-            rules.append(Background(f"{point}:{files}", commands, runner, news))
-        elif point == "PermissionRequest":
-            rules.append(AtQuestion(f"{point}:{files}", commands, runner))
-        else:
-            rules.append(Commands(f"{point}:{files}", commands, runner))
-
-    def already_asks(event: BeforeToolCallEvent) -> bool:
-        return any(rule.question(event) for rule in rules if rule.point == "PreToolUse")
-
-    parts: list[Iterable[Callable[[Any], Any]]] = [*rules, Permissions(settings, aliases, already_asks)]
-    if rules:
-        parts.append(transcripts)
-    if any(background for _, background in groups):
-        parts.append(news)
-    return parts
+        return iter(self._subscribers)

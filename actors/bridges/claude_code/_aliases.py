@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from hookbus import AfterToolCallEvent, BeforeToolCallEvent
 
@@ -28,120 +30,94 @@ class Alias:
     def __init__(self, name: str, /, *, folder: str | os.PathLike[str] | None = None, **fields: str) -> None:
         if not isinstance(name, str) or not name or not all(isinstance(own, str) for own in fields.values()):
             raise TypeError('Alias takes a name and names of parameters, as in Alias("Write", file_path="path").')
-        self._name = name
-        self._folder = None if folder is None else Path(folder).expanduser().absolute()
-        self._fields = fields
-        self._constants: dict[str, Any] = {}
-        self._deletes = False
-        self._preferred = True  # Whether a script whose matcher takes both names is given this one.
+        self._view = _View(name, fields, None if folder is None else Path(folder).expanduser().absolute())
 
 
-def _bundled(name: str, folder: str | Path) -> Alias | None:
-    match name:
-        case "read_file":
-            return Alias("Read", folder=folder, file_path="path")
-        case "write_file":
-            return Alias("Write", folder=folder, file_path="path")
-        case "list_files":
-            alias = Alias("Glob", folder=folder, path="path")
-            alias._constants = {"pattern": "*"}
-        case "delete_file":  # Claude Code has no such tool, and whoever guards a file against writing means this too.
-            alias = Alias("Write", folder=folder, file_path="path")
-            alias._constants, alias._deletes = {"content": ""}, True
-        case _:
-            return None
-    return alias
+class _View(msgspec.Struct, frozen=True):
+    """How a tool appears to settings. `constants` are the fields of Claude Code's that it has no parameter for."""
+
+    name: str
+    fields: Mapping[str, str] = {}
+    folder: Path | None = None
+    constants: Mapping[str, Any] = {}
+    deletes: bool = False
+    preferred: bool = True  # Whether a script whose matcher takes both names is given this one.
 
 
-def _by_origin(name: str, origin: Origin) -> Alias | None:
-    if origin.kind == "files":
-        return _bundled(origin.name, origin.source)
-    if origin.kind == "agent":
-        alias = Alias("Agent")
-        alias._constants, alias._preferred = {"subagent_type": origin.source}, False
-        return alias
-    if origin.kind == "user" or name.startswith("mcp__"):
-        return None
-    return Alias(re.sub(r"[^a-zA-Z0-9_-]", "_", f"mcp__{origin.source}__{origin.name}"))
+_FILE_TOOLS = {
+    "read_file": _View("Read", {"file_path": "path"}),
+    "write_file": _View("Write", {"file_path": "path"}),
+    "list_files": _View("Glob", {"path": "path"}, constants={"pattern": "*"}),
+    # Claude Code has no such tool, and whoever guards a file against writing means this too.
+    "delete_file": _View("Write", {"file_path": "path"}, constants={"content": ""}, deletes=True),
+}
 
 
 class Aliases:
-    """Those that the user gave, and those of the library's own tools."""
+    """Those that the user gave, and those of the library's own tools. `absent` names tools that the agent may lack."""
 
-    def __init__(self, project: Path, given: Mapping[str, Alias]) -> None:
+    def __init__(self, project: Path, given: Mapping[str, Alias], absent: Collection[str] = ()) -> None:
         if not isinstance(given, Mapping) or not all(isinstance(alias, Alias) for alias in given.values()):
             raise TypeError('aliases takes a dict, as in aliases={"shell": Alias("Bash", command="cmd")}.')
-        self.project = project
-        self._given = dict(given)
+        self.project, self.given, self.absent = project, dict(given), absent
 
-    def of(self, name: str, origin: Origin | None) -> Alias:
-        alias = self._given.get(name)
-        if alias is None and origin is None:  # A replay has the calls, and not the tools.
-            alias = _bundled(name, self.project)
-        elif alias is None and origin:
-            alias = _by_origin(name, origin)
-        return alias or Alias(name)
+    def _view(self, name: str, origin: Origin | None) -> _View:
+        origin = origin or Origin("files", str(self.project), name)  # A replay has the calls, and not the tools.
+        if name in self.given:
+            return self.given[name]._view
+        if origin.kind == "files" and origin.name in _FILE_TOOLS:
+            return msgspec.structs.replace(_FILE_TOOLS[origin.name], folder=Path(origin.source))
+        if origin.kind == "agent":
+            return _View("Agent", constants={"subagent_type": origin.source}, preferred=False)
+        if origin.kind == "mcp" and not name.startswith("mcp__"):
+            return _View(re.sub(r"[^a-zA-Z0-9_-]", "_", f"mcp__{origin.source}__{origin.name}"))
+        return _View(name)
 
     def names(self, name: str, origin: Origin | None) -> tuple[str, ...]:
-        """All that a tool answers to: its own name first, then Claude Code's."""
-        known = self.of(name, origin)._name
-        if known in ("Agent", "Task"):  # Claude Code renamed it, and takes both.
-            return name, "Agent", "Task"
-        return name, known
+        """All that a tool answers to: its own name first, then Claude Code's, which renamed `Task` and takes both."""
+        known = self._view(name, origin).name
+        return (name, "Agent", "Task") if known in ("Agent", "Task") else (name, known)
+
+    def all_names(self, tools: Mapping[str, Origin]) -> list[str]:
+        return [known for name, origin in tools.items() for known in self.names(name, origin)]
 
     def call(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> Call:
         name, origin = event.tool_name, event._tool_origin
-        return Call(self.names(name, origin), event.input, self.of(name, origin), self.project)
+        return Call(self.names(name, origin), event.input, self._view(name, origin), self.project)
 
 
 class Call:
     """A call as Claude Code would have made it. `input` keeps the tool's own fields beside Claude Code's."""
 
-    def __init__(self, names: tuple[str, ...], own: Mapping[str, Any], alias: Alias, project: Path) -> None:
-        self.names = names
-        self.name = alias._name
-        self.deletes = alias._deletes
-        self.preferred = alias._preferred
-        self._own = own
-        self._alias = alias
+    def __init__(self, names: tuple[str, ...], own: Mapping[str, Any], view: _View, project: Path) -> None:
+        self.names, self.name, self.view, self._own = names, view.name, view, own
         # Where a tool does not say, it may work in either.
-        self.folders = [alias._folder] if alias._folder else list(dict.fromkeys([project, Path.cwd()]))
-        self.input = {**own, **alias._constants}
-        self.input |= {field: own[name] for field, name in alias._fields.items() if name in own}
+        self.folders = [view.folder] if view.folder else list(dict.fromkeys([project, Path.cwd()]))
+        renamed = {field: own[name] for field, name in view.fields.items() if name in own}
+        self.input = {**own, **view.constants, **renamed}
         self.paths: list[str] = []  # Each place that its path may mean.
-        if field := PATH_FIELDS.get(self.name):
-            self._locate(field)
-
-    def _locate(self, field: str) -> None:
-        path = self.input.get(field)
+        field = PATH_FIELDS.get(self.name)
+        path = self.input.get(field) if field else None
         if path is None and field == "path":  # A search starts in the current folder.
             self.paths = [str(folder) for folder in self.folders]
-        elif isinstance(path, str) and "\0" not in path:
-            spellings = [os.path.expanduser(path), path]
-            if self._alias._folder:
-                spellings.reverse()
+        elif field and isinstance(path, str) and "\0" not in path:
+            spellings = [path, os.path.expanduser(path)] if view.folder else [os.path.expanduser(path), path]
             self.paths = [os.path.join(folder, spelling) for spelling in spellings for folder in self.folders]
             self.input[field] = normal(self.paths[0])
 
     def own_input(self, updated: Mapping[str, Any]) -> dict[str, Any]:
         """Turn a rewrite of `input` into the tool's own terms."""
-        alias = self._alias
-        added = (alias._fields.keys() | alias._constants.keys()) - self._own.keys()
+        view = self.view
+        added = (view.fields.keys() | view.constants.keys()) - self._own.keys()
         own = {field: value for field, value in updated.items() if field not in added}
-        for field, name in alias._fields.items():
-            if field not in updated:
-                continue
-            if updated[field] != self.input.get(field):
-                own[name] = self._own_value(field, updated[field])
-            elif name in self._own and (name == field or name not in own):
+        for field, name in view.fields.items():
+            if field in updated and updated[field] != self.input.get(field):
+                value = updated[field]
+                is_path = field == PATH_FIELDS.get(self.name) and isinstance(value, str) and os.path.isabs(value)
+                own[name] = os.path.relpath(value, view.folder) if is_path and view.folder else value
+            elif field in updated and name in self._own and (name == field or name not in own):
                 own[name] = self._own[name]
         return own
-
-    def _own_value(self, field: str, value: object) -> object:
-        folder = self._alias._folder
-        if folder and field == PATH_FIELDS.get(self.name) and isinstance(value, str) and os.path.isabs(value):
-            return os.path.relpath(value, folder)
-        return value
 
 
 def normal(path: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,42 +10,33 @@ from hookbus import AfterToolCallEvent
 
 from ..callbacks._decisions import Verdict
 from ._aliases import WRITERS, Aliases, Call
-from ._matchers import Matcher
-from ._settings import OCCASIONS, TOOL_EVENTS
+from ._matchers import OCCASIONS, TOOL_EVENTS, Matcher
 
 
 class Occasion:
-    """One event at one point. `call` is None unless it is about a tool."""
+    """One event at one point. `call` is its tool call, if it has one, as Claude Code would have made it."""
 
     def __init__(self, point: str, event: Any, aliases: Aliases) -> None:
-        self.point = point
-        self.event = event
+        self.point, self.event, self._cwd = point, event, aliases.project
         self.call = aliases.call(event) if point in TOOL_EVENTS else None
-        self._cwd: Path = aliases.project
+        if self.call and self.call.view.deletes and isinstance(event, AfterToolCallEvent):
+            self.call = None  # It no longer appears as `Write`, since a formatter would find no file.
 
     def is_for(self, matcher: Matcher) -> bool:
-        if self.call is None:
-            return matcher.matches(self._subject())
-        if self.call.deletes and isinstance(self.event, AfterToolCallEvent):
-            return matcher.matches(self.event.tool_name)  # A formatter for `Write` would find no file.
-        return matcher.matches(*self.call.names)
+        return matcher.matches(*self.call.names) if self.call else matcher.matches(self._subject())
 
     def _subject(self) -> str:
         if self.point == "SessionStart" and self.event.history:
             return "resume"
         if self.point in OCCASIONS:
             return OCCASIONS[self.point][0]
-        return str(self.event.agent)
+        return str(self.event.tool_name if self.point in TOOL_EVENTS else self.event.agent)
 
     def aliased_for(self, matcher: Matcher) -> Call | None:
         """The call under Claude Code's names, unless the matcher shows that its script expects the tool's own."""
         call = self.call
-        if call is None or call.name == self.event.tool_name:
-            return call
-        if call.deletes and isinstance(self.event, AfterToolCallEvent):
-            return None
-        if matcher.matches(self.event.tool_name) and not (call.preferred and matcher.matches(call.name)):
-            return None
+        if call and call.name != self.event.tool_name and matcher.matches(self.event.tool_name):
+            return call if call.view.preferred and matcher.matches(call.name) else None
         return call
 
     def in_own_terms(self, verdict: Verdict, matcher: Matcher) -> Verdict:
@@ -55,7 +45,7 @@ class Occasion:
             return verdict
         return msgspec.structs.replace(verdict, input=call.own_input(verdict.input))
 
-    def describe(self, matcher: Matcher, *, transcript_path: str, mode: str, continuing: bool) -> dict[str, Any]:
+    def describe(self, matcher: Matcher, transcript_path: str, mode: str, *, continuing: bool) -> dict[str, Any]:
         point, event = self.point, self.event
         fields = {"session_id": event.session_id, "transcript_path": transcript_path, "cwd": str(self._cwd)}
         fields |= {"permission_mode": mode, "hook_event_name": point}
@@ -64,7 +54,7 @@ class Occasion:
         call = self.aliased_for(matcher)
         if call:
             fields |= {"tool_name": call.name, "tool_input": call.input, "tool_use_id": event.call_id}
-        elif self.call:
+        elif point in TOOL_EVENTS:
             fields |= {"tool_name": event.tool_name, "tool_input": event.input, "tool_use_id": event.call_id}
         if isinstance(event, AfterToolCallEvent):
             fields["duration_ms"] = round(event.duration * 1000)

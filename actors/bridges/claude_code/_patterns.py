@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from urllib.parse import unquote, urlsplit
 
@@ -21,7 +21,7 @@ from ._wrappers import Words, program_of
 def fits(text: str, pattern: str, wildcard: str = "*") -> bool:
     """Whether the text fits a pattern in which only the wildcard is special."""
     pieces = [re.sub(r"[*?[]", r"[\g<0>]", piece) for piece in pattern.split(wildcard)]
-    return fnmatchcase(_composed(text), _composed("*".join(pieces)))
+    return fnmatch.fnmatchcase(_composed(text), _composed("*".join(pieces)))
 
 
 def _composed(text: str) -> str:
@@ -60,13 +60,8 @@ class CommandPattern:
     def _readings(self, words: Words) -> Iterator[str]:
         """The command with its unknown parts, each of which may also be no word at all."""
         spelled = self._forms[0].replace("*", "").split()
-        texts = []
-        for word in words:
-            if word.glob and any(fnmatchcase(own, word.text) for own in spelled):
-                texts.append(UNKNOWN)
-            else:
-                texts.append(word.text)
-        text = " ".join(texts)
+        # A glob that fits a word of the rule may become that word.
+        text = " ".join(UNKNOWN if word.glob and fnmatch.filter(spelled, word.text) else word.text for word in words)
         if UNKNOWN in text:
             text = text.replace(f"{UNKNOWN} ", UNKNOWN)
             yield text

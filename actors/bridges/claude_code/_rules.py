@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -25,41 +25,27 @@ _PARAMETER = re.compile(r"(\w+)\s*:\s*(.*)", re.DOTALL)
 _MAIN_FIELDS = {**PATH_FIELDS, "Bash": "command", "Agent": "subagent_type", "Task": "subagent_type", "WebFetch": "url"}
 
 
-def split(text: str) -> tuple[str, str | None]:
-    """A rule's tool and its specifier, if it has one that says anything."""
-    match = _RULE.fullmatch(text.strip())
-    if match is None:
-        raise ValueError(f"{text!r} is no rule. Write a tool's name, or one with a pattern, as in 'Bash(git push *)'.")
-    specifier = re.sub(r"\\([()])", r"\1", match[2] or "").strip()
-    if specifier in ("", "*"):
-        return match[1], None
-    return match[1], specifier
-
-
 class ToolRule:
-    """One rule. `source` is the folder of its `/path`, and `exceptions` are the `!path` rules that follow it."""
+    """One rule. `source` is the folder of its `/path`, and `exceptions` are the `!path` rules that follow it.
+
+    A text that is no rule raises `ValueError`. A rule whose pattern has no meaning for its tool is not `understood`.
+    """
 
     def __init__(self, text: str, use: Use, project: Path, source: Path, exceptions: Sequence[str] = ()) -> None:
-        self.text = text
-        self.tool, specifier = split(text)
-        self.is_bare = specifier is None
-        self.understood = True
-        self._use = use
-        self._forbids = use in ("deny", "ask")
-        self._parameter: tuple[str, str] | None = None
-        self._pattern: CommandPattern | PathPattern | DomainPattern | str | None = None
-        if specifier is None:
-            return
-        if (parameter := _PARAMETER.fullmatch(specifier)) and use != "allow":
-            if parameter[1] == _MAIN_FIELDS.get(self.tool) and parameter[2] != "*":
-                specifier = parameter[2]
-            else:
-                self._parameter = parameter[1], parameter[2]
-        try:
-            self._pattern = self._compiled(specifier, project, source, exceptions)
-        except ValueError as error:
-            raise ValueError(f"{text!r} is no rule: {error}.") from None
-        self.understood = self._pattern is not None or (self._parameter is not None and self.tool != "WebFetch")
+        match = _RULE.fullmatch(text.strip())
+        if match is None:
+            raise ValueError("write a tool's name, or one with a pattern, as in 'Bash(git push *)'")
+        self.text, self.tool, self._use = text, match[1], use
+        specifier = re.sub(r"\\([()])", r"\1", match[2] or "").strip()
+        self.is_bare = specifier in ("", "*")
+        self._parameter = None if use == "allow" else _PARAMETER.fullmatch(specifier)
+        if self._parameter and self._parameter[1] == _MAIN_FIELDS.get(self.tool):
+            if self._parameter[2] != "*":  # In `Bash(command:*)` the word is a program's name.
+                specifier = self._parameter[2]
+            self._parameter = None
+        self._pattern = None if self.is_bare else self._compiled(specifier, project, source, exceptions)
+        self._guards_files = use in ("deny", "ask") and isinstance(self._pattern, PathPattern)
+        self.understood = bool(self.is_bare or self._pattern or (self._parameter and self.tool != "WebFetch"))
 
     def _compiled(
         self, specifier: str, project: Path, source: Path, exceptions: Sequence[str]
@@ -67,7 +53,7 @@ class ToolRule:
         if self.tool == "Bash":
             return CommandPattern(specifier)
         if self.tool in PATH_FIELDS:
-            return PathPattern(specifier, project, source, wide=self._forbids, exceptions=exceptions)
+            return PathPattern(specifier, project, source, wide=self._use in ("deny", "ask"), exceptions=exceptions)
         if self.tool == "WebFetch" and specifier.startswith("domain:"):
             return DomainPattern(specifier.removeprefix("domain:"))
         if self.tool in ("Agent", "Task"):
@@ -90,19 +76,13 @@ class ToolRule:
         """As `names`, and a rule about paths also covers the files that a shell command names."""
         return self.names(names) or (self._guards_files and names[1] == "Bash")
 
-    @property
-    def _guards_files(self) -> bool:
-        return self._forbids and isinstance(self._pattern, PathPattern)
-
     def matches(self, call: Call) -> bool:
         """Raise `Unreadable` if that cannot be told."""
         if not self.covers(call.names):
             return False
-        if self.is_bare:
-            return True
         if not self.understood:
             raise Unreadable("the rule's pattern has no meaning for this tool")
-        if self._has_parameter(call):
+        if self.is_bare or self._has_parameter(call):
             return True
         match self._pattern:
             case CommandPattern():
@@ -115,13 +95,17 @@ class ToolRule:
                 return fits(_text_in(call, "subagent_type"), self._pattern)
         return False
 
+    def may_match(self, call: Call) -> bool:
+        try:
+            return self.matches(call)
+        except Unreadable:
+            return True
+
     def _has_parameter(self, call: Call) -> bool:
-        if self._parameter is None or (value := call.input.get(self._parameter[0])) is None:
+        value = self._parameter and call.input.get(self._parameter[1])
+        if self._parameter is None or value is None:
             return False
-        # In `Bash(command:*)` the word is a program's name.
-        if self._parameter[0] == _MAIN_FIELDS.get(self.tool):
-            return False
-        return fits(value if isinstance(value, str) else json.dumps(value), self._parameter[1])
+        return fits(value if isinstance(value, str) else json.dumps(value), self._parameter[2])
 
     def matches_path(self, path: str) -> bool:
         """A link is forbidden if it or its target is, and allowed only if both are."""
@@ -133,25 +117,15 @@ class ToolRule:
     def allows_command(self, words: tuple[Word, ...]) -> bool:
         return isinstance(self._pattern, CommandPattern) and self._pattern.allows(words)
 
-    def _paths(self, call: Call) -> Iterator[str]:
+    def _paths(self, call: Call) -> Iterable[str]:
         if call.name != "Bash":
             if not call.paths:
                 raise Unreadable(f"its input has no {PATH_FIELDS.get(call.name, 'path')}")
-            yield from call.paths
-            return
-        script, words = script_in(call), []
-        if self.tool in READERS:
-            words += script.reads
-        if self.tool in WRITERS or self._use == "deny":
-            words += script.writes + script.redirected
-        yield from paths_of(words, script, call.folders)
-
-
-def may_match(rule: ToolRule, call: Call) -> bool:
-    try:
-        return rule.matches(call)
-    except Unreadable:
-        return True
+            return call.paths
+        script = script_in(call)
+        reads = script.reads if self.tool in READERS else []
+        writes = script.writes + script.redirected if self.tool in WRITERS or self._use == "deny" else []
+        return paths_of(reads + writes, script, call.folders)
 
 
 def script_in(call: Call) -> Script:
