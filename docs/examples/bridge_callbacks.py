@@ -1,6 +1,6 @@
 """Decision callbacks: one refuses network calls, another makes every deletion a dry run."""
 
-import trio
+import asyncio
 
 from actors import query, tool
 from actors.testing import ScriptedModel, call
@@ -33,4 +33,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

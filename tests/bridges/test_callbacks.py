@@ -4,15 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, Answer, InvocationCancelled, query, tool
-from actors.bridges.asyncio import AsyncioAgent
 from actors.bridges.callbacks import Callbacks
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call
-from hookbus import BeforeToolCallEvent, ErrorEvent, guard, observer
+from hookbus import BeforeToolCallEvent, ErrorEvent, guard, maybe, observer
 
 
 @tool
@@ -52,7 +51,7 @@ async def test_an_unchanged_call_is_judged_once_and_leaves_no_state():
 
 async def test_a_changed_input_is_what_runs_and_context_follows_the_result():
     async def rewrite(event):
-        await trio.lowlevel.checkpoint()
+        await anyio.lowlevel.checkpoint()
         return {"input": {"command": "ls -l"}, "context": "This is production."}
 
     assert (await run({"pre_tool_use": rewrite})).tool_calls[0].result.text == "ran ls -l\nThis is production."
@@ -93,7 +92,7 @@ async def test_a_callback_that_changed_its_mind_during_a_pause_blocks():
     async with Agent(one_call(), tools=[shell], hooks=[Callbacks({"pre_tool_use": lambda e: reply}), wait]) as agent:
         (question,) = (await agent.invoke("Go.")).interrupts
         reply["decision"] = "block"
-        assert (await agent.resume({question.id: "go"})).tool_calls[0].status == "cancelled"
+        assert (await agent.resume({question.id: True})).tool_calls[0].status == "cancelled"
 
 
 async def test_two_lambdas_each_get_their_own_answer():
@@ -125,14 +124,14 @@ def test_an_async_callback_runs_on_an_asyncio_hosts_loop():
         return await asyncio.sleep(0.001, {"decision": "block", "reason": "From asyncio."})
 
     async def main():
-        async with AsyncioAgent(one_call(), tools=[shell], hooks=Callbacks({"pre_tool_use": check})) as agent:
+        async with Agent(one_call(), tools=[shell], hooks=Callbacks({"pre_tool_use": check})) as agent:
             return await agent.invoke("Go.")
 
     assert asyncio.run(main()).tool_calls[0].result.text == "From asyncio."
 
 
 async def test_a_stalled_callback_fails_closed(autojump_clock):
-    result = await run({"pre_tool_use": [lambda event: trio.sleep_forever()]})
+    result = await run({"pre_tool_use": [lambda event: anyio.sleep_forever()]})
     assert [d.code for d in result.decisions] == ["hook_timeout"]
 
 
@@ -140,7 +139,7 @@ async def test_a_stalled_callback_fails_closed(autojump_clock):
     ("key", "command", "reply", "text"),
     [
         ("post_tool_use", "ls", {"result": "[redacted]"}, "[redacted]"),
-        ("postToolUse", "ls", {"decision": "block", "reason": "Withheld."}, "Withheld."),
+        ("postToolUse", "ls", {"decision": "block", "reason": "Private."}, "The call ran, but its result was withheld. Private."),
         ("post_tool_use", "fail", {"result": "x"}, "OSError: disk SECRET"),
         ("post_tool_use_failure", "fail", {"result": "It failed."}, "It failed."),
     ],
@@ -268,7 +267,7 @@ def test_an_async_watcher_runs_on_an_asyncio_hosts_loop(hidden):
 
     async def main():
         hooks = Callbacks({"on_finish": (lambda result: keep(result)) if hidden else keep})
-        async with AsyncioAgent(ScriptedModel(["Hi."]), hooks=hooks) as agent:
+        async with Agent(ScriptedModel(["Hi."]), hooks=hooks) as agent:
             await agent.invoke("Go.")
 
     asyncio.run(main())
@@ -301,18 +300,18 @@ async def test_the_agent_sdks_form_is_taken_as_it_is(entry, command, text):
 
 
 async def test_an_sdk_callback_hears_only_its_tools_and_can_stop_the_run():
-    with pytest.warns(UserWarning, match="'Bash' matches no tool"):
-        assert (await run({"PreToolUse": [HookMatcher("Bash", [sdk_check])]})).tool_calls[0].result.text == "ran ls"
+    with pytest.raises(ValueError, match="'Bash' matches no tool"):
+        await run({"PreToolUse": [HookMatcher("Bash", [sdk_check])]})
+    assert (await run({"PreToolUse": [HookMatcher(maybe("Bash"), [sdk_check])]})).tool_calls[0].status == "ok"
     with pytest.raises(InvocationCancelled, match="Enough"):
         await run({"PostToolUse": [HookMatcher(hooks=[lambda *_: {"continue_": False, "stopReason": "Enough."}])]})
 
 
-@pytest.mark.parametrize("reply", [{"permissionDecision": "deny"}, {"decision": "deny"}, "deny", "stall"])
+@pytest.mark.parametrize("reply", [{"permissionDecision": "deny"}, {"decision": "no"}, "deny", "stall"])
 async def test_an_sdk_callback_fails_closed(reply, autojump_clock):
     async def check(input_data, tool_use_id, context):
-        await trio.sleep(10 if reply == "stall" else 0)
+        await anyio.sleep(10 if reply == "stall" else 0)
         return {} if reply == "stall" else reply
 
-    autojump_clock.autojump_threshold = 0.2  # The transcript is written in a thread.
     result = await run({"PreToolUse": [HookMatcher(hooks=[check], timeout=5)]})
     assert [d.code for d in result.decisions] == ["hook_timeout" if reply == "stall" else "hook_error"]

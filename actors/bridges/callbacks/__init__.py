@@ -11,14 +11,16 @@ from typing import Any, Literal
 
 import msgspec
 
-from hookbus.adapters import adapted
-
-from ._decisions import POINTS, Rule, Verdict, paragraphs
+from ._decisions import POINTS, Rule, Verdict, outcome, paragraphs
 from ._watchers import WATCHED, watcher
 
 __all__ = ["Callbacks"]
 
 _TIMEOUT = 60.0
+_SIGNATURES = {
+    1: "one argument, as in `def check(event)`",
+    3: "three arguments in a HookMatcher: `def check(input_data, tool_use_id, context)`",
+}
 _NAMES = {re.sub(r"\B(?=[A-Z])", "_", point).lower(): point for point in POINTS}
 
 
@@ -35,43 +37,36 @@ class Callbacks:
     def __init__(self, callbacks: Mapping[str, Callable[..., object] | Iterable[object]], /) -> None:
         if not isinstance(callbacks, Mapping):
             raise TypeError("Callbacks takes a dict, as in Callbacks({'pre_tool_use': [check]}).")
-        self._subscribers: list[Iterable[Callable[[Any], Any]]] = []
         self._taken: Counter[str] = Counter()
-        for key, given in callbacks.items():
-            event = _event_name(key)
-            if isinstance(given, Mapping) or not isinstance(given, Iterable):
-                given = [given]
-            for entry in given:
-                self._add(key, event, entry)
+        self._subscribers = [
+            subscriber
+            for key, given in callbacks.items()
+            for entry in ([given] if isinstance(given, Mapping) or not isinstance(given, Iterable) else given)
+            for subscriber in self._subscribers_for(key, entry)
+        ]
 
-    def _add(self, key: str, event: str, entry: Any) -> None:
+    def _subscribers_for(self, key: str, entry: Any) -> Iterator[Callable[[Any], Any]]:
+        event = _event_name(key)
+        is_matcher = isinstance(entry, Mapping) or (hasattr(entry, "hooks") and not callable(entry))
         if event in WATCHED:
-            _check(key, entry, 1)
-            self._subscribers.append([watcher(self._name(event, entry), event, entry)])
-            return
-        from ..claude_code._sdk import Group, SdkCallback, group_of
+            yield watcher(self._name(event, entry), event, _checked(key, entry, 1))
+        elif is_matcher or (_takes(entry, 3) and not _takes(entry, 1)):
+            from ..claude_code._sdk import SdkCallback, read_matcher  # Most maps have none of these.
 
-        group = group_of(entry)
-        if group is None and _takes(entry, 3) and not _takes(entry, 1):
-            group = Group([entry])
-        if group is None:
-            _check(key, entry, 1)
-            self._subscribers.append(_Callback(self._name(event, entry), event, entry))
-            return
-        for function in group.hooks:
-            _check(key, function, 3)
-            self._subscribers.append(SdkCallback(self._name(event, function), _NAMES[event], function, group, _TIMEOUT))
+            group = read_matcher(entry)
+            for function in group.hooks:
+                name, timeout = self._name(event, function), group.timeout or _TIMEOUT
+                yield from SdkCallback(name, _NAMES[event], _checked(key, function, 3), group.matcher, timeout)
+        else:
+            yield from _Callback(self._name(event, entry), event, _checked(key, entry, 1))
 
     def _name(self, event: str, function: object) -> str:
         name = f"{event}:{getattr(function, '__name__', type(function).__name__)}"
         self._taken[name] += 1  # Lambdas share a name, and each needs its own in order to ask.
-        if self._taken[name] > 1:
-            return f"{name}#{self._taken[name]}"
-        return name
+        return f"{name}#{self._taken[name]}" if self._taken[name] > 1 else name
 
     def __iter__(self) -> Iterator[Callable[[Any], Any]]:
-        for subscribers in self._subscribers:
-            yield from subscribers
+        return iter(self._subscribers)
 
 
 def _event_name(key: object) -> str:
@@ -85,14 +80,12 @@ def _event_name(key: object) -> str:
     raise ValueError(f"There is no callback event named {key!r}. {fix}")
 
 
-def _check(key: str, function: object, arguments: int) -> None:
+def _checked(key: str, function: object, arguments: int) -> Callable[..., object]:
     if not callable(function):
         raise TypeError(f"{key!r} takes a list of functions, and a {type(function).__name__} is not a function.")
-    if _takes(function, arguments):
-        return
-    if arguments == 1:
-        raise TypeError(f"A callback for {key!r} must take one argument, as in `def check(event)`.")
-    raise TypeError("A HookMatcher's callback takes three arguments: `def check(input_data, tool_use_id, context)`.")
+    if not _takes(function, arguments):
+        raise TypeError(f"A callback for {key!r} must take {_SIGNATURES[arguments]}.")
+    return function
 
 
 def _takes(function: Any, arguments: int) -> bool:
@@ -120,9 +113,7 @@ class _Callback(Rule):
         self._function = function
 
     async def decide(self, event: Any) -> Verdict:
-        returned = self._function(event)
-        if inspect.isawaitable(returned):
-            returned = await adapted(returned)
+        returned = await outcome(self._function(event))
         try:
             reply = msgspec.convert({} if returned is None else returned, _Reply)
         except msgspec.ValidationError as error:

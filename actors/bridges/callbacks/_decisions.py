@@ -1,10 +1,17 @@
-"""The mapping that callbacks and command hooks share: named points of a run, and what a verdict does at each."""
+"""What callbacks and Claude Code's commands share: named points of a run, and what a verdict does at each.
+
+Their authors return a verdict, where our subscribers write to the event. A `Rule` turns one such author into
+subscribers. At most points that is one hook. Before a call it is also a guard, since a later hook or a reviewer may
+change the input: the hook notes a digest of each input that was judged, and the guard has any other judged again.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import inspect
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -53,11 +60,9 @@ class Rule(ABC):
     fails_open = False  # Whether its failure is only reported.
     restarts_follow_ups = False  # Whether `max_follow_ups` counts its blocks only since the last tool call.
 
-    def __init__(self, name: str, point: str, timeout: float | None, tools: Sequence[str] = ()) -> None:
-        self.name = name
-        self.point = point
-        self._timeout = timeout
-        self._tools = tools
+    def __init__(self, name: str, point: str, timeout: float | None, tools: str | None = None) -> None:
+        self.name, self.point = name, point
+        self._options: dict[str, Any] = {"timeout": timeout, **({"tools": [tools]} if tools else {})}
 
     @abstractmethod
     async def decide(self, event: Any) -> Verdict | None:
@@ -75,21 +80,21 @@ class Rule(ABC):
         return False
 
     def __iter__(self) -> Iterator[Callable[[Any], Any]]:
-        on = POINTS[self.point].event
-        # No verdict changes a reply, so none need hold its text back.
-        hear = hook(self._hear, on=on, name=self.name, timeout=self._timeout, streaming=on is AfterModelCallEvent)
-        if self.fails_open:
-            hear = hook(hear, on_error="ignore")
-        yield hook(hear, tools=self._tools) if self._tools else hear
+        on, options = POINTS[self.point].event, self._options
+        if self.point == "PermissionRequest":  # The last guard, so that every other has asked.
+            yield guard(self._hear, on=on, name=self.name, priority=-sys.maxsize, **options)
+            return
+        streaming = on is AfterModelCallEvent  # No verdict changes a reply, so none need hold its text back.
+        on_error: Any = "ignore" if self.fails_open else "cancel"
+        yield hook(self._hear, on=on, name=self.name, streaming=streaming, on_error=on_error, **options)
         if self.point == "PreToolUse":
-            confirm = guard(self._confirm, name=f"{self.name}.guard", timeout=self._timeout)
-            yield guard(confirm, tools=self._tools) if self._tools else confirm
+            yield guard(self._confirm, name=f"{self.name}.guard", **options)
             yield hook(self._annotate_result, name=f"{self.name}.context", priority=-1)
         elif self.point == "SessionStart":
             yield hook(self._forget_context, name=f"{self.name}.reset", priority=1)
             yield hook(self._annotate_system, name=f"{self.name}.context")
 
-    def is_continuing(self, event: AfterModelCallEvent) -> bool:
+    def is_continuing(self, event: AgentEvent) -> bool:
         """Whether this reply was made because this rule would not let the last one stand."""
         return self._key(event) in event.invocation_state
 
@@ -102,14 +107,14 @@ class Rule(ABC):
         point = POINTS[self.point]
         if point.occurs(event) and (verdict := await self.decide(event)):
             point.apply(self, event, verdict)
-            raise_failure(event, verdict)
+            if verdict.failure and not event.cancel:
+                raise verdict.failure
 
     def _key(self, event: AgentEvent) -> str:
         return f"{self.name}:{event.invocation_id}:{getattr(event, 'call_id', '')}"
 
     def _before_tool(self, event: BeforeToolCallEvent, verdict: Verdict) -> None:
-        earlier = event.invocation_state.get(self._key(event), {}).get("context")
-        self._note(event, msgspec.structs.replace(verdict, context=paragraphs(earlier, verdict.context)))
+        self._note(event, verdict)
         if not refuse(event, verdict) and verdict.input is not None:
             basis = self.basis(event)
             event.input = verdict.input
@@ -121,23 +126,22 @@ class Rule(ABC):
         notes = event.invocation_state.setdefault(self._key(event), {"judged": [], "ask": None, "context": None})
         notes["judged"].append(self._digest(event))
         notes["ask"] = verdict.ask or notes["ask"]
-        notes["context"] = verdict.context or notes["context"]
+        if verdict.context and verdict.context not in (notes["context"] or ""):  # A second judging may repeat it.
+            notes["context"] = paragraphs(notes["context"], verdict.context)
 
     def _digest(self, event: BeforeToolCallEvent) -> str:
         return hashlib.sha256(msgspec.json.encode([self.basis(event), event.input], order="sorted")).hexdigest()
 
     async def _confirm(self, event: BeforeToolCallEvent) -> None:
         """Judge the final input, unless that was done, and put the question if there is one."""
-        state, key = event.invocation_state, self._key(event)
-        if event.cancel:
-            return
-        judged = key in state and self._digest(event) in state[key]["judged"]
-        if not judged and (verdict := await self.decide(event)):
-            if refuse(event, verdict):
-                return
-            raise_failure(event, verdict)
+        judged = event.invocation_state.get(self._key(event), {}).get("judged", ())
+        verdict = None if event.cancel or self._digest(event) in judged else await self.decide(event)
+        if verdict and not refuse(event, verdict):
+            if verdict.failure:
+                raise verdict.failure
             self._note(event, verdict)
-        if question := self.question(event):
+        question = self.question(event)
+        if question and not event.cancel:
             put_question(event, question)
 
     def _annotate_result(self, event: AfterToolCallEvent) -> None:
@@ -199,9 +203,9 @@ def refuse(event: AgentEvent, verdict: Verdict) -> bool:
     return bool(verdict.stop or verdict.block)
 
 
-def raise_failure(event: AgentEvent, verdict: Verdict) -> None:
-    if verdict.failure and not event.cancel:
-        raise verdict.failure
+async def outcome(returned: object) -> Any:
+    """The value of a call of a function that may be async."""
+    return await returned if inspect.isawaitable(returned) else returned
 
 
 def append_text(event: AfterToolCallEvent, text: str | None) -> None:
@@ -231,7 +235,7 @@ class Point(msgspec.Struct, frozen=True):
     """`takes` names the fields of a verdict that mean something here."""
 
     event: type[AgentEvent]
-    apply: Callable[[Rule, Any, Verdict], None] = lambda rule, event, verdict: None
+    apply: Callable[[Rule, Any, Verdict], object] = lambda rule, event, verdict: None
     takes: tuple[str, ...] = ()
     occurs: Callable[[Any], object] = lambda event: True
 
@@ -241,6 +245,12 @@ POINTS: Mapping[str, Point] = {
     "SessionStart": Point(SessionStartEvent, Rule._session_start, ("block", "context")),
     "UserPromptSubmit": Point(BeforeInvocationEvent, Rule._prompt, ("block", "prompt", "context")),
     "PreToolUse": Point(BeforeToolCallEvent, Rule._before_tool, ("block", "ask", "input", "context")),
+    "PermissionRequest": Point(
+        BeforeToolCallEvent,
+        lambda rule, event, verdict: refuse(event, verdict),
+        ("block",),
+        lambda event: event.interrupts,
+    ),
     "PostToolUse": Point(AfterToolCallEvent, Rule._after_tool, ("block", "result", "context"), _succeeded),
     "PostToolUseFailure": Point(AfterToolCallEvent, Rule._after_tool, ("block", "result", "context"), _failed),
     "Notification": Point(PausedEvent),

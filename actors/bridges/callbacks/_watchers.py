@@ -13,12 +13,10 @@ from hookbus import (
     AgentEvent,
     BeforeToolCallEvent,
     ErrorEvent,
-    Result,
     Step,
     ToolCall,
     observer,
 )
-from hookbus.adapters import adapted
 
 
 def _step(event: AfterModelCallEvent | AfterToolCallEvent) -> Step | None:
@@ -32,23 +30,14 @@ def _step(event: AfterModelCallEvent | AfterToolCallEvent) -> Step | None:
     return Step("text", event.time, event.message.text)
 
 
-def _result(event: AfterInvocationEvent) -> Result | None:
-    if event.depth:  # The root's result counts its delegates' usage, so theirs would be counted twice.
-        return None
-    return event.result
-
-
-def _itself(event: AgentEvent) -> AgentEvent:
-    return event
-
-
 # For each key, its events, and what makes the callback's argument of one. None means that there is nothing to tell.
 WATCHED: Mapping[str, tuple[Any, Callable[[Any], object]]] = {
     "on_step": (AfterModelCallEvent | AfterToolCallEvent, _step),
-    "before_tool_call": (BeforeToolCallEvent, _itself),
-    "after_tool_call": (AfterToolCallEvent, _itself),
-    "on_error": (ErrorEvent, _itself),
-    "on_finish": (AfterInvocationEvent, _result),
+    "before_tool_call": (BeforeToolCallEvent, lambda event: event),
+    "after_tool_call": (AfterToolCallEvent, lambda event: event),
+    "on_error": (ErrorEvent, lambda event: event),
+    # The root's result counts its delegates' usage, so theirs would be counted twice.
+    "on_finish": (AfterInvocationEvent, lambda event: None if event.depth else event.result),
 }
 
 
@@ -61,13 +50,11 @@ def watcher(name: str, key: str, function: Callable[[Any], object]) -> Callable[
             raise TypeError(f"{name} only watches, so it decides nothing. List it under pre_tool_use or post_tool_use.")
 
     async def finish(work: Awaitable[object]) -> None:
-        refuse_a_decision(await adapted(work))
+        refuse_a_decision(await work)
 
     def watch(event: AgentEvent) -> Awaitable[None] | None:
         argument = argument_of(event)
-        if argument is None:
-            return None
-        returned = function(argument)
+        returned = None if argument is None else function(argument)
         if inspect.isawaitable(returned):
             return finish(returned)
         refuse_a_decision(returned)
@@ -77,6 +64,4 @@ def watcher(name: str, key: str, function: Callable[[Any], object]) -> Callable[
         if work := watch(event):
             await work
 
-    if inspect.iscoroutinefunction(function):
-        return observer(watch_beside, on=events, name=name)
-    return observer(watch, on=events, name=name)
+    return observer(watch_beside if inspect.iscoroutinefunction(function) else watch, on=events, name=name)
