@@ -1,8 +1,8 @@
 """An MCP server's tool, validated and guarded like any other. Run with `serve`, this file is that server."""
 
+import asyncio
 import sys
 
-import trio
 from mcp.server.mcpserver import MCPServer
 
 from actors import Agent
@@ -36,4 +36,4 @@ if __name__ == "__main__":
         server.add_tool(refund)
         server.run()
     else:
-        trio.run(main)
+        asyncio.run(main())

@@ -6,11 +6,10 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
-from actors import Agent, tool
-from actors.bridges.asyncio import BlockingAgent
+from actors import Agent, BlockingAgent, tool
 from actors.bridges.mcp import MCPTools
 from actors.testing import ScriptedModel, call
 from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Document, Image, guard, hook
@@ -175,10 +174,11 @@ async def test_a_process_that_dies_loses_only_the_call_in_flight(tmp_path):
         assert "went away during this call" in made.result.text
 
         os.kill(second := (await about(agent))["pid"], signal.SIGKILL)
-        with pytest.raises(ProcessLookupError), trio.fail_after(30):  # Until it has been missed, and reaped.
+        with pytest.raises(ProcessLookupError), anyio.fail_after(30):  # Until it has been missed, and reaped.
             while True:
                 os.kill(second, 0)
-                await trio.sleep(0.01)
+                await anyio.sleep(0.01)
+        await anyio.wait_all_tasks_blocked()  # On asyncio a thread reaps it, perhaps before the loop reads its end.
         assert (await about(agent))["pid"] != second
 
 

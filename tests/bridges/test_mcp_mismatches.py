@@ -4,8 +4,8 @@ import functools
 import inspect
 import json
 
+import anyio
 import pytest
-import trio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
 from starlette.requests import Request
@@ -15,7 +15,7 @@ from actors import Agent
 from actors.bridges.mcp import MCPTools
 from actors.policies import Retry
 from actors.testing import ScriptedModel, call
-from hookbus import ToolProgressEvent
+from hookbus import ToolProgressEvent, maybe
 from tests.bridges.servers import under_uvicorn
 from tests.support import Log
 
@@ -170,6 +170,15 @@ async def test_a_schema_that_the_api_refuses_is_still_enforced_and_the_server_ge
     assert server.calls == [("act", {"$top": 5}), ("act", {"name": "Åse"})]
 
 
+async def test_a_tool_for_the_servers_own_page_is_not_the_models_and_may_be_named_as_maybe(server):
+    server.pages[None]["tools"] += [
+        listed("both", _meta={"ui": {"visibility": ["app", "model"]}}),
+        listed("page", _meta={"ui": {"visibility": ["app"]}}),
+    ]
+    (made,), offered = await play(server.url, call("page"), parallel=maybe("page"))
+    assert (made.status, offered[0], server.calls) == ("invalid", ["act", "both"], [])
+
+
 async def test_a_servers_progress_is_the_calls(server):
     def reply(parameters):
         steps = [{"progress": 1, "total": 2}, {"progress": 2, "message": "Nearly."}]
@@ -214,7 +223,7 @@ async def test_a_server_of_the_newest_protocol_is_listened_to():
         tools = MCPTools(url=f"{url}/mcp")
         async with Agent(ScriptedModel([call("pay"), "Done."]), tools=[tools]) as agent:
             await agent.call_tool("log_in")
-            with trio.fail_after(30):
+            with anyio.fail_after(30):
                 while len(list(tools)) == 1:  # The news comes by another connection than the result.
-                    await trio.sleep(0.01)
+                    await anyio.sleep(0.01)
             assert (await agent.invoke("Go.")).tool_calls[0].result.text == "paid"

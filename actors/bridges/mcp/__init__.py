@@ -12,16 +12,18 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import urlsplit
 
-import trio
+import anyio
 
 from hookbus import Actor, Bus, ToolResult, ToolSpec
+from hookbus.lowlevel import Flag, Maybe
 
 from ... import OutcomeUnknown, Tool, ToolContext
 from ..._extras import needs
 from ..._json_schema import Schema
 from ..._tools.origin import Origin
-from ._connection import Connection, over_http, over_stdio
+from ._connection import Connection
 from ._replies import result_of, warn_left_out
+from ._transports import TOO_LARGE, is_too_large, over_http, over_stdio
 
 with needs("mcp"):
     import httpx2
@@ -41,7 +43,7 @@ class MCPTools(Actor):
 
     It connects when the first agent starts, and again for the next call after the server was lost. `only`, `parallel`
     and `idempotent` take the server's own names for its tools, or globs; `prefix` goes before the names that the model
-    and the subscribers see.
+    and the subscribers see. `auth` takes the MCP SDK's providers, such as `OAuthClientProvider`.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class MCPTools(Actor):
         cwd: str | os.PathLike[str] | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        auth: httpx2.Auth | None = None,
         prefix: str = "",
         only: str | Iterable[str] = "*",
         parallel: str | Iterable[str] = (),
@@ -60,7 +63,7 @@ class MCPTools(Actor):
         timeout: float | None = 300,
         start_timeout: float = 60,
     ) -> None:
-        if command and url is None and headers is None:
+        if command and (url, headers, auth) == (None, None, None):
             if isinstance(args, str) or "://" in os.fspath(command):
                 raise TypeError("Call it as MCPTools('python', ['server.py']), or as MCPTools(url='https://...').")
             self.name = os.path.basename(command)
@@ -71,9 +74,9 @@ class MCPTools(Actor):
             if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("url takes the address of a streamable HTTP server, as in 'https://example.com/mcp'.")
             self.name = parts.hostname  # The rest may hold a secret, and the model reads this name.
-            self._transport = over_http(url, headers)
+            self._transport = over_http(url, headers, auth)
         else:
-            raise TypeError("Give either a command, with args, env and cwd, or url=, with headers.")
+            raise TypeError("Give either a command, with args, env and cwd, or url=, with headers and auth.")
         if not re.fullmatch(r"[a-zA-Z0-9_-]{0,64}", prefix):
             raise ValueError("prefix takes up to 64 letters, digits, _ and -, as in prefix='github_'.")
         if not start_timeout > 0 or not (timeout is None or timeout > 0):
@@ -90,50 +93,51 @@ class MCPTools(Actor):
     def __iter__(self) -> Iterator[Tool]:
         if self._tools is None:
             raise RuntimeError("A server's tools are known once it runs. Write tools=[server], and choose with only=.")
-        connection = self._connection
-        if connection and connection.tools is not None and connection.tools is not self._listing:
-            self._adopt(connection.tools)
+        if self._connection and self._connection.tools is not self._listing:
+            self._adopt(self._connection.tools)
         return iter(self._tools)
 
     @property
-    def _relisted(self) -> trio.Event | None:
+    def _relisted(self) -> Flag | None:
         """An agent waits for this before it offers the tools."""
-        if self._connection is None:
-            return None
-        return self._connection.relisted
+        return self._connection.relisted if self._connection else None
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         self._connection = None
-        self._wanted, wanted = trio.open_memory_channel[Connection](math.inf)
+        self._wanted, wanted = anyio.create_memory_object_stream[Connection](math.inf)
 
         async def connect() -> None:
-            async for connection in wanted:
+            async for connection in wanted:  # One at a time, so that a process has gone before the next one starts.
                 await connection.run()
 
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(connect)
+        async with self._wanted, wanted, anyio.create_task_group() as tasks:
+            tasks.start_soon(connect)
             yield
-            nursery.cancel_scope.cancel()
+            tasks.cancel_scope.cancel()
 
     def _connect(self) -> Connection:
         if self._connection is None or self._connection.lost.is_set():
-            self._connection = Connection(self.name, self._transport, self._start_timeout)
+            self._connection = Connection(self.name, self._transport, self._start_timeout, self._listing)
             self._wanted.send_nowait(self._connection)
         return self._connection
 
     async def on_spawn(self, bus: Bus) -> None:
-        await (connection := self._connect()).client()
-        listed = {tool.name: tool for tool in connection.tools or ()}
+        connection = self._connect()
+        await connection.client()
+        names = [tool.name for tool in connection.tools]
         for glob in (*self._only, *self._parallel, *self._idempotent):
-            if glob != "*" and not any(fnmatchcase(name, glob) for name in listed):
-                raise ValueError(f"{glob!r} matches no tool of {self.name!r}, which has: {', '.join(listed)}.")
-        self._adopt(connection.tools or [])
+            if glob != "*" and not isinstance(glob, Maybe) and not any(fnmatchcase(name, glob) for name in names):
+                raise ValueError(
+                    f"{glob!r} matches no tool of {self.name!r}, which has: {', '.join(names)}. "
+                    f"If it may be absent, write hookbus.maybe({glob!r})."
+                )
+        self._adopt(connection.tools)
 
     def _adopt(self, listing: list[mcp.Tool]) -> None:
         """A tool that is as it was stays the same object."""
         listed = {tool.name: tool for tool in listing}
-        before = {tool._own_name: tool for tool in self._tools or ()}
+        before = {tool._listed.name: tool for tool in self._tools or ()}
         self._listing, self._tools = listing, []
         for name, tool in listed.items():
             try:
@@ -157,7 +161,8 @@ class MCPTools(Actor):
     async def _call(
         self, name: str, input: Mapping[str, Any], report: ProgressFnT, *, again: bool = True
     ) -> types.CallToolResult:
-        client = await (connection := self._connect()).client()
+        connection = self._connect()
+        client = await connection.client()
         try:
             return await client.call_tool(name, dict(input), progress_callback=report)
         except pydantic.ValidationError as error:
@@ -167,19 +172,22 @@ class MCPTools(Actor):
             if not again:
                 raise
             return await self._call(name, input, report, again=False)
-        except ConnectionClosedError as error:
+        except mcp.MCPError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise ConnectionError(
-                    f"The MCP server {self.name!r} cannot be reached. The call did not run."
-                ) from error
-            raise OutcomeUnknown(f"The MCP server {self.name!r} went away during this call.") from error
+                message = f"The MCP server {self.name!r} cannot be reached. The call did not run."
+                raise ConnectionError(message) from error
+            if connection.overflowed or is_too_large(error):
+                raise OutcomeUnknown(f"The MCP server {self.name!r} {TOO_LARGE}.") from error
+            if isinstance(error, ConnectionClosedError):
+                raise OutcomeUnknown(f"The MCP server {self.name!r} went away during this call.") from error
+            raise
 
 
 class _ServerTool(Tool):
     stoppable = False  # A server is told of a cancellation, but is free to go on.
 
     def __init__(self, server: MCPTools, listed: mcp.Tool, name: str) -> None:
-        self._server, self._listed, self._own_name = server, listed, listed.name
+        self._server, self._listed = server, listed
         self._schema = Schema(listed.input_schema)
         super().__init__(
             ToolSpec(name, listed.description or "", listed.input_schema),
@@ -194,15 +202,9 @@ class _ServerTool(Tool):
 
     async def run(self, input: Mapping[str, Any], context: ToolContext) -> ToolResult:
         async def report(progress: float, total: float | None, message: str | None) -> None:
-            context.progress(message or _how_far(progress, total))
+            context.progress(message or (f"{progress:g}" if total is None else f"{progress:g} of {total:g}"))
 
-        return result_of(await self._server._call(self._own_name, input, report))
-
-
-def _how_far(done: float, total: float | None) -> str:
-    if total is None:
-        return f"{done:g}"
-    return f"{done:g} of {total:g}"
+        return result_of(await self._server._call(self._listed.name, input, report))
 
 
 def _globs(option: str, given: str | Iterable[str]) -> tuple[str, ...]:

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import base64
 import warnings
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from hookbus import Document, Image, Text, ToolResult
 
+from ..._attachments import attachment
 from ..._extras import needs
 
 with needs("mcp"):
     import pydantic
     from mcp import types
 
-_IMAGES = ("image/png", "image/jpeg", "image/jpg", "image/gif", "image/webp")
 _BLOCK: pydantic.TypeAdapter[types.ContentBlock] = pydantic.TypeAdapter(types.ContentBlock)
 
 
 class _Outline(msgspec.Struct):
     """What the SDK demands of an input schema."""
 
+    type: Literal["object"]
     properties: dict[str, dict[str, Any] | bool] = {}
     required: list[str] = []
     dialect: str = msgspec.field(name="$schema", default="")
@@ -44,13 +44,13 @@ def _tool(listed: Any, server: str) -> dict[str, Any] | None:
     if not isinstance(listed, dict) or not isinstance(listed.get("name"), str) or not listed["name"]:
         warnings.warn(f"A tool of {server!r} is left out: it has no name.", stacklevel=1)
         return None
-    schema = listed.get("inputSchema") or {}
-    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
-        warn_left_out(listed["name"], server, "its input is no object.")
-        return None
-    # Servers written in Go send null for an empty list or map.
-    schema = {keyword: value for keyword, value in schema.items() if value is not None} | {"type": "object"}
+    match listed:
+        case {"_meta": {"ui": {"visibility": list(audience)}}} if "model" not in audience:
+            return None  # By MCP Apps, it is for the server's own page alone.
     try:
+        given = msgspec.convert(listed.get("inputSchema") or {}, dict[str, Any])
+        # Servers written in Go send null for an empty list or map.
+        schema = {"type": "object"} | {keyword: value for keyword, value in given.items() if value is not None}
         msgspec.convert(schema, _Outline)
     except msgspec.ValidationError as error:
         warn_left_out(listed["name"], server, error)
@@ -99,26 +99,9 @@ def _block(part: types.ContentBlock) -> Text | Image | Document:
         case types.TextContent():
             return Text(part.text)
         case types.ImageContent() | types.AudioContent():
-            return _attachment(part.data, part.mime_type)
+            return attachment(part.data, part.mime_type)
         case types.ResourceLink():
             return Text(f"[{part.name}]({part.uri}) {part.description or ''}".strip())
     if isinstance(resource := part.resource, types.TextResourceContents):
         return Text(f"{resource.uri}:\n{resource.text}")
-    return _attachment(resource.blob, resource.mime_type or "application/octet-stream")
-
-
-def _attachment(encoded: str, declared: str) -> Text | Image | Document:
-    """The call has taken effect, so a part that the model cannot take is no reason to fail it."""
-    media_type = declared.partition(";")[0].strip().lower()
-    try:
-        data = base64.b64decode(encoded)
-    except ValueError:
-        return Text(f"[Left out: {media_type} that is not valid base64.]")
-    if data and media_type in _IMAGES:
-        return Image(data, media_type)
-    if data and media_type == "application/pdf":
-        return Document(data)
-    if media_type.startswith("text/") or media_type == "application/json":
-        with suppress(UnicodeDecodeError):
-            return Text(data.decode("utf-8-sig"))
-    return Text(f"[Left out: {len(data)} bytes of {media_type}, which the model cannot read.]")
+    return attachment(resource.blob, resource.mime_type or "application/octet-stream")
