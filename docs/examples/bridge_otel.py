@@ -1,8 +1,8 @@
 """A run as a trace: a tool's own span nests under the tool's, and a guard's refusal is a span event."""
 
+import asyncio
 from collections.abc import Sequence
 
-import trio
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -45,4 +45,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -4,10 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
-from actors.bridges.asyncio import AsyncioAgent
-from actors.bridges.asyncio import open_bus as asyncio_bus
 from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -126,7 +124,7 @@ async def test_spans_nest_under_the_callers_and_carry_the_conventions_attributes
 
 
 async def test_a_span_opened_in_a_tool_nests_under_that_tools(otel):
-    both = [trio.Event(), trio.Event()]
+    both = [anyio.Event(), anyio.Event()]
 
     @tool
     def threaded() -> None:
@@ -154,9 +152,7 @@ def test_spans_nest_across_an_asyncio_host(otel):
             pass
 
     async def main():
-        async with AsyncioAgent(
-            ScriptedModel([call("hosted"), "Done."]), tools=[hosted], hooks=otel.telemetry
-        ) as agent:
+        async with Agent(ScriptedModel([call("hosted"), "Done."]), tools=[hosted], hooks=otel.telemetry) as agent:
             with otel.span("request"):
                 await agent.invoke("Go.")
 
@@ -178,7 +174,7 @@ async def test_delegates_of_tools_and_of_guards_nest_and_count_once(otel):
 
 
 async def test_agents_on_one_bus_keep_their_traces_apart(otel, autojump_clock):
-    async with open_bus() as bus, trio.open_nursery() as nursery:
+    async with open_bus() as bus, anyio.create_task_group() as nursery:
         bus.subscribe(otel.telemetry)
         for _ in range(5):
             model = ScriptedModel([turn(calls=[call("echo", text="hi")], delay=1), turn("Done.", delay=1)])
@@ -260,7 +256,7 @@ async def test_payloads_are_what_the_hooks_left(otel):
 async def test_metrics_count_tokens_and_tell_the_hooks_time_from_the_calls(otel, autojump_clock):
     @guard
     async def slow(event: BeforeToolCallEvent):
-        await trio.sleep(30)
+        await anyio.sleep(30)
 
     first = turn(calls=[call("echo", text="hi")], usage=Usage(10, 5, 100), delay=2)
     model = ScriptedModel([first, turn("Done.", usage=Usage(1, 2), delay=3)])
@@ -344,10 +340,10 @@ async def test_cancelling_a_paused_delegate_leaves_no_span_open(otel):
 async def test_cancellation_ends_the_spans_and_gives_the_caller_its_own_back(otel, stalled, autojump_clock):
     @tool(parallel=True)
     async def stall() -> None:
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     with otel.span("request") as request:
-        with trio.move_on_after(1):
+        with anyio.move_on_after(1):
             await query("Go.", model=ScriptedModel([stalled]), tools=[stall], hooks=otel.telemetry)
         assert trace.get_current_span() is request
     assert otel.named("invoke_agent agent")[0].attributes["hookbus.stop_reason"] == "cancelled"
@@ -438,7 +434,7 @@ async def test_a_told_prompt_begins_a_trace_that_links_to_the_call_that_told_it(
 
     async with open_bus() as bus:
         bus.subscribe(otel.telemetry)
-        ended = trio.Event()
+        ended = anyio.Event()
         clerk = Agent(ScriptedModel(["Checked."]), name="clerk").as_tool()
         model = ScriptedModel([call("clerk", prompt="Check."), "Good."])
         hooks = [observer(lambda event: event.depth or ended.set(), on=AfterInvocationEvent)]
@@ -455,8 +451,8 @@ async def test_a_told_prompt_begins_a_trace_that_links_to_the_call_that_told_it(
 
 def test_a_prompt_that_an_asyncio_request_tells_links_to_that_request(otel):
     async def main():
-        async with asyncio_bus() as bus:
-            agent = await bus.spawn(AsyncioAgent(ScriptedModel(["Yes."]), hooks=[otel.telemetry]))
+        async with open_bus() as bus:
+            agent = await bus.spawn(Agent(ScriptedModel(["Yes."]), hooks=[otel.telemetry]))
             with otel.span("request"):
                 await bus.tell(agent, Prompt("Hello?"))
 
