@@ -1,13 +1,13 @@
-"""A relay under hypercorn, and a WebSocket client that sends prompts and shows each run as it happens."""
+"""A relay under uvicorn, and a WebSocket client that sends prompts and shows each run as it happens."""
 
+import asyncio
 import json
 import secrets
+import socket
 from typing import Any
 
-import trio
-from hypercorn import Config
-from hypercorn.trio import serve
-from websockets.trio.client import connect
+import uvicorn
+from websockets.asyncio.client import connect
 
 from actors import Agent, tool
 from actors.bridges.relay import Relay
@@ -49,26 +49,24 @@ def show(record: dict[str, Any]) -> None:
         case "ErrorEvent":
             print("error", record["source"], record["code"], "retryable" if record["retryable"] else "final")
         case "AfterInvocationEvent":
-            print("done", record["result"]["stop_reason"], sum(record["result"]["usage"].values()), "tokens")
+            usage = record["result"]["usage"]
+            print("done", record["result"]["stop_reason"], usage["input_tokens"] + usage["output_tokens"], "tokens")
 
 
 async def main() -> None:
     token = secrets.token_urlsafe()
-    relay: Any = Relay(make_agent, token=token, payloads=True)  # hypercorn and Starlette type ASGI differently.
-    config = Config.from_mapping(bind="127.0.0.1:0", loglevel="WARNING")
-    finished = trio.Event()
-    async with trio.open_nursery() as nursery:
-        binds: Any = await nursery.start(
-            lambda task_status: serve(relay, config, shutdown_trigger=finished.wait, task_status=task_status)
-        )
-        url = f"{binds[0].replace('http', 'ws')}/sessions/demo"
-        async with connect(url, additional_headers={"Authorization": f"Bearer {token}"}, proxy=None) as socket:
-            for prompt in ("Deploy to staging.", "Now production."):
-                await socket.send(json.dumps({"type": "prompt", "text": prompt}))
-                while (record := json.loads(await socket.recv()))["event"] not in ("Done", "Refused"):
-                    show(record)
-        finished.set()
+    server = uvicorn.Server(uvicorn.Config(Relay(make_agent, token=token, payloads=True), log_level="warning"))
+    listener = socket.create_server(("127.0.0.1", 0))
+    serving = asyncio.create_task(server.serve([listener]))
+    url = f"ws://127.0.0.1:{listener.getsockname()[1]}/sessions/demo"
+    async with connect(url, additional_headers={"Authorization": f"Bearer {token}"}, proxy=None) as client:
+        for prompt in ("Deploy to staging.", "Now production."):
+            await client.send(json.dumps({"type": "prompt", "text": prompt}))
+            while (record := json.loads(await client.recv()))["event"] not in ("Done", "Refused"):
+                show(record)
+    server.should_exit = True
+    await serving
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -10,13 +10,11 @@ from re import sub
 import anyio
 import httpx
 import pytest
-import trio
 from fastapi import FastAPI
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from actors import Agent, ToolContext, tool
-from actors.bridges.asyncio import AsyncioAgent
+from actors import Agent, ToolContext, query, tool
 from actors.bridges.relay import Relay
 from actors.journal import Answered, Ended, Started
 from actors.policies import Redact
@@ -61,15 +59,15 @@ def script(request):
 class Site:
     """Starts a relay under one kind of server, and makes its clients."""
 
-    def __init__(self, serve, kind, stack):
-        self.serve, self.kind, self.stack = serve, kind, stack
+    def __init__(self, serve, stack):
+        self.serve, self.stack = serve, stack
         self.finished, self.stopped = threading.Semaphore(0), threading.Semaphore(0)
         self.store = None
 
     def agent(self, session, user):
         hooks = [approve, observer(lambda event: self.finished.release(), on=AfterInvocationEvent)]
         hooks.append(observer(lambda event: self.stopped.release(), on=SessionEndEvent))
-        return self.kind(ScriptedModel(script), tools=[pay, hang], hooks=hooks, session=session, store=self.store)
+        return Agent(ScriptedModel(script), tools=[pay, hang], hooks=hooks, session=session, store=self.store)
 
     def start(self, app=None, **options):
         options = {"payloads": True, **({} if "authorize" in options else {"token": TOKEN}), **options}
@@ -154,10 +152,10 @@ class Client:
         return only("AfterInvocationEvent", self.do("prompt", text=text))["result"]["text"]
 
 
-@pytest.fixture(params=[(under_hypercorn, Agent), (under_uvicorn, AsyncioAgent)], ids=["hypercorn", "uvicorn"])
+@pytest.fixture(params=[under_hypercorn, under_uvicorn], ids=["hypercorn", "uvicorn"])
 def site(request, caplog):
     with ExitStack() as stack:
-        yield Site(*request.param, stack)
+        yield Site(request.param, stack)
     assert [r.getMessage() for r in caplog.get_records("call") if r.exc_info] == []
 
 
@@ -185,12 +183,29 @@ def test_text_stays_text_in_an_event_stream(site):
         assert only("BeforeInvocationEvent", until(events))["prompt"] == text
 
 
-def test_payloads_are_left_out_unless_asked_for(site):
+def test_by_default_a_client_gets_the_replies_and_no_other_payload(site):
     site.start(Relay(site.agent, token=TOKEN))
     client = site.connect()
-    sent = json.dumps([client.do("prompt", text="PRIVATE"), client.do("prompt", text="pay"), site.connect().greeting])
+    messages = client.do("prompt", text="history")
+    assert "".join(m["text"] for m in messages if m["event"] == "TextDeltaEvent") == "1 messages"
+    assert only("AfterInvocationEvent", messages)["result"]["text"] == "1 messages"
+    sent = json.dumps([messages, client.do("prompt", text="pay"), site.connect().greeting])
     assert "approval" in sent
-    assert not any(payload in sent for payload in ("PRIVATE", "Pay?", "cents"))
+    assert not any(payload in sent for payload in ("history", "Pay?", "cents"))
+
+
+def test_no_client_gets_a_system_prompt_or_a_judges_words(site):
+    async def judge(event: BeforeToolCallEvent):
+        await query("PRIVATE rubric", model=ScriptedModel(["PRIVATE opinion"]))
+
+    def make_agent(session, user):
+        helper = Agent(ScriptedModel(["Helped."]), name="helper", system="PRIVATE too")
+        model = ScriptedModel([call("helper", prompt="Help."), "Done."])
+        return Agent(model, system="PRIVATE", tools=[helper.as_tool()], hooks=[guard(judge)], session=session)
+
+    site.start(Relay(make_agent, token=TOKEN, payloads=True))
+    sent = json.dumps(site.connect().do("prompt", text="Go."))
+    assert ("Helped." in sent, "Done." in sent, "PRIVATE" in sent) == (True, True, False)
 
 
 def test_a_later_connection_sees_the_question_and_answers_it_once(site):
@@ -327,7 +342,7 @@ def test_a_client_that_does_not_read_holds_up_no_run_and_is_told(site):
 
 
 def test_a_client_that_never_reads_again_is_dropped(site, monkeypatch):
-    monkeypatch.setattr("actors.bridges.relay._STALL", 0.5)
+    monkeypatch.setattr("actors.bridges.relay._streams._STALL", 0.5)
     site.start(idle_timeout=0.01)
     slow = site.flooded()
     assert site.stopped.acquire(timeout=PATIENCE)
@@ -335,7 +350,7 @@ def test_a_client_that_never_reads_again_is_dropped(site, monkeypatch):
 
 
 def test_a_silent_event_stream_gets_comments(site, monkeypatch):
-    monkeypatch.setattr("actors.bridges.relay._HEARTBEAT", 0.01)
+    monkeypatch.setattr("actors.bridges.relay._streams._HEARTBEAT", 0.01)
     site.start()
     with site.http.stream("GET", "/sessions/s") as response:
         assert ":" in response.iter_lines()
@@ -467,7 +482,7 @@ def test_an_exit_in_a_tool_or_a_factory_ends_only_its_own_run(site):
     def make_agent(session, user):
         if session == "default/broken":
             sys.exit(1)
-        return site.kind(ScriptedModel(script), tools=[leave], session=session)
+        return Agent(ScriptedModel(script), tools=[leave], session=session)
 
     site.start(Relay(make_agent, token=TOKEN, payloads=True))
     other, client = site.connect("/sessions/other"), site.connect()
@@ -483,7 +498,7 @@ def test_a_prompt_that_steers_goes_ahead_of_those_that_wait(site):
         return turn(calls=[call("pay", cents=1)], delay=0.01)
 
     def make_agent(session, user):
-        return site.kind(ScriptedModel(restless), tools=[pay], session=session, max_turns=10_000)
+        return Agent(ScriptedModel(restless), tools=[pay], session=session, max_turns=10_000)
 
     site.start(Relay(make_agent, token=TOKEN))
     client = site.connect()
@@ -519,7 +534,7 @@ def test_a_note_reaches_the_model_and_a_stop_keeps_the_text_and_names_its_author
 
     def make_agent(session, user):
         store = SQLiteStore(tmp_path / "db")
-        return site.kind(Rambler(script), tools=[pay], hooks=[approve], session=session, store=store)
+        return Agent(Rambler(script), tools=[pay], hooks=[approve], session=session, store=store)
 
     site.start(Relay(make_agent, authorize=lambda connection: "ann", payloads=True))
     client = site.connect()
@@ -530,7 +545,7 @@ def test_a_note_reaches_the_model_and_a_stop_keeps_the_text_and_names_its_author
     thoughts = "".join(message["text"] for message in streamed if message["event"] == "ThinkingDeltaEvent")
     assert (thoughts, streamed[-1]["attempt"]) == ("Hmm.", 1)
     assert "Too much." in only("AfterInvocationEvent", client.do("cancel", keep_text=True))["result"]["text"]
-    entries = trio.run(SQLiteStore(tmp_path / "db").read, "ann/s")
+    entries = anyio.run(SQLiteStore(tmp_path / "db").read, "ann/s")
     assert [entry.by for entry in entries if isinstance(entry, Started | Answered | Ended)] == ["ann"] * 3
 
 
@@ -549,7 +564,7 @@ def test_no_delta_progress_or_note_shows_what_a_hook_removes(site):
 
     def make_agent(session, user):
         model = Leaker([turn(chunks=["Pin 90", "21055."], calls=[call("pay")]), "Done."])
-        return site.kind(model, tools=[report], hooks=[Redact("9021055"), approve], session=session)
+        return Agent(model, tools=[report], hooks=[Redact("9021055"), approve], session=session)
 
     site.start(Relay(make_agent, token=TOKEN, payloads=True))
     client = site.connect()

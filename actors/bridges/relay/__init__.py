@@ -7,16 +7,16 @@ import inspect
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, Self, TypeVar
+from contextlib import suppress
+from typing import Self
 
+import anyio
 import msgspec
 
 from ... import Agent
 from ..._extras import needs
 
 with needs("relay"):
-    import anyio
     from starlette.middleware.cors import CORSMiddleware
     from starlette.requests import ClientDisconnect, HTTPConnection, Request
     from starlette.responses import JSONResponse, Response
@@ -24,30 +24,25 @@ with needs("relay"):
     from starlette.types import ASGIApp, Receive, Scope, Send
     from starlette.websockets import WebSocket, WebSocketState
 
-    from ._commands import Cancel, Refusal, parse
+    from . import _ag_ui_input
+    from ._ag_ui_events import Events, Run
+    from ._commands import Refusal, parse
     from ._session import Order, Session
     from ._sessions import Sessions, session_id
-    from ._streams import Emit, event_stream, until_one_ends
-
-if TYPE_CHECKING:
-    from ._ag_ui import Run
+    from ._streams import Client, event_stream, until_one_ends
 
 __all__ = ["Relay"]
 
-_HEARTBEAT = 15.0  # Proxies close a stream that stays silent.
-_STALL = 30.0  # For one message to leave. After that the client counts as gone.
 _PROTOCOL = "hookbus"
-
-T = TypeVar("T")
-Handler = Callable[[Request, Send], Awaitable[Response | None]]  # None once it has streamed its own response.
 
 
 class Relay:
-    """`Relay(make_agent, token=...)` serves `/sessions/{name}`, and with `payloads=True` also `/ag-ui`.
+    """`Relay(make_agent, token=...)` serves `/sessions/{name}` and `/ag-ui` to end users.
 
-    `make_agent(session, user)` returns a new agent with `session=session`: an `Agent` under a trio server, an
-    `AsyncioAgent` under an asyncio one. `authorize(connection)` returns the user's name, or None to refuse. Each user
-    has sessions of their own. Mounted in another app, the relay needs `async with relay:` in that app's lifespan.
+    `make_agent(session, user)` returns a new agent with `session=session`. `authorize(connection)` returns the user's
+    name, or None to refuse. Each user has sessions of their own. A client gets the replies; with `payloads` also the
+    prompts, the reasoning and the tools' inputs and results; and never the system prompt. Mounted in another app, the
+    relay needs `async with relay:` in that app's lifespan.
     """
 
     def __init__(
@@ -59,6 +54,7 @@ class Relay:
         origins: Iterable[str] = (),
         payloads: bool = False,
         max_message_bytes: int = 1 << 20,
+        max_thread_bytes: int = 128 << 20,
         backlog_bytes: int = 4 << 20,
         max_sessions: int = 100,
         idle_timeout: float = 300,
@@ -73,10 +69,10 @@ class Relay:
         for origin in self._origins:
             if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*\sA-Z]+", origin):
                 raise ValueError(f"{origin!r} is no origin. Write each as a browser sends it: 'https://example.com'.")
-        if not all(limit > 0 for limit in (max_message_bytes, backlog_bytes, max_sessions, idle_timeout)):
-            raise ValueError("max_message_bytes, backlog_bytes, max_sessions and idle_timeout take numbers above 0.")
+        if not min(max_message_bytes, max_thread_bytes, backlog_bytes, max_sessions, idle_timeout) > 0:
+            raise ValueError("idle_timeout, max_sessions and the limits in bytes take numbers above 0.")
         self._authorize = authorize or functools.partial(_bearer_of, token or "")
-        self._payloads, self._max_message_bytes = payloads, max_message_bytes
+        self._max_message_bytes, self._max_thread_bytes = max_message_bytes, max_thread_bytes
         new_session = functools.partial(Session, payloads=payloads, backlog=backlog_bytes, idle_timeout=idle_timeout)
         self._sessions = Sessions(make_agent, new_session, max_sessions)
         routes = [
@@ -96,15 +92,13 @@ class Relay:
         await self._app(scope, receive, send)
 
     async def __aenter__(self) -> Self:
-        if self._sessions.running:
-            raise RuntimeError("This relay is running already.")
-        self._stack = AsyncExitStack()
-        await self._stack.enter_async_context(self._sessions.lifespan())
+        self._lifespan = self._sessions.lifespan()
+        await self._lifespan.__aenter__()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         """Cancel the runs, and stop the agents. A paused run that has a store stays paused."""
-        await self._stack.aclose()
+        await self._lifespan.__aexit__(None, None, None)
 
     async def _user(self, connection: HTTPConnection) -> str:
         # A browser sends its cookies for any page, so a page has to be listed whoever its user is.
@@ -119,47 +113,27 @@ class Relay:
             raise TypeError(f"authorize returns the user's name or None, not a {type(user).__name__}.")
         return user
 
-    def _check_size(self, size: int) -> None:
-        if size > self._max_message_bytes:
-            raise Refusal(413, "too_large", f"A message may have at most {self._max_message_bytes} bytes.")
-
-    async def _body(self, request: Request) -> bytes:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            self._check_size(len(body))
-        return bytes(body)
-
-    async def _http(self, request: Request, send: Send) -> Response | None:
+    async def _http(self, request: Request, send: Send) -> None:
         user = await self._user(request)
         id = session_id(user, request.path_params["name"])
-        if request.method == "POST":
-            command = parse(await self._body(request))  # First, so that a bad request opens no session.
-            async with self._sessions.hold(id, user) as session:
-                cursor = session.log.cursor(session.log.end)
-                session.submit(command, user)
-            return JSONResponse({"event": "Accepted", "id": command.id, "cursor": cursor}, 202)
+        # It is read first, so that a bad request opens no session.
+        command = parse(await _body(request, self._max_message_bytes)) if request.method == "POST" else None
         async with self._sessions.hold(id, user) as session:
-            await event_stream(request, send, functools.partial(_follow, request, session))
-        return None
+            if command is None:
+                await event_stream(request, send, functools.partial(_follow, request, session))
+                return
+            accepted = {"event": "Accepted", "id": command.id, "cursor": session.log.cursor(session.log.end)}
+            session.submit(command, user)
+        await JSONResponse(accepted, 202)(request.scope, request.receive, send)
 
     async def _ag_ui(self, request: Request, send: Send) -> None:
         user = await self._user(request)
-        if not self._payloads:
-            raise Refusal(403, "no_payloads", "AG-UI sends replies and results, so it needs Relay(..., payloads=True).")
-        try:
-            from . import _ag_ui as ag_ui
-        except ModuleNotFoundError as error:
-            raise Refusal(503, "unavailable", str(error)) from None
-        wanted = ag_ui.read(await self._body(request))
-        id = session_id(user, wanted.thread_id)
-        command = ag_ui.command_of(wanted)
-        async with self._sessions.hold(id, user) as session:
-            if wanted.resume and ag_ui.abandons(wanted.resume, (await session.agent()).interrupts):
-                command = Cancel()
-            order = session.submit(command, user)
+        wanted = _ag_ui_input.read(await _body(request, self._max_thread_bytes), self._max_message_bytes)
+        run = Run(wanted.thread_id, wanted.run_id, list(wanted.messages))
+        async with self._sessions.hold(session_id(user, wanted.thread_id), user) as session:
+            order = session.submit(wanted, user)
             try:
-                await event_stream(request, send, functools.partial(_narrate, ag_ui.Run(wanted), session, order))
+                await event_stream(request, send, functools.partial(_narrate, run, session, order))
             finally:
                 session.withdraw(order)  # Closing the stream is the protocol's stop button.
 
@@ -182,7 +156,8 @@ class Relay:
             greeted.set()
 
         async def speak() -> None:
-            await _follow(socket, session, emit)
+            with suppress(TimeoutError):
+                await _follow(socket, session, Client(emit))
             with anyio.move_on_after(1):
                 async with sending:
                     await socket.close(1013)  # Try again later.
@@ -192,7 +167,7 @@ class Relay:
             while (frame := await socket.receive())["type"] == "websocket.receive":
                 data = frame.get("bytes") or (frame.get("text") or "").encode()
                 try:
-                    self._check_size(len(data))
+                    _check_size(len(data), self._max_message_bytes)
                     session.submit(parse(data), user)
                 except Refusal as refusal:
                     await emit(msgspec.json.encode(refusal.body))
@@ -212,73 +187,66 @@ def _response(refusal: Refusal) -> Response:
     return JSONResponse(refusal.body, refusal.status, {"www-authenticate": "Bearer"} if refusal.status == 401 else None)
 
 
-def _endpoint(handler: Handler) -> Callable[[Request], Awaitable[ASGIApp]]:
+def _endpoint(handler: Callable[[Request, Send], Awaitable[None]]) -> Callable[[Request], Awaitable[ASGIApp]]:
+    """Let a handler send its own response, so that it holds its session for as long as it streams."""
+
     async def endpoint(request: Request) -> ASGIApp:
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
             try:
-                response = await handler(request, send)
+                with suppress(ClientDisconnect):
+                    await handler(request, send)
             except Refusal as refusal:
-                response = _response(refusal)
-            except ClientDisconnect:
-                return
-            if response:
-                await response(scope, receive, send)
+                await _response(refusal)(scope, receive, send)
 
         return respond
 
     return endpoint
 
 
-class _Listener:
-    """A client that is sent messages. One that takes none for too long is a `TimeoutError`."""
-
-    def __init__(self, emit: Emit) -> None:
-        self._emit = emit
-
-    async def send(self, message: bytes | None, cursor: str | None = None) -> None:
-        with anyio.fail_after(_STALL):
-            await self._emit(message, cursor)
-
-    async def wait_for(self, wait: Callable[..., Awaitable[T]], *arguments: object) -> T:
-        """Send heartbeats meanwhile."""
-        while True:
-            with anyio.move_on_after(_HEARTBEAT):
-                return await wait(*arguments)
-            await self.send(None)
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal(413, "too_large", f"This may have at most {limit} bytes.")
 
 
-async def _follow(connection: HTTPConnection, session: Session, emit: Emit) -> None:
+async def _body(request: Request, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        _check_size(len(body), limit)
+    return bytes(body)
+
+
+async def _follow(connection: HTTPConnection, session: Session, client: Client) -> None:
     """Send the log, until the session ends or the client does not keep up."""
-    agent, log, client = await session.agent(), session.log, _Listener(emit)
+    log, agent = session.log, await session.agent()
     after = connection.headers.get("last-event-id") or connection.query_params.get("after")
     found = log.position(after) if after else log.end
     position = log.end if found is None else found
     greeting = {"event": "Connected", "session_id": agent.session_id, "interrupts": session.interrupts(agent)}
     message: bytes | None = msgspec.json.encode({**greeting, "missed": found is None, "cursor": log.cursor(position)})
-    with suppress(TimeoutError):
-        try:
-            while message:
-                await client.send(message, log.cursor(position))
-                message = await client.wait_for(log.read, position)
-                position += 1
-        except Refusal as refusal:
-            await client.send(msgspec.json.encode(refusal.body))
+    try:
+        while message:
+            await client.send(message, log.cursor(position))
+            message = await client.wait_for(log.read, position)
+            position += 1
+    except Refusal as refusal:
+        await client.send(msgspec.json.encode(refusal.body))
 
 
-async def _narrate(run: Run, session: Session, order: Order, emit: Emit) -> None:
+async def _narrate(run: Run, session: Session, order: Order, client: Client) -> None:
     """Send one order's part of the log as an AG-UI run."""
-    client = _Listener(emit)
-    with suppress(TimeoutError):
-        await client.send(run.start())
-        await client.wait_for(order.taken.wait)
-        try:
-            position = order.start
-            while (message := await client.wait_for(session.log.read, position)) and position != order.end:
-                for event in run.take(message):
-                    await client.send(event)
-                position += 1
-            closing = order.closing or Refusal(503, "unavailable", "The relay has stopped.").body
-        except Refusal as refusal:
-            closing = refusal.body
-        for event in run.finish(closing):
-            await client.send(event)
+
+    async def send(events: Events) -> None:
+        for event in events:
+            await client.send(msgspec.json.encode(event))
+
+    await send(run.start())
+    await client.wait_for(order.taken.wait)
+    try:
+        position = order.start
+        while (message := await client.wait_for(session.log.read, position)) and position != order.end:
+            await send(run.take(msgspec.json.decode(message)))
+            position += 1
+        await send(run.finish(order.closing, session.interrupts(await session.agent())))
+    except Refusal as refusal:
+        await send(run.finish(refusal.body, ()))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from hookbus import Document, Image
+from hookbus import Answer
+
+from ... import Agent
+
+T = TypeVar("T")
 
 _EXAMPLES = '{"type": "prompt", "text": "..."}, {"type": "answers", "answers": {...}} or {"type": "cancel"}'
 
@@ -17,45 +21,55 @@ class Refusal(Exception):
         self.body = {"event": "Refused", "id": id, "code": code, "message": message}
 
 
-class _Command(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class Command(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     id: Annotated[str, msgspec.Meta(max_length=128)] | None = None
 
+    async def carry_out(self, agent: Agent, by: str) -> str:
+        """Return the stop reason."""
+        raise NotImplementedError
 
-class Prompt(_Command, tag="prompt"):
+
+class Prompt(Command, tag="prompt"):
     text: str
     steer: bool = False
 
-
-class PromptWithFiles(Prompt):
-    """Only AG-UI's messages bring files."""
-
-    files: tuple[Image | Document, ...] = ()
+    async def carry_out(self, agent: Agent, by: str) -> str:
+        return (await agent.invoke(self.text, by=by, steer=self.steer)).stop_reason
 
 
-class Answers(_Command, tag="answers"):
+class Answers(Command, tag="answers"):
     answers: dict[str, Any] = {}
     inputs: dict[str, dict[str, Any]] = {}
     notes: dict[str, str] = {}
 
+    async def carry_out(self, agent: Agent, by: str) -> str:
+        answers = {id: Answer(value, self.inputs.get(id), self.notes.get(id)) for id, value in self.answers.items()}
+        return (await agent.resume(answers, by=by)).stop_reason
 
-class Cancel(_Command, tag="cancel"):
+
+class Cancel(Command, tag="cancel"):
     keep_text: bool = False
+    reason: str = ""
+
+    async def carry_out(self, agent: Agent, by: str) -> str:
+        reason = [self.reason] if self.reason.strip() else []
+        await agent.cancel(*reason, by=by, keep_text=self.keep_text)  # Also if it is paused, or in another process.
+        return "cancelled"
 
 
-Command = Prompt | Answers | Cancel
+def decode(data: bytes, kind: type[T], advice: str) -> T:
+    try:
+        return msgspec.json.decode(data.decode("utf-8-sig"), type=kind)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise Refusal(400, "malformed", f"This cannot be read: {cause}. Send {advice}.") from None
 
 
 def parse(data: bytes) -> Command:
-    try:
-        command: Command = msgspec.json.decode(data.decode("utf-8-sig"), type=Command)
-    except RecursionError:
-        raise Refusal(400, "malformed", f"This is no command: it is nested too deeply. Send {_EXAMPLES}.") from None
-    except ValueError as error:
-        raise Refusal(400, "malformed", f"This is no command: {error}. Send {_EXAMPLES}.") from None
+    kinds: Any = Prompt | Answers | Cancel
+    command: Command = decode(data, kinds, _EXAMPLES)
     if isinstance(command, Prompt) and not command.text.strip():
         raise Refusal(400, "malformed", "The prompt is empty.", command.id)
-    if isinstance(command, Answers):
-        for field, extras in (("inputs", command.inputs), ("notes", command.notes)):
-            if extras.keys() - command.answers.keys():
-                raise Refusal(400, "malformed", f"Each key of {field} needs an answer with the same key.", command.id)
+    if isinstance(command, Answers) and {*command.inputs, *command.notes} - command.answers.keys():
+        raise Refusal(400, "malformed", "Each key of inputs and notes needs an answer with the same key.", command.id)
     return command

@@ -6,8 +6,9 @@ import secrets
 from collections import deque
 from typing import Any
 
-import anyio
 import msgspec
+
+from hookbus.lowlevel import Waiters
 
 from ._commands import Refusal
 
@@ -24,7 +25,7 @@ class Log:
         self._epoch = secrets.token_hex(4)  # A cursor of an earlier opening must not pass for one of this.
         self._messages: deque[bytes] = deque()
         self._size = 0
-        self._grown = anyio.Event()
+        self._grown = Waiters()
 
     def cursor(self, position: int) -> str:
         return f"{self._epoch}-{position}"
@@ -41,19 +42,17 @@ class Log:
         self._size += len(encoded)
         while self._size > self._capacity and len(self._messages) > _FEWEST_KEPT:
             self._size -= len(self._messages.popleft())
-        self._grown.set()
+        self._grown.wake_all()
 
     def close(self) -> None:
         self.closed = True
-        self._grown.set()
+        self._grown.wake_all()
 
     async def read(self, position: int) -> bytes | None:
         """Wait for the message at this position. Return None if there will be none."""
         while position == self.end:
             if self.closed:
                 return None
-            if self._grown.is_set():
-                self._grown = anyio.Event()
             await self._grown.wait()
         if self.end - position > len(self._messages):
             raise Refusal(410, "too_slow", "This client fell too far behind, and has missed messages. Connect again.")
