@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,11 +13,20 @@ from hookbus.lowlevel import freeze
 from .. import journal as j
 from .._errors import AnswerError, SessionError
 from .._journal.fold import Frame
-from .._journal.names import renames
 from .._json_schema import Schema
 from .run import deciders
 
 _YES_OR_NO = " Answer True or False. To take another kind of answer, ask with a type: interrupt(..., answer_type=str)."
+
+# A policy's name shows its settings. These parts of it may change during a pause, and it is still the same policy.
+_CHANGEABLE = re.compile(
+    r"""
+      (?P<digest> (?<=lambda\#) \w+ | (?<=\.\.\.\#) \w+ | (?<=prices=) '\#\w+' )  # It stands for numbers too.
+    | (?P<text> '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" )  # A number in a text is no setting.
+    | (?P<number> (?<![\w\#]) -? \d+ (?:\.\d+)? (?:e[+-]?\d+)? \b )
+    """,
+    re.VERBOSE,
+)
 
 
 class Accepted(NamedTuple):
@@ -28,7 +38,12 @@ class Accepted(NamedTuple):
 def require_subscribers(frame: Frame, bus: Bus, retired: Iterable[str]) -> dict[str, str]:
     """Refuse a resume that lacks one. Return the new names of the policies whose numbers have changed."""
     present = deciders(bus)
-    renamed = renames(frame.subscribers, present, retired)
+    renamed: dict[str, str] = {}
+    new = [name for name in dict.fromkeys(present) if name not in frame.subscribers]
+    for old in dict.fromkeys(name for name in frame.subscribers if name not in present and name not in retired):
+        if successors := [name for name in new if _without_numbers(name) == _without_numbers(old)]:
+            renamed[old] = successors[0]
+            new.remove(successors[0])
     missing = sorted(set(Counter(frame.subscribers) - Counter(present)) - {*retired, *renamed})
     if missing:
         fix = "output=, hooks=" if "output" in missing else "hooks="
@@ -37,6 +52,11 @@ def require_subscribers(frame: Frame, bus: Bus, retired: Iterable[str]) -> dict[
             f"Give them again with {fix}, or say that they are gone for good: resume(..., retired={missing!r})."
         )
     return renamed
+
+
+def _without_numbers(name: str) -> tuple[str, str]:
+    kind, _, settings = name.partition("(")
+    return kind, _CHANGEABLE.sub(lambda part: part["text"] or "_", settings)
 
 
 def accept(root: Frame, answers: Mapping[str, Any]) -> list[Accepted]:

@@ -166,6 +166,7 @@ async def _judge(run: Run, call: Call, tool: Tool, work: Work, input: Mapping[st
         result=supplied,
         attempt=call.attempt,
         _validate=work.revise,
+        _input_schema=tool._real_schema,
         _tool_origin=tool._tool_origin,
     )
     await run.judge(event, hold, observe=hold is None or not call.observed)

@@ -127,7 +127,8 @@ async def _with_screened_notes(run: Run, accepted: list[Accepted]) -> list[Accep
 
 
 def _record_resume(run: Run, renamed: Mapping[str, str], by: str | None = None) -> None:
-    run.record(j.Resumed(run.frame.id, now(), deciders(run.bus), run.tree.retired, by, run.tree.context is not None))
+    has_context = run.tree.context is not None
+    run.record(j.Resumed(run.frame.id, now(), deciders(run.bus), run.tree.retired, by, has_context, dict(renamed)))
     # A policy keeps its counts under its name, and a new number must not reset them.
     for state in (run.tree.writer.journal.state, run.tree.invocation_state):
         counts = state.get("policies")

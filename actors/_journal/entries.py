@@ -291,12 +291,16 @@ class Paused(_Entry, frozen=True):
 
 
 class Resumed(_Entry, frozen=True):
-    """The invocation goes on with these `subscribers`, and without the `retired` ones. `context` is as in `Started`."""
+    """The invocation goes on with these `subscribers`, and without the `retired` ones. `context` is as in `Started`.
+
+    `renamed` has the new name of each policy whose numbers have changed, by its old one.
+    """
 
     subscribers: tuple[str, ...] = ()
     retired: tuple[str, ...] = ()
     by: str | None = None
     context: bool = False
+    renamed: dict[str, str] = {}
 
 
 class Stopping(_Entry, frozen=True):

@@ -17,7 +17,6 @@ from .._states.calls import OutsideEvent
 from .._states.runs import RUNS, RunEvent, RunState
 from . import entries as j
 from .call import Call, Hold
-from .names import renames
 
 _WITHHELD = "[This reply was withheld.]"
 
@@ -281,9 +280,8 @@ class Frame:
         self.conversation.messages = messages
 
     def _resumed(self, entry: j.Resumed) -> None:
-        if names := renames(self.subscribers, entry.subscribers, entry.retired):
-            for hold in self._own_holds():
-                hold.rename(names)
+        for hold in self._own_holds():
+            hold.rename(entry.renamed)
         self.subscribers = entry.subscribers
         self.has_context |= entry.context
         if self.parent is None:

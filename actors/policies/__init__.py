@@ -12,14 +12,17 @@ from ._redact import Redact
 from ._require import Require
 from ._retry import Retry
 from ._shadow import Shadow
+from ._sources import ANY, From
 from ._summarize import Summarize
 from ._window import SlidingWindow
 
 __all__ = [
+    "ANY",
     "Approval",
     "AuditLog",
     "Budget",
     "Flow",
+    "From",
     "LogEvents",
     "Price",
     "RateLimit",

@@ -1,9 +1,16 @@
-"""`Flow`."""
+"""`Flow`.
+
+It follows a conversation's calls as they end, and labels the conversation by their tools (`_labels.py`). A call is
+judged by the labels that the model had before it when it chose that call, and then by `unless` (`_sources.py`).
+
+A conversation may also go on where the policy is not listed: before an import, in another process, with another agent.
+So the policy notes how far it has followed, and before each request reads the rest from the history.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
 from hookbus import (
     AfterInvocationEvent,
@@ -13,8 +20,11 @@ from hookbus import (
     BeforeInvocationEvent,
     BeforeModelCallEvent,
     BeforeToolCallEvent,
-    Message,
     Reason,
+    Subscriber,
+    ToolResult,
+    ToolSpec,
+    ToolUse,
     guard,
     hook,
     observer,
@@ -22,21 +32,33 @@ from hookbus import (
 
 from .._json_schema import fixed_words
 from . import _options as check
-from ._labels import NOTES, PRIVATE, UNTRUSTED, Invocation, Labels
-from ._policy import LATE, Policy, Subscribers, digest, notes, peek
+from ._labels import PRIVATE, UNTRUSTED, Invocation, Labels
+from ._policy import LATE, Policy, Subscribers, digest
+from ._sources import Sources, Unless
+
+# Each option has an effect only beside one of these sets of others.
+_NEEDS = {
+    "acts": [{UNTRUSTED}],
+    "sends": [{UNTRUSTED, PRIVATE}],
+    UNTRUSTED: [{"acts"}, {"sends"}],
+    PRIVATE: [{"sends"}],
+    "unless": [{"acts"}],
+}
 
 
 class Flow(Policy):
     """A defence against prompt injection that does not depend on spotting one.
 
     A conversation takes on a label when a result of an `untrusted` or a `private` tool enters it, and keeps that label
-    for good. Each argument but the last two takes names or globs.
+    for good. The first four arguments take names or globs.
 
     Args:
         untrusted: The tools whose results a stranger may have written.
         private: The tools whose results must not reach a stranger.
         acts: Refused, with `untrusted_context`, if the model chose the call with an untrusted result before it.
         sends: Refused, with `private_context`, if it had both an untrusted and a private result before it.
+        unless: By tool and parameter, where an act's values may come from: a `From`, a function of the value, `ANY`,
+            or a list of them. An act runs if each of its values came from there or from the user's own prompts.
         ask: Ask a reviewer, and refuse only if they say no.
     """
 
@@ -47,97 +69,105 @@ class Flow(Policy):
         private: check.Globs = (),
         acts: check.Globs = (),
         sends: check.Globs = (),
+        unless: Unless | None = None,
         ask: bool = False,
         name: str | None = None,
     ) -> None:
-        given = {UNTRUSTED: untrusted, PRIVATE: private, "acts": acts, "sends": sends}
-        globs = {option: check.globs(option, value, empty=True) for option, value in given.items()}
-        if not any(globs.values()):
+        self._unless = Sources({} if unless is None else unless)
+        given = {UNTRUSTED: untrusted, PRIVATE: private, "acts": acts, "sends": sends, "unless": self._unless.entries}
+        self._tools = {option: check.globs(option, value, empty=True) for option, value in given.items()}
+        if not any(self._tools.values()):
             raise TypeError("Name some tools, as in Flow(untrusted='fetch_*', acts='delete_*').")
-        self._sources = {label: globs[label] for label in (UNTRUSTED, PRIVATE)}
-        self._acts, self._sends = globs["acts"], globs["sends"]
         self._ask = check.flag("ask", ask)
-        self._mark = digest(self._sources)[:8]  # Of a session that this policy has followed.
-        super().__init__(name, **{option: value or None for option, value in globs.items()}, ask=ask)
+        # A policy that looks for other things has not followed the conversation, and must read its history.
+        self._follower = digest([self._tools[UNTRUSTED], self._tools[PRIVATE], sorted(self._unless.memories)])[:8]
+        super().__init__(name, **{option: value or None for option, value in self._tools.items()}, ask=ask)
 
     def __iter__(self) -> Subscribers:
-        # First of all, before a hook trims the history or shows it to another agent.
-        for follow in (self._import, self._prompt, self._request):
-            yield hook(follow, name=self.name, priority=math.inf)
-        if sources := self._sources[UNTRUSTED] + self._sources[PRIVATE]:
-            yield hook(self._open, name=self.name, priority=math.inf, tools=sources)
-        if self._acts or self._sends:
+        # First of all, before a hook rewrites the prompt, trims the history or shows it to another agent.
+        yield hook(self._prompt, name=self.name, priority=math.inf, _check=self._check)
+        yield hook(self._import, name=self.name, priority=math.inf)
+        yield hook(self._request, name=self.name, priority=math.inf)
+        trusted = [tool for source in self._unless.memories.values() for tool in source.tools]
+        if read := (*self._tools[UNTRUSTED], *self._tools[PRIVATE], *trusted):
+            yield observer(self._open, name=self.name, required=True, priority=math.inf, tools=read)
+        if judged := self._tools["acts"] + self._tools["sends"] + self._tools["unless"]:
             # Late, so that nobody is asked about a call that another guard refuses.
-            yield guard(self._judge, name=self.name, priority=LATE, tools=self._acts + self._sends)
+            yield guard(self._judge, name=self.name, priority=LATE, tools=judged)
         yield observer(self._close, name=self.name, required=True, priority=math.inf)
         yield observer(self._end, name=self.name, priority=math.inf)
 
+    def _check(self, specs: Mapping[str, ToolSpec], subscribers: Sequence[Subscriber]) -> None:
+        """Refuse, when the agent starts, what could never take effect. Flows read each other's labels."""
+        self._unless.check_parameters(specs)
+        named = {option for flow in self._listed(subscribers) for option, tools in flow._tools.items() if tools}
+        for option, choices in _NEEDS.items():
+            if self._tools[option] and not any(choice <= named for choice in choices):
+                missing = " and ".join(f"{other}=" for other in sorted(choices[0] - named))
+                raise ValueError(f"{self.name}: {option}= has no effect without {missing}. Name those tools too.")
+
     def _labels_of(self, tool: str, call_id: str) -> Labels:
-        return {label: [tool, call_id] for label, globs in self._sources.items() if check.matches(tool, globs)}
+        return {label: [tool, call_id] for label in (UNTRUSTED, PRIVATE) if check.matches(tool, self._tools[label])}
 
-    def _labels_in(self, messages: Iterable[Message]) -> Labels:
+    def _labels_in(self, results: list[tuple[ToolUse, ToolResult]]) -> Labels:
         """A history does not say which errors came from a tool, so every result counts."""
-        tools: dict[str, str] = {}
-        labels: Labels = {}
-        for message in messages:
-            tools.update((call.id, call.name) for call in message.calls)
-            for result in message.results:
-                if result.call_id in tools:
-                    labels = {**self._labels_of(tools[result.call_id], result.call_id), **labels}
-        return labels
-
-    def _has_followed(self, event: AgentEvent) -> bool:
-        return self._mark in peek(event.state, NOTES)
+        return {k: v for call, _ in reversed(results) for k, v in self._labels_of(call.name, call.id).items()}
 
     def _import(self, event: BeforeImportEvent) -> None:
-        # A delegate's copy is of its caller's history, and a fork's comes with the state that holds its labels.
-        if not (event.source and self._has_followed(event)):
-            Invocation(event).add(self._labels_in(event.messages))
+        invocation = Invocation(event)
+        if event.depth and event.source:  # A copy of its caller's history, whose labels it has.
+            invocation.bookmark(self._follower).move_past(event.messages)
+        invocation.add(self._labels_in(invocation.bookmark(self._follower).unread(event.messages)))
 
     def _prompt(self, event: BeforeInvocationEvent) -> None:
-        if (origin := event.origin) is None:
-            return
-        if not self._has_followed(origin):
-            Invocation(event).add(self._labels_in(origin.history))
-        Invocation(event).add(Invocation(origin).everything())
+        if origin := event.origin:
+            sender = Invocation(origin)
+            unseen = self._labels_in(sender.bookmark(self._follower).unread(origin.history))
+            Invocation(event).add({**unseen, **sender.everything()})
+            self._unless.learn_from(origin, event)
+        elif self._unless.entries and _is_a_persons(event):
+            self._unless.note_prompt(event, event.prompt)
 
     def _request(self, event: BeforeModelCallEvent) -> None:
         invocation = Invocation(event)
         self._catch_up(event, invocation)
+        invocation.bookmark(self._follower).move_past(event.history)
         invocation.show_to_model()
         if event.depth and event.output_schema and (words := fixed_words(event.output_schema)) is not None:
             invocation.quarantine(words)
 
     def _catch_up(self, event: AgentEvent, invocation: Invocation) -> None:
-        """Read a history from before this policy was listed."""
-        if not event.depth and not self._has_followed(event):
-            invocation.add(self._labels_in(event.history))
+        """Read the results that came while this policy was not listed."""
+        if results := invocation.bookmark(self._follower).unread(event.history):
+            invocation.add(self._labels_in(results))
             invocation.show_to_model()
-            notes(event.state, NOTES)[self._mark] = True
+        for call, result in results:
+            # OpenAI's form has no mark for a failure, and this is what frameworks write.
+            if not result.is_error and not result.text.startswith("Error"):
+                self._unless.note_result(event, call.name, call.input, result)
 
     def _open(self, event: BeforeToolCallEvent) -> None:
         Invocation(event).open_call(event.call_id, self._labels_of(event.tool_name, event.call_id))
 
     def _judge(self, event: BeforeToolCallEvent) -> None:
-        if event.cancel:
-            return
         invocation = Invocation(event)
-        if not self._has_followed(event) and _is_the_models(event):  # It was listed during a pause.
+        if _is_the_models(event):  # The policy may have been listed during a pause.
             self._catch_up(event, invocation)
         labels = invocation.chosen
-        if UNTRUSTED not in labels:
+        if event.cancel or UNTRUSTED not in labels:
             return
-        if check.matches(event.tool_name, self._acts):
-            self._refuse(event, "untrusted_context", {UNTRUSTED: labels[UNTRUSTED]})
-        elif PRIVATE in labels:
+        objection = self._unless.objection(event) if check.matches(event.tool_name, self._tools["acts"]) else None
+        if objection is not None:
+            self._refuse(event, "untrusted_context", {UNTRUSTED: labels[UNTRUSTED]}, objection)
+        elif PRIVATE in labels and check.matches(event.tool_name, self._tools["sends"]):
             self._refuse(event, "private_context", {UNTRUSTED: labels[UNTRUSTED], PRIVATE: labels[PRIVATE]})
 
-    def _refuse(self, event: BeforeToolCallEvent, code: str, labels: Labels) -> None:
+    def _refuse(self, event: BeforeToolCallEvent, code: str, labels: Labels, objection: str = "") -> None:
         event.cite(*(call_id for _, call_id in labels.values()))
         held = " and ".join(f"{label} content from {tool} ({call_id})" for label, (tool, call_id) in labels.items())
-        question = f"Allow this call to {event.tool_name}? The model chose it after it had read {held}."
-        if not self._ask or not event.interrupt(code, reason=question, answer_type=bool):
-            message = f"{event.tool_name} is refused, because this conversation holds {held}. Tell the user."
+        question = f"Allow this call to {event.tool_name}? The model chose it after it had read {held}.{objection}"
+        if not self._ask or not event.interrupt(code, reason=question):
+            message = f"{event.tool_name} is refused, because this conversation holds {held}.{objection} Tell the user."
             event.cancel = Reason(code, message)
 
     def _close(self, event: AfterToolCallEvent) -> None:
@@ -145,17 +175,26 @@ class Flow(Policy):
         labels = invocation.close_call(event.call_id, event.result)
         if event.status not in ("cancelled", "invalid") and not event.cancel:
             labels = {**labels, **self._labels_of(event.tool_name, event.call_id)}
-        if labels.keys() <= invocation.chosen.keys():
-            return
+        if event.status in ("ok", "supplied") and not event.result.is_error:  # A withheld result is an error.
+            self._unless.note_result(event, event.tool_name, event.input, event.result)
         if event.depth or _is_the_models(event):
             invocation.add(labels)
+            invocation.bookmark(self._follower).closed.append(event.call_id)
 
     def _end(self, event: AfterInvocationEvent) -> None:
         """A delegate that ends with no output leaves no quarantine, since its caller gets its words or its error."""
         if event.depth and event.error is None and event.result.output is not None:
             Invocation(event).answer(event.result.text)
+        # A call that the run never reached has a result, but has had no event.
+        refused = [call.call_id for call in event.result.tool_calls if call.status == "cancelled"]
+        Invocation(event).bookmark(self._follower).closed.extend(refused)
 
 
 def _is_the_models(event: BeforeToolCallEvent | AfterToolCallEvent) -> bool:
     """No model chooses a call that a program makes with `call_tool`, nor reads its result."""
     return bool(event.history) and any(call.id == event.call_id for call in event.history[-1].calls)
+
+
+def _is_a_persons(event: BeforeInvocationEvent) -> bool:
+    """Whether no model wrote the prompt, and no hook has rewritten it yet."""
+    return not event.depth and event.sender is None and all(made.slot != "prompt" for made in event.decisions)

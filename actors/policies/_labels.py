@@ -5,19 +5,18 @@ Labels belong to a conversation and not to a policy, so every `Flow` reads and w
 - in `state`: `labels`, those of the session's conversation.
 - in `invocation_state`, by invocation: `chosen`, the labels that the model had before it when it last replied, and
   `calls`, the labels that its open calls bring. A delegate also has its own conversation's `labels`, and its place.
-
-Nothing is written while there is no label and no delegate, nor for a label that is already there.
+- beside a conversation's labels, each `Flow`'s bookmark.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from hookbus import AgentEvent, ToolResult
+from hookbus import AgentEvent, Message, ToolResult, ToolUse
 
-from ._policy import notes, peek
+from ._policy import digest, notes, peek
 
 UNTRUSTED = "untrusted"
 PRIVATE = "private"
@@ -27,6 +26,41 @@ NOTES = "Flow"
 Labels: TypeAlias = Mapping[str, list[str]]
 
 _NONE: Mapping[str, Any] = {}
+
+
+class Bookmark:
+    """How far one policy has followed a conversation.
+
+    It knows the latest batch by its first call, which outlasts a trim, and the calls that have `closed` since. It also
+    knows the latest prompt by its place, which spares it a walk back through a long chat that has had no call.
+    """
+
+    def __init__(self, note: dict[str, Any]) -> None:
+        self._note = note
+        self.closed: list[str] = note.setdefault("closed", [])
+
+    def unread(self, history: Sequence[Message]) -> list[tuple[ToolUse, ToolResult]]:
+        """The results that the policy has not seen, in order, each with its call."""
+        messages = self._after(history)
+        calls = {call.id: call for message in messages for call in message.calls if call.id not in self.closed}
+        return [
+            (calls[each.call_id], each) for message in messages for each in message.results if each.call_id in calls
+        ]
+
+    def move_past(self, history: Sequence[Message]) -> None:
+        self._note.update(("batch", message.calls[0].id) for message in self._after(history) if message.calls)
+        if history and not history[-1].results:
+            self._note["prompt"] = [len(history), digest(history[-1].text)]
+        self.closed.clear()
+
+    def _after(self, history: Sequence[Message]) -> Sequence[Message]:
+        length, prompt = self._note.get("prompt", (0, ""))
+        for place in range(len(history), 0, -1):
+            message = history[place - 1]
+            is_the_batch = any(call.id == self._note.get("batch") for call in message.calls)
+            if is_the_batch or (place == length and digest(message.text) == prompt):
+                return history[place:]
+        return history
 
 
 class Invocation:
@@ -76,6 +110,10 @@ class Invocation:
         for call_id in (*record.get("calls", ()), *record.get("delegates", ())):
             labels.update(self._brought(invocation_id, call_id))
         return {**labels, **self._conversation(invocation_id)}
+
+    def bookmark(self, policy: str) -> Bookmark:
+        own = self._write(self._id) if self._event.depth else notes(self._event.state, NOTES)
+        return Bookmark(own.setdefault(f"read by {policy}", {}))
 
     def everything(self) -> Labels:
         """What the invocation's code may have read: its conversation, and the results that are on their way there."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
@@ -59,20 +60,29 @@ def only(tools: tuple[str, ...] | None) -> dict[str, Any]:
     return {} if tools is None else {"tools": tools}
 
 
-def function(option: str, value: T, *, sync: bool = True, also: tuple[str, ...] = ()) -> T:
-    """A function of the event, and of the parameters in `also`. None passes too."""
+def function(option: str, value: T, *, sync: bool = True, of: tuple[str, ...] = ("event",)) -> T:
+    """A function that takes the parameters in `of`. None passes too."""
     if value is None:
         return value
     try:
         if not callable(value) or isinstance(value, type):
             raise TypeError
-        inspect.signature(value).bind(None, *also)
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            inspect.signature(value).bind(*of)
     except TypeError:
-        example = f"lambda {', '.join(('event', *also))}: ..."
-        raise TypeError(f"{option} takes a function of the event, as in {option}={example}") from None
+        raise TypeError(f"{option} takes a function of the {of[0]}, as in lambda {', '.join(of)}: ...") from None
     if sync and is_async(value):
         raise TypeError(f"{option} takes a sync function. Look up what it needs beforehand, and pass it in context=.")
     return value
+
+
+def verdict(condition: Callable[..., object], *arguments: object) -> bool:
+    """Call a user's condition. A coroutine, as from a lambda round an async function, would pass for true."""
+    result = condition(*arguments)
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("A policy's condition returned a coroutine. Give a sync function.")
+    return bool(result)
 
 
 def is_async(function: object) -> bool:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import msgspec
 
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent
+from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Subscriber
 
 # Priorities, so that a policy's place in the list does not matter. Users' subscribers, at 0, run between the two.
 EARLY = 1000
@@ -45,6 +45,11 @@ class Policy(ABC):
     def _notes(self, state: dict[str, Any]) -> dict[str, Any]:
         return notes(state, self.name)
 
+    def _listed(self, subscribers: Iterable[Subscriber]) -> list[Self]:
+        """The policies of this class among an agent's subscribers. They are found by their checks for its start."""
+        owners = [getattr(subscriber._check, "__self__", None) for subscriber in subscribers]
+        return [owner for owner in owners if isinstance(owner, type(self))]
+
 
 def notes(state: dict[str, Any], key: str) -> dict[str, Any]:
     """One policy's part of `state` or `invocation_state`."""
@@ -74,57 +79,44 @@ def digest(value: object) -> str:
 
 
 def _call(kind: str, main: tuple[object, ...], others: Mapping[str, object]) -> str:
-    shown = [_shown(value) for value in main if value is not None]
-    shown += [f"{key}={_shown(value)}" for key, value in others.items() if value is not None and value is not False]
-    settings = ", ".join(shown)
+    parts = [shown(value) for value in main if value is not None]
+    parts += [f"{key}={shown(value)}" for key, value in others.items() if value is not None and value is not False]
+    settings = ", ".join(parts)
     if len(settings) > _LONGEST_SETTINGS:
         settings = f"{settings[: _LONGEST_SETTINGS - 20]}...#{digest(settings)[:8]}"
     return f"{kind}({settings})"
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
+    """A setting as a name shows it. A function shows its name and its numbers, which tell `over(1)` from `over(5)`.
+
+    A lambda has no name, so it goes by the words and numbers that it mentions: as a digest, since one may be secret.
+    """
     if isinstance(value, tuple):
-        return _shown(value[0]) if len(value) == 1 else f"[{', '.join(map(_shown, value))}]"
-    if isinstance(value, functools.partial):
-        return f"{_shown(value.func)}{_numbers(*value.args, *value.keywords.values())}"
+        return shown(value[0]) if len(value) == 1 else f"[{', '.join(map(shown, value))}]"
     if not callable(value):
         return repr(value)
-    name = str(getattr(value, "__qualname__", type(value).__name__)).rpartition("<locals>.")[2]
-    bound = _bound(value)
+    if isinstance(value, functools.partial):
+        name, held = shown(value.func), [*value.args, *value.keywords.values()]
+    else:
+        name, held = getattr(value, "__qualname__", type(value).__name__).rpartition("<locals>.")[2], _held_by(value)
     if name.endswith("<lambda>"):
-        name = f"lambda#{_fingerprint(value.__code__, bound)}"
-    return f"{name}{_numbers(*bound)}"
+        name = f"lambda#{digest(_mentions((value.__code__, *held)))[:8]}"
+    return f"{name}{[each for each in held if type(each) in (int, float)] or ''}"
 
 
-def _bound(function: object) -> list[object]:
+def _held_by(function: object) -> list[object]:
     """Its defaults, and the variables that it closes over."""
-    bound = list(getattr(function, "__defaults__", None) or ())
+    held = list(getattr(function, "__defaults__", None) or ())
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # The variable has no value yet.
-            bound.append(cell.cell_contents)
-    return bound
+            held.append(cell.cell_contents)
+    return held
 
 
-def _fingerprint(code: CodeType, bound: list[object]) -> str:
-    literals = [constant for constant in code.co_consts if isinstance(constant, str | int | float)]
-    others: list[object] = [each for each in code.co_consts if isinstance(each, tuple | frozenset | CodeType)]
-    others += [each for each in bound if isinstance(each, str | tuple | frozenset)]
-    return digest([code.co_code, code.co_names, ascii(literals), *map(_spelt, others)])[:8]
-
-
-def _spelt(value: object) -> str:
-    """The same in every process. What can change, or has only an address to show, is left out."""
+def _mentions(value: object) -> list[str]:
     if isinstance(value, CodeType):
-        return _fingerprint(value, [])
-    if isinstance(value, frozenset):
-        return str(sorted(map(_spelt, value)))
-    if isinstance(value, tuple):
-        return str(list(map(_spelt, value)))
-    if isinstance(value, str | int | float):
-        return ascii(value)
-    return ""
-
-
-def _numbers(*bound: object) -> str:
-    """They tell `over(100)` from `over(500)`. What else a function holds may be secret, or differ in each process."""
-    return str([value for value in bound if type(value) in (int, float)] or "")
+        value = (*value.co_names, *value.co_consts)
+    if isinstance(value, tuple | frozenset):
+        return sorted(word for each in value for word in _mentions(each))
+    return [ascii(value)] if isinstance(value, str | int | float) else []

@@ -6,7 +6,7 @@ of one text each, which compare by identity. Pages go by number, since a store n
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _PAGES = 16
@@ -15,31 +15,45 @@ _CHARACTERS = 64_000  # or at this size.
 
 
 def get(memory: Mapping[str, Any], key: str) -> str | None:
-    if not memory:
-        return None
-    value: str | None = memory["newest"].get(key)
-    if value is not None:
-        return value
-    pages, start = memory["pages"], f"\n{key}\t"
-    for number in sorted(pages, reverse=True):
-        if start in pages[number]:
-            value = pages[number].partition(start)[2].partition("\n")[0]
-            break
-    return value
+    if key in memory.get("newest", ()):
+        return str(memory["newest"][key])
+    start = f"\n{key}\t"
+    return next((page.partition(start)[2].partition("\n")[0] for page in _pages(memory) if start in page), None)
+
+
+def search(memory: Mapping[str, Any], part: str) -> Iterator[str]:
+    """The values that hold this text, from the newest page to the oldest."""
+    yield from (value for value in memory.get("newest", {}).values() if part in value)
+    for page in _pages(memory):
+        if part in page:
+            yield from (value for _, value in _entries(page) if part in value)
 
 
 def put(memory: dict[str, Any], key: str, value: str) -> None:
-    if not memory:
-        memory.update(newest={}, pages={})
-    newest = memory["newest"]
+    newest, pages = memory.setdefault("newest", {}), memory.setdefault("pages", {})
     if key not in newest and (len(newest) == _ENTRIES or sum(map(len, newest.values())) >= _CHARACTERS):
-        _add_page(memory["pages"], newest)
+        pages[f"{int(max(pages, default=0)) + 1:09}"] = "".join(f"\n{k}\t{v}" for k, v in newest.items())
         newest.clear()
+        if len(pages) > _PAGES:
+            del pages[min(pages)]
     newest[key] = value
 
 
-def _add_page(pages: dict[str, str], entries: Mapping[str, str]) -> None:
-    number = int(max(pages, default=0)) + 1
-    pages[f"{number:09}"] = "".join(f"\n{key}\t{value}" for key, value in entries.items())
-    if len(pages) > _PAGES:
-        del pages[min(pages)]
+def merge(memory: dict[str, Any], other: Mapping[str, Any]) -> None:
+    """Add the entries of `other` whose keys are new."""
+    own = _everything(memory)
+    for key, value in _everything(other).items():
+        if key not in own:
+            put(memory, key, value)
+
+
+def _everything(memory: Mapping[str, Any]) -> dict[str, str]:
+    return {**dict(entry for page in reversed(_pages(memory)) for entry in _entries(page)), **memory.get("newest", {})}
+
+
+def _pages(memory: Mapping[str, Any]) -> list[str]:
+    return [page for _, page in sorted(memory.get("pages", {}).items(), reverse=True)]
+
+
+def _entries(page: str) -> list[list[str]]:
+    return [line.split("\t") for line in page.split("\n")[1:]]

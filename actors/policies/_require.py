@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from types import CoroutineType
 from typing import Any, Literal
 
 import msgspec
@@ -57,7 +56,7 @@ class Require(Policy):
         self._tools = check.globs("tools", tools)
         self._after = check.globs("after", after)
         self._same = _keys(same)
-        self._that = check.function("that", that, also=("earlier",))
+        self._that = check.function("that", that, of=("event", "earlier"))
         if message is not None and not (isinstance(message, str) and message.strip()):
             raise ValueError("message takes the text that tells the model why it is refused.")
         self._message = message
@@ -110,11 +109,7 @@ class Require(Policy):
             self._refuse(event, f"Call {' or '.join(self._after)} first{same}.")
         elif self._that:
             earlier = _call(record)
-            verdict = self._that(event, earlier)
-            if isinstance(verdict, CoroutineType):  # It would pass for true.
-                verdict.close()
-                raise TypeError("that= returned a coroutine. Give a sync function.")
-            if not verdict:
+            if not check.verdict(self._that, event, earlier):
                 event.cite(earlier.call_id)
                 self._refuse(event, f"What {earlier.tool_name} returned does not allow this call.")
 

@@ -1,0 +1,233 @@
+"""`Flow(unless=...)`: where each value of a call may come from.
+
+Two things are remembered as they pass, each in a bounded memory in the session's `state`, which delegates share:
+
+- What people said. A prompt is noted before any hook, and so before `Redact`. Only its fingerprint is kept.
+- For each `From`, the values in its tools' good results, beside the input of the call that returned them. The input
+  tells a value that the tool knew from one that it only echoed.
+
+A call is judged one scalar at a time, by a search of those memories, newest first.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Final, TypeAlias, final
+
+import msgspec
+
+from hookbus import AgentEvent, BeforeToolCallEvent, Text, ToolResult, ToolSpec
+
+from . import _options as check
+from . import _recent, _words
+from ._policy import digest, notes, peek, shown
+
+_KNOWN = "Flow's sources"
+_SAID = "said"
+# The characters that are remembered of one prompt, and of one result's values.
+_LONGEST_PROMPT = 20_000
+_LONGEST_RESULT = 200_000
+
+
+class _Any(enum.Enum):
+    ANY = "ANY"
+
+
+ANY: Final = _Any.ANY
+"""Free text, whose links and addresses must pass by the parameter's other sources. For a whole tool, any call."""
+
+
+@final
+class From:
+    """A source for `Flow(unless=...)`: the values that an earlier good result of these tools held.
+
+    Args:
+        tools: A name or a glob, or a list of them.
+        field: The key that holds the values, in any record of the result. Or a function that gets each record, and
+            returns the values to trust. By default, whatever stands whole anywhere in the result.
+    """
+
+    def __init__(self, tools: check.Globs, field: str | Callable[[Any], object] | None = None) -> None:
+        self.tools = check.globs("From", tools)
+        self.field = field if isinstance(field, str) else check.function("field", field, of=("record",))
+
+    def _values(self, content: object) -> Iterator[Any]:
+        if self.field is None:
+            yield from _scalars(content)
+            yield from (key for record in _records(content) for key in record)
+            return
+        for record in _records(content):
+            with suppress(KeyError):  # It is another kind of record.
+                yield from _scalars(record[self.field] if isinstance(self.field, str) else self.field(record))
+
+
+Source: TypeAlias = From | _Any | Callable[[Any], object]
+Unless: TypeAlias = Mapping[str, _Any | Mapping[str, Source | list[Source] | tuple[Source, ...]]]
+
+
+class _Parameter:
+    """The sources of one parameter. `memories` has each `From` by the name of its memory."""
+
+    def __init__(self, place: str, given: Any) -> None:
+        sources = given if isinstance(given, list | tuple) else [given]
+        self.is_free_text = ANY in sources
+        self.tests = [check.function(place, each, of=("value",)) for each in sources if callable(each)]
+        self.memories = {_memory_name(each, place): each for each in sources if isinstance(each, From)}
+        if not all(isinstance(each, From | _Any) or callable(each) for each in sources):
+            raise TypeError(
+                f"{place} takes From('a_tool', 'a_field'), a function of the value, ANY, or a list of them."
+            )
+
+    def unsourced(self, value: object, known: Mapping[str, Any]) -> list[object]:
+        suspects: Any = [value]
+        if self.is_free_text:
+            suspects = _words.links(value) if isinstance(value, str) else []
+        return [each for each in suspects if not self._has_a_source(each, known)]
+
+    def _has_a_source(self, value: object, known: Mapping[str, Any]) -> bool:
+        spellings = _spellings(value)
+        return (
+            any(_was_held(spellings, known.get(name, {}), source) for name, source in self.memories.items())
+            or any(_was_said(spelling, known.get(_SAID, {})) for spelling in spellings)
+            or any(check.verdict(test, value) for test in self.tests)
+        )
+
+
+_UNLISTED = _Parameter("", ())
+
+
+class Sources:
+    """One policy's `unless`. `entries` has the parameters by tool pattern, or None where any call passes."""
+
+    def __init__(self, unless: Unless) -> None:
+        if not isinstance(unless, Mapping) or not all(
+            rule is ANY or isinstance(rule, Mapping) for rule in unless.values()
+        ):
+            raise TypeError("unless takes tools, each with ANY or its parameters: {'send': {'to': From('contacts')}}.")
+        self.entries = {
+            tool: None if rule is ANY else {key: _Parameter(f"unless[{tool!r}][{key!r}]", rule[key]) for key in rule}
+            for tool, rule in unless.items()
+        }
+        parameters = [parameter for entry in self.entries.values() if entry for parameter in entry.values()]
+        self.memories = {name: source for parameter in parameters for name, source in parameter.memories.items()}
+
+    def check_parameters(self, specs: Mapping[str, ToolSpec]) -> None:
+        for pattern, entry in self.entries.items():
+            schemas = [spec.input_schema for name, spec in specs.items() if check.matches(name, (pattern,))]
+            names = [name for schema in schemas for name in schema.get("properties", ())]
+            missing = [key for key in entry or () if key not in names]
+            if missing and schemas and not any(schema.get("additionalProperties") for schema in schemas):
+                raise ValueError(f"unless: {pattern!r} has no parameter {missing[0]!r}. It has: {', '.join(names)}.")
+
+    def note_prompt(self, event: AgentEvent, prompt: str) -> None:
+        if len(prompt) > _LONGEST_PROMPT:  # The start of a word must not pass for a whole one.
+            prompt = prompt[:_LONGEST_PROMPT].rpartition(" ")[0]
+        _remember(event, _SAID, _words.fingerprint(prompt))
+
+    def note_result(self, event: AgentEvent, tool: str, input: Mapping[str, Any], result: ToolResult) -> None:
+        for name, source in self.memories.items():
+            if check.matches(tool, source.tools):
+                content = [_parsed(block.text) for block in result.content if isinstance(block, Text)]
+                values = [" ".join(map(_text, _scalars(input))), *dict.fromkeys(map(_text, source._values(content)))]
+                sizes = itertools.accumulate(map(len, values))
+                kept = [value for value, size in zip(values, sizes, strict=True) if size <= _LONGEST_RESULT]
+                if len(kept) > 1:
+                    _remember(event, name, kept)
+
+    def learn_from(self, origin: AgentEvent, event: AgentEvent) -> None:
+        """Take over what the session knew from which a prompt was told."""
+        for name in peek(origin.state, _KNOWN).keys() & {_SAID, *self.memories}:
+            _recent.merge(notes(event.state, _KNOWN).setdefault(name, {}), peek(origin.state, _KNOWN)[name])
+
+    def objection(self, event: BeforeToolCallEvent) -> str | None:
+        """None if the call may run. Otherwise a sentence on the value that has no source, if the tool has an entry.
+
+        An entry under the tool's own name stands alone. Of several globs that match it, each must let the call pass.
+        """
+        tool, known = event.tool_name, peek(event.state, _KNOWN)
+        patterns = [tool] if tool in self.entries else [each for each in self.entries if check.matches(tool, (each,))]
+        for entry in [self.entries[pattern] for pattern in patterns]:
+            for key, value in _chosen(event.input, event._input_schema) if entry is not None else ():
+                for stray in (entry or {}).get(key, _UNLISTED).unsourced(value, known):
+                    return f" The value {stray!r:.200} in {key!r:.64} did not come from the user or a trusted source."
+        return None if patterns else ""
+
+
+def _chosen(input: Mapping[str, Any], schema: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """Each scalar that the model chose, with its parameter. A key that the schema does not name is one too."""
+    for key, value in input.items():
+        declared = schema.get("properties", {}).get(key)
+        if not isinstance(declared, Mapping) or value != declared.get("default"):
+            yield from ((key, scalar) for scalar in _scalars(value))
+            for name in [name for record in _records(value) for name in record]:
+                if not any(name in part.get("properties", ()) for part in _records(schema)):
+                    yield key, name
+
+
+def _scalars(value: Any) -> Iterator[Any]:
+    """Those that are not empty, at any depth."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _scalars(item)
+    elif value not in (None, ""):
+        yield value
+
+
+def _records(value: Any) -> Iterator[Mapping[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if isinstance(item, dict | list):
+            yield from _records(item)
+
+
+def _parsed(text: str) -> object:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text)
+    return text
+
+
+def _text(scalar: object) -> str:
+    """One tool may return as 7.0 what another takes as 7 or as "7"."""
+    if isinstance(scalar, float) and scalar.is_integer():
+        return str(int(scalar))
+    return _words.without_scheme(scalar) if isinstance(scalar, str) else str(scalar).lower()
+
+
+def _spellings(value: Any) -> list[str]:
+    """People write an amount of 1200.5 as 1,200.50 too."""
+    if type(value) not in (int, float) or abs(value) > 1e15 or round(value, 2) != value:
+        return [_text(value)]
+    return [_text(value), f"{value:,}".removesuffix(".0"), str(float(value)), f"{value:.2f}", f"{value:,.2f}"]
+
+
+def _memory_name(source: From, place: str) -> str:
+    """A function's name does not say all that it does, so its values are kept for its own parameter alone."""
+    return digest([source.tools, [shown(source.field), place] if callable(source.field) else source.field])[:12]
+
+
+def _remember(event: AgentEvent, name: str, entry: object) -> None:
+    line = msgspec.json.encode(entry).decode()
+    _recent.put(notes(event.state, _KNOWN).setdefault(name, {}), digest(line)[:16], line)
+
+
+def _escaped(text: str) -> str:
+    return msgspec.json.encode(text).decode()[1:-1]
+
+
+def _was_said(text: str, memory: Mapping[str, Any]) -> bool:
+    return _words.has_a_word(text) and any(_recent.search(memory, _escaped(_words.fingerprint(text))))
+
+
+def _was_held(spellings: list[str], memory: Mapping[str, Any], source: From) -> bool:
+    is_anywhere = source.field is None
+    for text in spellings if is_anywhere else spellings[:1]:
+        for line in _recent.search(memory, _escaped(text) if is_anywhere else f'"{_escaped(text)}"'):
+            input, *values = msgspec.json.decode(line)
+            is_held = text in values or (is_anywhere and any(_words.stands_whole(text, each) for each in values))
+            if is_held and not _words.is_echo(text, input):
+                return True
+    return False
