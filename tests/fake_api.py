@@ -8,7 +8,7 @@
     api.refusals    # why each 400 was given
 
 A turn is a text, a `Reply`, an `HttpError` or a `Raw` body. A script is any iterable of turns, or a function from a
-request's body to a turn. The server runs in threads, so trio tests, subprocesses and benchmarks can all use it. It also
+request's body to a turn. The server runs in threads, so tests, subprocesses and benchmarks can all use it. It also
 answers at Bedrock's and Vertex's paths. `check_history(messages)` is the same check with no server.
 """
 
@@ -20,6 +20,7 @@ import re
 import struct
 import threading
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -143,11 +144,13 @@ class HttpError:
 
 @dataclass
 class Raw:
-    """A body with the status 200, sent in exactly these chunks. With `drop`, the connection is then cut."""
+    """A body that is sent in exactly these chunks: a list in one write. With `drop`, the connection is then cut."""
 
-    chunks: list
+    chunks: Iterable
     content_type: str = "text/event-stream"
     drop: bool = False
+    status: int = 200
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -255,8 +258,9 @@ class _Handler(BaseHTTPRequestHandler):
         return self._refuse(turn) if isinstance(turn, HttpError) else self._play(turn, received)
 
     def _send_raw(self, turn):
-        self._begin(200, {"content-type": turn.content_type, "transfer-encoding": "chunked"})
-        self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in turn.chunks if chunk))
+        self._begin(turn.status, {"content-type": turn.content_type, "transfer-encoding": "chunked", **turn.headers})
+        framed = (b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in turn.chunks if chunk)
+        self.wfile.writelines([b"".join(framed)] if isinstance(turn.chunks, list) else framed)
         if turn.drop:
             self.close_connection = True
         else:

@@ -6,7 +6,8 @@ import re
 from tests.api_rules import PLACEHOLDER, SIGNATURES, Refused
 
 COMMON = {"model", "stream", "store", "tools", "tool_choice", "parallel_tool_calls", "temperature", "metadata"}
-CHAT_FIELDS = COMMON | {"messages", "stream_options", "max_completion_tokens", "response_format", "reasoning_effort"}
+CHAT_FIELDS = COMMON | {"messages", "stream_options", "response_format", "reasoning_effort"}
+CHAT_FIELDS |= {"max_completion_tokens", "max_tokens"}
 RESPONSES_FIELDS = COMMON | {"input", "instructions", "include", "max_output_tokens", "text", "reasoning"}
 MESSAGE_FIELDS = {
     "system": {"content"},
@@ -76,6 +77,8 @@ def check_responses(body, reasoned):
                 need(item["call_id"] in waiting, f"No tool call found for the output of {item['call_id']}.")
                 waiting.remove(item["call_id"])
                 _check_parts(item["output"], "user", f"input[{i}].output")
+            case "additional_tools":
+                need(item["role"] == "developer" and item["tools"], f"Invalid 'input[{i}]'.")
             case "message":
                 _check_parts(item["content"], item["role"], f"input[{i}].content")
             case kind:

@@ -15,12 +15,13 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.request import getproxies
 
+import aiohttp
 import anyio
 import httpx2
 
 from hookbus.lowlevel import LoopLocal, on_trio
 
-LONGEST_ERROR = 2**20
+_LONGEST_ERROR = 2**20
 
 # By the process too: after a fork, the parent's sockets must be neither used nor closed.
 _pools: LoopLocal[dict[tuple[int, object], tuple[httpx2.AsyncClient, object]]] = LoopLocal(dict)
@@ -38,7 +39,7 @@ async def shared_pool(sdk: Any) -> httpx2.AsyncClient:
 async def _until_the_loop_ends(pool: httpx2.AsyncClient) -> AsyncIterator[httpx2.AsyncClient]:
     """Both loops close their unfinished generators at the end. A task would hang a program that awaits all tasks."""
     try:
-        yield pool
+        yield limit_errors(pool)
     finally:
         with anyio.move_on_after(1, shield=True):
             await pool.aclose()
@@ -46,23 +47,30 @@ async def _until_the_loop_ends(pool: httpx2.AsyncClient) -> AsyncIterator[httpx2
 
 def _new_pool(sdk: Any) -> Any:
     certificates = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-    settings = {
-        "verify": certificates,
-        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        "event_hooks": {"response": [_read_start_of_error]},
-    }
+    settings = {"verify": certificates, "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[]))}
     # There is no cap on connections. With one, a call would wait for another's, and that would look like a stall.
     if on_trio() or getproxies().keys() & {"http", "https", "all"}:  # aiohttp knows neither trio nor SOCKS.
         return sdk.DefaultAsyncHttpxClient(limits=httpx2.Limits(max_keepalive_connections=100), **settings)
-    import aiohttp
-
     pool = sdk.DefaultAioHttpClient(**settings)
     # The SDK has no option for this, and the session that it would make has a cap of 100 and keeps cookies.
     pool._transport.client = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=certificates, keepalive_timeout=5),
+        connector=_Connector(limit=0, ssl=certificates, keepalive_timeout=5),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
     return pool
+
+
+class _Connector(aiohttp.TCPConnector):
+    """A loop that is driven by `run_until_complete` never closes its pool. The user can do nothing about that, so
+    aiohttp is kept from printing a complaint. The sockets close when they are collected.
+    """
+
+    @property
+    def closed(self) -> bool:
+        return super().closed or not self._loop.is_running()
+
+    def __del__(self, _warnings: Any = None) -> None:
+        pass
 
 
 @functools.cache
@@ -71,14 +79,20 @@ def _certificates(*settings: str | None) -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
+def limit_errors(client: httpx2.AsyncClient) -> httpx2.AsyncClient:
+    """Have a client keep only the start of an error's body. The SDK would read it to its end, however long that is."""
+    if _read_start_of_error not in client.event_hooks["response"]:
+        client.event_hooks["response"].insert(0, _read_start_of_error)
+    return client
+
+
 async def _read_start_of_error(response: httpx2.Response) -> None:
-    """The SDK would read an error's body to its end, however long that is."""
     if response.is_success:
         return
     body = bytearray()
     async with aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
             body += chunk
-            if len(body) >= LONGEST_ERROR:
+            if len(body) >= _LONGEST_ERROR:
                 break
-    response._content = bytes(body[:LONGEST_ERROR])
+    response._content = bytes(body[:_LONGEST_ERROR])

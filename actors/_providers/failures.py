@@ -149,10 +149,11 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return max(seconds, 0.0) if math.isfinite(seconds) else None
 
 
-def refused_blocks(complaint: str, body: Json, blocks: list[Block]) -> list[Block]:
+def refused_blocks(error: Exception, body: Json, blocks: list[Block]) -> list[Block]:
     """The files, reasoning and providers' own blocks that a refusal is about, among all the `blocks` of its request."""
+    complaint = complaint_in(error)
     # What is wrong with one of these is wrong with all, and to find them one by one would use up the retries.
-    if _says(_STALE_REASONING, complaint):
+    if _says(_STALE_REASONING, f"{getattr(error, 'code', '')} {complaint}"):
         return [block for block in blocks if type(block) is Thinking]
     if _says(_NO_IMAGES, complaint):
         return list(filter(_is_image, blocks))

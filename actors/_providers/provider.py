@@ -126,7 +126,7 @@ class Provider(Model):
         if failure.code == "invalid_request":
             blocks = list(all_blocks(request.messages))
             unsendable = [block for block in blocks if isinstance(block, Image | Document) and self.refuses(block)]
-            failure = replace(failure, refused=tuple(unsendable or refused_blocks(complaint_in(error), body, blocks)))
+            failure = replace(failure, refused=tuple(unsendable or refused_blocks(error, body, blocks)))
         elif failure.code == "authentication":
             self._transport.forget_key()
         if isinstance(getattr(error, "body", None), list):  # Gemini's form, whose words the SDK leaves out.

@@ -21,7 +21,7 @@ class Server(msgspec.Struct, frozen=True):
         bound: The field of Chat Completions that bounds a reply.
         omits: The fields of Chat Completions that it refuses, and so gets only if the user sets them.
         call_id: What a call's id must match.
-        alternates: A user's message must follow an assistant's, and never a result or another of the user's.
+        alternates: The user and the assistant must take turns, and the last is not the assistant's.
         wants_reasoning: A message with calls must have `reasoning_content`, even if another model wrote it.
         wants_signature: The first call of a message must be signed, even if another model wrote it.
         schema_with_tools: It can call tools while a schema constrains its text.

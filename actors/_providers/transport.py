@@ -25,7 +25,7 @@ from hookbus.lowlevel import LoopLocal
 
 from ..model import ModelError, ModelReply
 from .blocks import Json
-from .connections import shared_pool
+from .connections import limit_errors, shared_pool
 from .failures import error_fields
 from .reader import ErrorInStream, Reader, bad_reply
 from .sse import Splitter
@@ -68,6 +68,8 @@ class Transport:
         for name, seconds in (("stall_timeout", self.stall_timeout), ("timeout", self.timeout)):
             if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
                 raise ValueError(f"{name} is a number of seconds above 0, not {seconds!r}.")
+        if self.client is not None:
+            limit_errors(self.client._client)
 
     @property
     def address(self) -> str | None:
@@ -93,12 +95,8 @@ class Transport:
             message = str(error_fields(error.body)["message"])
             raise self.sdk.APIStatusError(message, response=stream.response, body=error.body) from None
         finally:
-            # Closing the response would leave the generators beneath it to the garbage collector, which cannot await.
-            # A read that ends or is cancelled unwinds them all, and they free the connection.
             if chunks:
-                with anyio.move_on_after(_LINGER if reader.reply else 0), suppress(Exception):
-                    async for _ in chunks:
-                        pass
+                await _drain(chunks, stream.response, _LINGER if reader.reply else 0)
         message = f"The reply was not finished after {self.timeout:g} s. To wait longer, raise the model's timeout."
         raise ModelError(message, code="timeout", retryable=True)
 
@@ -153,3 +151,16 @@ class Transport:
         if isinstance(error, ValueError):
             return bad_reply()
         return self.sdk.APIConnectionError(request=request)
+
+
+async def _drain(chunks: AsyncIterator[Any], response: httpx2.Response, seconds: float) -> None:
+    """Read on until the body ends or the time is up, which frees the connection.
+
+    Only a read that ends, fails or is cancelled unwinds all the generators beneath the response. Closing it would
+    leave them to the garbage collector, which cannot await.
+    """
+    with anyio.move_on_after(seconds) as scope, suppress(Exception):
+        async for _ in chunks:
+            if scope.cancel_called:  # A read that always finds data never waits, and so is never cancelled.
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()

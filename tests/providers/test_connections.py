@@ -3,19 +3,34 @@
 import asyncio
 import gc
 import ssl
+import subprocess
+import sys
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from actors import Agent, InvocationCancelled
-from actors.model import Failure, ModelError
+from actors.model import Failure, ModelError, ModelRequest
 from hookbus import TextDeltaEvent
 from tests.fake_api import HttpError, Reply
 from tests.loops import run
 
-from .support import Service, ask
+from .support import HELLO, Service, ask
 
 LONG = "word " * 40
+PROGRAM = """
+import asyncio, gc, sys
+from actors import Agent, BlockingAgent, Claude
+
+model = Claude(base_url=sys.argv[1], api_key="dummy")
+
+async def ask():
+    async with Agent(model) as agent:
+        print((await agent.invoke("Hello")).text)
+"""
 
 
 async def test_agents_that_follow_one_another_share_a_connection_and_load_no_certificates(kind, monkeypatch):
@@ -43,11 +58,58 @@ def test_one_model_serves_one_event_loop_after_another_and_leaves_nothing_open(k
         gc.collect()
         warnings.simplefilter("always", ResourceWarning)
         model = service.model()
-        replies = [run(loop, ask, model) for loop in ("asyncio", "trio", "asyncio")]
+        replies = [run(loop, ask, model) for loop in ("asyncio", "trio", "uvloop")]
         assert [reply.message.text for reply in replies] == ["One", "Two", "Three"]
         del model
         gc.collect()
     assert [str(each.message) for each in leaks] == []
+
+
+def test_one_model_serves_many_threads_and_their_loops_at_once(kind):
+    async def chat(model):
+        async with Agent(model) as agent:
+            await anyio.to_thread.run_sync(together.wait)
+            return [(await agent.invoke("Hello")).text for _ in range(3)]
+
+    loops = ["asyncio", "uvloop", "trio"] * 2
+    together = threading.Barrier(len(loops))
+    with Service(kind, lambda body: "Hi") as service, ThreadPoolExecutor(len(loops)) as threads:
+        model = service.model()
+        assert list(threads.map(lambda loop: run(loop, chat, model), loops)) == [["Hi"] * 3] * len(loops)
+    assert len({each.port for each in service.api.received}) == len(loops)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "asyncio.run(ask())",
+        "with BlockingAgent(model) as agent: print(agent.invoke('Hello').text)",
+        "asyncio.new_event_loop().run_until_complete(ask())",
+        "loop = asyncio.new_event_loop(); loop.run_until_complete(ask()); loop.close(); del loop; gc.collect()",
+    ],
+    ids=["asyncio", "blocking", "a loop that is left open", "a loop that is only closed"],
+)
+def test_a_program_ends_with_no_word_about_an_unclosed_session(ending):
+    with Service("messages", ["Hi"]) as service:
+        code = f"{PROGRAM}\n{ending}"
+        done = subprocess.run([sys.executable, "-c", code, service.url], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("Hi\n", "")
+
+
+async def test_no_call_waits_for_anothers_connection():
+    async def started(text):
+        heard.append(text)
+        if len(heard) == 120:
+            group.cancel_scope.cancel()
+
+    heard = []
+    with Service("messages", lambda body: Reply("word", "word", fault="stall")) as service:
+        model = service.model()
+        with anyio.fail_after(30):
+            async with anyio.create_task_group() as group:
+                for _ in range(120):
+                    group.start_soon(model.respond, ModelRequest(HELLO, None, (), started))
+    assert len(heard) == 120
 
 
 def test_a_users_asyncio_client_works_before_and_after_an_agent_and_closes(kind):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 from hookbus import Message, Text, Thinking, ToolResult, ToolUse
 
 from ...model import ModelRequest
@@ -13,6 +16,11 @@ from .shared import add_tools, call_of, function_of, kept, output_format, result
 REASONING = "chat_reasoning"
 # What Google documents for a call that Gemini did not write.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_BETWEEN = {
+    ("user", "user"): [{"role": "assistant", "content": "Noted."}],
+    ("tool", "user"): [{"role": "assistant", "content": "Noted."}],
+    ("assistant", "assistant"): [{"role": "user", "content": "Go on."}],
+}
 
 
 def write_request(body: Json, request: ModelRequest, server: Server, origin: str) -> None:
@@ -25,14 +33,18 @@ def write_request(body: Json, request: ModelRequest, server: Server, origin: str
     for message in request.messages:
         if message.role == "assistant":
             encoded += _reply(message, ids, server, origin)
-            continue
-        encoded += [tool_message(result, ids.of_result(result.call_id)) for result in message.results]
-        prompt = user_messages(message)
-        if prompt and server.alternates and encoded and encoded[-1]["role"] != "assistant":
-            encoded.append({"role": "assistant", "content": "Noted."})
-        encoded += prompt
-    has_system = request.system and request.system.strip()
-    body["messages"] = [{"role": "system", "content": request.system}, *encoded] if has_system else encoded
+        else:
+            encoded += [tool_message(result, ids.of_result(result.call_id)) for result in message.results]
+            encoded += user_messages(message)
+    system = [{"role": "system", "content": request.system}] if (request.system or "").strip() else []
+    body["messages"] = [*system, *(_alternating(encoded) if server.alternates else encoded)]
+
+
+def _alternating(messages: list[Json]) -> Iterator[Json]:
+    """Put a few words between two messages whose roles may not follow each other. The reply counts as the last."""
+    for message, following in pairwise([*messages, {"role": "assistant"}]):
+        yield message
+        yield from _BETWEEN.get((message["role"], following["role"]), ())
 
 
 def _reply(message: Message, ids: CallIds, server: Server, origin: str) -> list[Json]:
