@@ -35,7 +35,8 @@ T = TypeVar("T")
 _background: dict[int, concurrent.futures.Future[Loop]] = {}  # By process, since a forked one inherits no threads.
 
 
-def _background_loop() -> Loop:
+def background_loop() -> Loop:
+    """This process's asyncio loop for callers that have none, in a daemon thread."""
     started = concurrent.futures.Future[Loop]()
     if _background.setdefault(os.getpid(), started) is started:
         threading.Thread(target=_serve, args=[started], name="hookbus", daemon=True).start()
@@ -126,7 +127,7 @@ class BlockingAgent:
         inside = caller.get()
         loop = inside.run.tree.loop if inside else self._opened_on
         if loop is None or not loop.is_running():
-            loop = _background_loop()
+            loop = background_loop()
         if not loop.is_elsewhere():
             raise RuntimeError(
                 "A BlockingAgent would block the event loop that it needs. Use it in a sync tool or in a subscriber "
@@ -184,7 +185,7 @@ class BlockingAgent:
     def __exit__(self, *exception: object) -> None:
         loop, self._opened_on = self._opened_on, None
         if loop is None or not loop.is_running():
-            loop = _background_loop()
+            loop = background_loop()
         closing = Job(loop, self._agent.__aexit__)
         if _can_wait_for(loop):
             _wait(closing)

@@ -17,8 +17,8 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from actors.bridges.temporal import Client, open_client
 from actors.journal import Ended, Entry, Started, Store
@@ -70,9 +70,9 @@ class Trial:
     async def _running(self, sessions: Sequence[str]) -> AsyncIterator[None]:
         self._sessions += sessions
         self._open.update(sessions)
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as group:
             for session in sessions:
-                nursery.start_soon(self._shop, session)
+                group.start_soon(self._shop, session)
             yield
 
     async def calm(self, wave: str, count: int) -> float:
@@ -117,13 +117,13 @@ class Trial:
 
     async def restart(self, count: int) -> None:
         async with self._wave("restart", count):
-            await trio.to_thread.run_sync(self._postgres.stop, "immediate")
+            await anyio.to_thread.run_sync(self._postgres.stop, "immediate")
             (self._folder / "restart").touch()  # So that commits meet a server that is down.
             await _until(
                 lambda: set(self._ledger.find("held", "restart")) == set(self._ledger.find("released", "restart"))
             )
-            await trio.sleep(1)
-            await trio.to_thread.run_sync(self._postgres.start)
+            await anyio.sleep(1)
+            await anyio.to_thread.run_sync(self._postgres.start)
 
     async def kill(self, count: int) -> None:
         async with self._wave("kill", count) as victim:
@@ -156,7 +156,7 @@ class Trial:
 
 async def _until(condition: Callable[[], object]) -> None:
     while not condition():
-        await trio.sleep(0.02)
+        await anyio.sleep(0.02)
 
 
 @contextmanager
@@ -173,7 +173,7 @@ def _worker(temporal: str, settings: dict[str, str]) -> Iterator[subprocess.Pope
 async def _run(count: int, lease: float, postgres: PostgresServer, temporal: str, folder: Path) -> bool:
     store = PostgresStore(url := postgres.new_database())
     settings = {"FAILOVER_FOLDER": str(folder), "FAILOVER_STORE": url, "FAILOVER_LEASE": str(lease)}
-    with ExitStack() as stack, trio.fail_after(300 + count + 10 * lease):
+    with ExitStack() as stack, anyio.fail_after(300 + count + 10 * lease):
         workers = [stack.enter_context(_worker(temporal, settings)) for _ in range(_WORKERS)]
         async with open_client(store, temporal, heartbeat_timeout=lease) as client:
             trial, ledger = Trial(client, store, postgres, folder), Ledger(folder / "ledger")
@@ -204,7 +204,7 @@ def main() -> int:
         parser.error(f"--sessions takes {least} or more, and --lease up to 600 seconds")
     try:
         with running_postgres() as postgres, running_temporal() as temporal, tempfile.TemporaryDirectory() as folder:
-            return 0 if trio.run(_run, options.sessions, options.lease, postgres, temporal, Path(folder)) else 1
+            return 0 if anyio.run(_run, options.sessions, options.lease, postgres, temporal, Path(folder)) else 1
     except (pytest.skip.Exception, pytest.fail.Exception) as missing:
         parser.error(str(missing))
 

@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import trio
+import anyio
 
 from actors import Agent, tool
 from actors.journal import Lease, Store
@@ -47,7 +47,7 @@ class _GatedStore(PostgresStore):
             if (gate := FOLDER / f"wait-{session}").exists():
                 _note("took-over", session)
             while gate.exists():
-                await trio.sleep(0.05)
+                await anyio.sleep(0.05)
             try:
                 yield lease
             finally:
@@ -71,7 +71,7 @@ def build(*, store: Store, session: str) -> Agent:
             _note(f"held-in-{place}", session)
             try:
                 while not struck.exists():
-                    await trio.sleep(0.05)
+                    await anyio.sleep(0.05)
             finally:
                 _note("released", session)
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from time import perf_counter
 
-import trio
+import anyio
 
 from actors import Agent, tool
 from actors.cli import main
@@ -69,7 +69,7 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
 
 @functools.cache
 def _paths(turns: int) -> list[Path]:
-    return trio.run(_write, Path(_folder().name), turns)
+    return anyio.run(_write, Path(_folder().name), turns)
 
 
 async def _open(store: SQLiteStore) -> int:
@@ -113,7 +113,7 @@ def _case(key: str, title: str, seconds_for: Callable[[Path], float]) -> Case:
 
 
 CASES = [
-    _case("session-open", "Opening a windowed session in SQLite", functools.partial(trio.run, _timed, _open)),
-    _case("session-pending", "pending_interrupts on that store", functools.partial(trio.run, _timed, _pending)),
+    _case("session-open", "Opening a windowed session in SQLite", functools.partial(anyio.run, _timed, _open)),
+    _case("session-pending", "pending_interrupts on that store", functools.partial(anyio.run, _timed, _pending)),
     _case("session-list", "hookbus sessions on that store, without Python's start", _list),
 ]

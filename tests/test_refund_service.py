@@ -19,7 +19,7 @@ from tests.fake_api import FakeAPI, Reply, tool_use
 
 EXAMPLE = Path(__file__).parents[1] / "docs/examples/refund_service.py"
 DIES_AFTER_PAYING = """
-import os, pathlib, runpy, sys, trio
+import asyncio, os, pathlib, runpy, sys
 from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel
 from hookbus import AfterToolCallEvent, observer
@@ -36,7 +36,7 @@ async def main():
         desk.add_hook(observer(die))
         await desk.invoke("Refund $30 on A1", invocation_state={"user": "ana"})
 
-trio.run(main)
+asyncio.run(main())
 """
 
 

@@ -10,6 +10,7 @@
 """
 
 import argparse
+import asyncio
 import json
 import re
 import sqlite3
@@ -20,7 +21,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-import trio
 
 import actors
 from actors import Agent, Answer, Model, ToolContext, tool
@@ -94,7 +94,7 @@ def sign_off(event: BeforeToolCallEvent) -> None:
     # Not `event.input`: when an edit takes the amount under the limit, the manager's answer must still be read.
     elif requested["amount"] > policy_of(event).limit:
         asker = event.invocation_state["user"]
-        if not event.interrupt("sign-off", reason=asker, answer_type=bool, expires_in=7 * 86_400):
+        if not event.interrupt("sign-off", reason=asker, expires_in=7 * 86_400):
             event.cancel = Reason("rejected", "A manager rejected this refund.")
 
 
@@ -172,11 +172,10 @@ class Service:
             report(await desk.resume())
 
     async def audit(self, ticket: str) -> None:
-        async with await trio.open_file(self.folder / "audit.jsonl", encoding="utf-8") as log:
-            async for line in log:
-                record = json.loads(line)
-                if record["session_id"] == ticket and (summary := summarize(record)):
-                    print(summary)
+        log = await asyncio.to_thread((self.folder / "audit.jsonl").read_bytes)
+        for record in map(json.loads, log.splitlines()):
+            if record["session_id"] == ticket and (summary := summarize(record)):
+                print(summary)
 
 
 def report(result: Result) -> None:
@@ -243,13 +242,13 @@ async def main() -> None:
     arguments = parse_arguments()
     model = actors.Claude() if arguments.pop("claude") else ScriptedModel(play)  # Only this loads the slow SDK.
     folder = arguments.pop("data")
-    await trio.Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     service = Service(model, SQLiteStore(folder / "tickets.db"), folder)
     await getattr(service, arguments.pop("command"))(**arguments)
 
 
 if __name__ == "__main__":
     try:
-        trio.run(main)
+        asyncio.run(main())
     except (Refused, HookbusError, OSError, ValueError) as error:
         sys.exit(str(error))

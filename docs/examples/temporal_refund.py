@@ -1,9 +1,8 @@
 """An agent for `hookbus worker temporal_refund.py:build`, and a client: `python temporal_refund.py STORE ADDRESS`."""
 
+import asyncio
 import sys
 import uuid
-
-import trio
 
 from actors import Agent, tool
 from actors.bridges.temporal import open_client
@@ -21,8 +20,7 @@ def refund(order: str) -> str:
 
 @guard(tools="refund")
 def approve(event: BeforeToolCallEvent) -> None:
-    if not event.interrupt("approval", answer_type=bool, expires_in=86_400):
-        event.cancel = "The refund was refused."
+    event.interrupt("approval", expires_in=86_400)
 
 
 def build(*, store: Store, session: str) -> Agent:
@@ -44,4 +42,4 @@ async def main(url: str, address: str) -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main, sys.argv[1], sys.argv[2])
+    asyncio.run(main(sys.argv[1], sys.argv[2]))

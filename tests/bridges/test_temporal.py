@@ -6,8 +6,8 @@ import secrets
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+import anyio
 import pytest
-import trio
 
 from tests.temporal_server import temporal  # noqa: F401
 
@@ -30,7 +30,7 @@ class Shop:
     def __init__(self, address, store):
         self.address, self.store, self.queue = address, store, secrets.token_hex(6)
         self.paid, self.hooks, self.builds = [], [], 0
-        self.paying, self.may_finish = trio.Event(), trio.Event()
+        self.paying, self.may_finish = anyio.Event(), anyio.Event()
         self.may_finish.set()
         self.model = ScriptedModel(self.play)
 
@@ -58,7 +58,7 @@ class Shop:
     @asynccontextmanager
     async def open(self, heartbeat_timeout=30, **options):
         """A worker that stops may drop a workflow task. Where another is to follow, a short timeout saves time."""
-        with trio.fail_after(120):
+        with anyio.fail_after(120):
             async with self.worker(**options), self.client(heartbeat_timeout=heartbeat_timeout) as client:
                 yield client
 
@@ -68,7 +68,7 @@ class Shop:
         async def connected():
             return await use((await TemporalClient.connect(self.address)).get_workflow_handle(f"{self.queue}/s"))
 
-        return await trio.to_thread.run_sync(asyncio.run, connected())
+        return await anyio.to_thread.run_sync(asyncio.run, connected())
 
     async def history(self):
         return (await self.on_workflow(lambda workflow: workflow.fetch_history())).events
@@ -104,7 +104,7 @@ async def paused(client):
 
 async def until(condition):
     while not condition():
-        await trio.sleep(0.02)
+        await anyio.sleep(0.02)
 
 
 async def test_a_session_pauses_and_another_worker_and_client_finish_it(shop):
@@ -285,9 +285,9 @@ async def test_of_two_racing_answers_one_wins(shop):
 
     async with shop.open() as client:
         question = await paused(client)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(answer, client, question)
-            nursery.start_soon(answer, client, question)
+        async with anyio.create_task_group() as group:
+            group.start_soon(answer, client, question)
+            group.start_soon(answer, client, question)
     assert (sorted(outcomes), len(shop.paid)) == (["end_turn", "refused"], 1)
 
 
@@ -296,10 +296,10 @@ async def test_a_worker_that_lacks_a_guard_does_not_resume_unless_it_is_retired(
     async with shop.open(heartbeat_timeout=2) as client:
         question = await paused(client)
     del shop.hooks[1]
-    async with shop.open() as client, trio.open_nursery() as nursery:
-        nursery.start_soon(client.answer, "s", {question.id: True})
+    async with shop.open() as client, anyio.create_task_group() as group:
+        group.start_soon(client.answer, "s", {question.id: True})
         await until(lambda: "lacks: old_rule" in caplog.text)
-        nursery.cancel_scope.cancel()
+        group.cancel_scope.cancel()
     assert shop.paid == []
     async with shop.open(retired=["old_rule"]) as client:
         assert (await client.wait("s", until_end=True)).stop_reason == "end_turn"
@@ -329,7 +329,7 @@ async def test_cancel_ends_a_paused_session(shop):
 
 
 async def test_cancel_cuts_a_running_tool_off_even_when_no_worker_is_free(shop):
-    shop.may_finish = trio.Event()
+    shop.may_finish = anyio.Event()
     async with shop.open(max_sessions=1) as client:
         await client.start("s", "Pay.")
         await shop.paying.wait()
@@ -338,7 +338,7 @@ async def test_cancel_cuts_a_running_tool_off_even_when_no_worker_is_free(shop):
 
 
 async def test_a_cancel_while_the_agent_is_starting_is_not_lost(shop):
-    starting, signalled = trio.Event(), trio.Event()
+    starting, signalled = anyio.Event(), anyio.Event()
 
     @guard
     async def slow_start(event: SessionStartEvent):
@@ -348,7 +348,7 @@ async def test_a_cancel_while_the_agent_is_starting_is_not_lost(shop):
     lease = shop.store.lease
     shop.store.lease = lambda session, on_signal: lease(session, lambda why: (on_signal(why), signalled.set()))
     shop.hooks = [approval()]
-    async with shop.open() as client, trio.open_nursery() as nursery:
+    async with shop.open() as client, anyio.create_task_group() as group:
         question = await paused(client)
         shop.hooks.append(slow_start)
 
@@ -356,14 +356,14 @@ async def test_a_cancel_while_the_agent_is_starting_is_not_lost(shop):
             with pytest.raises(InvocationCancelled):
                 await client.answer("s", {question.id: True})
 
-        nursery.start_soon(answer)
+        group.start_soon(answer)
         await starting.wait()
         await client.cancel("s")
     assert shop.paid == []
 
 
 async def test_temporals_own_cancel_ends_the_run_too(shop):
-    shop.may_finish = trio.Event()
+    shop.may_finish = anyio.Event()
     async with shop.open() as client:
         await client.start("s", "Pay.")
         await shop.paying.wait()
@@ -393,7 +393,7 @@ async def test_a_terminated_workflow_is_reported_and_its_run_is_not_overwritten(
 
 
 async def test_a_tool_that_outlasts_the_grace_is_unknown_and_not_repeated(shop):
-    shop.may_finish = trio.Event()
+    shop.may_finish = anyio.Event()
     async with shop.open(grace=0.1) as client:
         await client.start("s", "Pay.")
         await shop.paying.wait()
@@ -463,18 +463,18 @@ def pays_twice_unless_told(request):
 
 async def signalled(shop, count):
     while sum(event.HasField("workflow_execution_signaled_event_attributes") for event in await shop.history()) < count:
-        await trio.sleep(0.02)
+        await anyio.sleep(0.02)
 
 
 async def test_a_prompt_steers_a_running_session_whose_call_finishes_and_whose_next_call_never_starts(shop):
-    shop.model, shop.may_finish = ScriptedModel(pays_twice_unless_told), trio.Event()
+    shop.model, shop.may_finish = ScriptedModel(pays_twice_unless_told), anyio.Event()
     async with shop.open() as client:
         await client.start("s", "Pay both.", by="ann")
         await shop.paying.wait()
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(partial(client.start, "s", "Stop that.", steer=True, by="bob"))
+        async with anyio.create_task_group() as group:
+            group.start_soon(partial(client.start, "s", "Stop that.", steer=True, by="bob"))
             await signalled(shop, 1)
-            await trio.sleep(1.5)  # The worker polls the store for signals.
+            await anyio.sleep(1.5)  # The worker polls the store for signals.
             shop.may_finish.set()
         assert (await client.wait("s")).text == "Stopped."
     assert shop.paid == ["ann"]
@@ -496,8 +496,8 @@ async def test_a_prompt_steers_a_paused_session_and_starts_an_idle_one(shop):
 
 async def test_a_prompt_that_is_steered_while_it_is_queued_stays_in_the_history(shop):
     shop.model = ScriptedModel(["Stopped."])
-    with trio.fail_after(60):
-        async with shop.client() as client, trio.open_nursery() as nursery:
+    with anyio.fail_after(60):
+        async with shop.client() as client, anyio.create_task_group() as group:
             await client.start("s", "Pay both.")
 
             async def work_later():
@@ -505,8 +505,8 @@ async def test_a_prompt_that_is_steered_while_it_is_queued_stays_in_the_history(
                 async with shop.worker():
                     await done.wait()
 
-            done = trio.Event()
-            nursery.start_soon(work_later)
+            done = anyio.Event()
+            group.start_soon(work_later)
             await client.start("s", "Stop that.", steer=True)
             assert (await client.wait("s")).text == "Stopped."
             done.set()
@@ -514,11 +514,11 @@ async def test_a_prompt_that_is_steered_while_it_is_queued_stays_in_the_history(
 
 
 async def test_a_cancel_overtakes_a_steer_that_waits_for_a_stuck_tool(shop):
-    shop.model, shop.may_finish = ScriptedModel(pays_twice_unless_told), trio.Event()
-    async with shop.open() as client, trio.open_nursery() as nursery:
+    shop.model, shop.may_finish = ScriptedModel(pays_twice_unless_told), anyio.Event()
+    async with shop.open() as client, anyio.create_task_group() as group:
         await client.start("s", "Pay both.")
         await shop.paying.wait()
-        nursery.start_soon(partial(client.start, "s", "Stop that.", steer=True))
+        group.start_soon(partial(client.start, "s", "Stop that.", steer=True))
         await signalled(shop, 1)
         await client.cancel("s")
     assert shop.paid == ["ann"] and [kind for kind, _ in await authors(shop)][:2] == ["Started", "Ended"]

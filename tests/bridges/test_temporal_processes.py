@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from tests.postgres_server import PASSWORD, postgres, postgres_url  # noqa: F401
 from tests.temporal_server import temporal  # noqa: F401
@@ -20,7 +20,7 @@ from actors.stores import SQLiteStore, open_store, read_session
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "docs" / "examples" / "temporal_refund.py"
 AGENT = """
-import os, pathlib, trio
+import os, pathlib, anyio
 from actors import Agent, tool
 from actors.testing import ScriptedModel, call
 
@@ -29,7 +29,7 @@ async def pay() -> str:
     with open("payments", "a") as payments:
         payments.write("paid")
     while not pathlib.Path("go").exists():
-        await trio.sleep(0.02)
+        await anyio.sleep(0.02)
     return "paid"
 
 def build(*, store, session):
@@ -63,12 +63,12 @@ def worker(factory, store, address, *options):
 async def paying(client, session):
     await client.start(session, "Pay.")
     while not Path("payments").exists():
-        await trio.sleep(0.02)
+        await anyio.sleep(0.02)
 
 
 async def test_sigterm_lets_the_running_tool_finish_and_hands_the_session_over(temporal):  # noqa: F811
     store, arguments = SQLiteStore("sessions.db"), ("agent.py:build", "sessions.db", temporal, "--task-queue", "drain")
-    with trio.fail_after(120):
+    with anyio.fail_after(120):
         async with open_client(store, temporal, task_queue="drain", heartbeat_timeout=3) as client:
             with worker(*arguments) as first:
                 await paying(client, "s")

@@ -4,8 +4,8 @@ import signal
 import time
 from contextlib import suppress
 
+import anyio
 import pytest
-import trio
 
 from actors import (
     Agent,
@@ -115,7 +115,7 @@ async def hang_in_a_tool(parent, target):
     @tool
     async def hang() -> None:
         parent.send("running")
-        await trio.sleep_forever()
+        await anyio.sleep_forever()
 
     async with Agent(model(call("hang")), tools=[hang], store=connect(target), session="s") as agent:
         await agent.invoke("Go.")
@@ -162,7 +162,7 @@ async def test_a_live_owner_keeps_its_lease_even_with_a_blocked_event_loop(targe
     assert await child.receive() == "blocked"
     async with till(connect(target, lease_time=0.01), ledger) as rival:  # The owner's lease time counts, not this.
         for _ in range(5):
-            await trio.sleep(0.5)
+            await anyio.sleep(0.5)
             with pytest.raises(SessionBusy):
                 await rival.resume(retired=["block"])
     child.send("go on")
@@ -178,7 +178,7 @@ async def freeze(child, store):
             async with store.lease("probe", print):
                 return
         child.signal(signal.SIGCONT)
-        await trio.sleep(0.01)
+        await anyio.sleep(0.01)
 
 
 async def test_an_owner_that_was_frozen_past_its_lease_can_neither_write_nor_start_a_tool(target, ledger, spawn):
@@ -195,7 +195,7 @@ async def test_an_owner_that_was_frozen_past_its_lease_can_neither_write_nor_sta
 
 
 async def hold_a_lease(parent, target):
-    send, receive = trio.open_memory_channel(1)
+    send, receive = anyio.create_memory_object_stream(1)
     async with connect(target, lease_time=0.2).lease("s", send.send_nowait) as lease:
         await lease.append(0, [Prompted("i", 1.0, Message.user("Hello."))], "running")
         parent.send("holding")

@@ -31,7 +31,6 @@ from hookbus import (
 )
 
 from ..._failures import log_failure
-from .._overrides import options_for
 from ._record import HANDOVER, MARK, Record, as_order
 from ._workflow import Outcome, Step
 
@@ -95,12 +94,8 @@ class Attempt:
             return None
         if not record.begun:
             return self._invoke
-        if cancel and cancel.steer:  # The prompt that steers is the next workflow's, so `invoke` cannot do this.
+        if cancel:  # It may be a steer, whose prompt is the next workflow's. No public method of an agent does that.
             return lambda agent: agent._runner.cancel(cancel)
-        if cancel:
-            return lambda agent: agent.cancel(
-                cancel.reason, **options_for(agent.cancel, by=cancel.by, keep_text=cancel.keep_text)
-            )
         if reply and reply.answers.keys() <= {question.id for question in questions} - record.answered.keys():
             answers = {id: Answer(value, input, reply.notes.get(id)) for id, (value, input) in reply.answers.items()}
             return lambda agent: agent.resume(answers, by=reply.by, hooks=self._hooks, retired=self._retired)
@@ -120,7 +115,7 @@ class Attempt:
             self._lent.pass_on(self._cancel.as_signal())
         elif self._cancel:  # It goes on record though it never began, or a late attempt could still begin it.
             hooks = guard(self._refuse, name="temporal_cancel")
-        await agent.invoke(prompt, hooks=hooks, invocation_state=state, **options_for(agent.invoke, by=task.by))
+        await agent.invoke(prompt, hooks=hooks, invocation_state=state, by=task.by)
 
     async def _with_agent(self, work: Callable[[Agent], Awaitable[object]]) -> ApplicationError | None:
         agent = self._factory(store=self._lent, session=self._step.session)

@@ -17,10 +17,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from actors import Answer, AnswerError, InvocationCancelled, SessionError, StoreError
 from actors.journal import Store
-from hookbus import Document, Image, Message, Reason, Result, Text
+from hookbus import Document, Image, Reason, Result, Text
 from hookbus.lowlevel import freeze
 
 from ..._engine.ending import Order
+from ..._engine.setup import as_message
+from ...agent import _author
 from ._connection import check_options, connect_to, in_sdk, workflow_id
 from ._record import Record
 from ._workflow import Cancel, Outcome, Reply, SessionWorkflow, Start, Task
@@ -68,12 +70,7 @@ class Client:
         With `steer`, a run that has not ended does so at its next boundary, and this waits for that. `by` records who
         wrote the prompt.
         """
-        parts = [prompt] if isinstance(prompt, str) else prompt
-        if not isinstance(parts, list | tuple) or not all(isinstance(p, str | Text | Image | Document) for p in parts):
-            raise TypeError("A prompt is a text, or a list of texts, Images and Documents.")
-        if not (content := Message.user(*parts).content):
-            raise ValueError("The prompt is empty. Give the model something to do.")
-        parts_of_task = [msgspec.to_builtins(content), dict(invocation_state or {}), _author(by)]
+        parts_of_task = [msgspec.to_builtins(as_message(prompt).content), dict(invocation_state or {}), _author(by)]
         start = Start(session, Task(*_sendable(parts_of_task, "The prompt and its state")), self._heartbeat_timeout)
         while not await self._try_to_start(start):
             if not steer:
@@ -231,12 +228,6 @@ async def _if_found(request: Coroutine[Any, Any, T]) -> T | None:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         return None
-
-
-def _author(by: object) -> str | None:
-    if not isinstance(by, str | None):
-        raise TypeError(f"by takes a name, as in by='ann', not {type(by).__name__}.")
-    return by
 
 
 def _sendable(values: list[Any], label: str) -> Any:

@@ -1,24 +1,30 @@
-"""Temporal's SDK needs asyncio, so it lives in a thread of its own, and trio calls into that."""
+"""The way to Temporal's SDK, which needs asyncio. On trio it runs on the loop that serves `BlockingAgent`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar
 
 from temporalio.client import Client
 
-from .._crossing import asyncio_thread, run_on
+from hookbus.lowlevel import Loop, current_loop, on_trio
+
+from ..._blocking import background_loop
+from ..._journal.writer import check_session_id, check_store
 
 T = TypeVar("T")
 
 _MAX_ID_BYTES = 1000  # Temporal's own limit, unless its server is set up otherwise.
 
-_thread = asyncio_thread("hookbus-temporal")  # No user's coroutine runs there, so none can hold a heartbeat up.
+
+def sdk_loop() -> Loop:
+    return background_loop() if on_trio() else current_loop()
 
 
-async def in_sdk(coroutine: Coroutine[Any, Any, T]) -> T:
-    return await run_on(_thread.entry(), coroutine)
+async def in_sdk(work: Awaitable[T]) -> T:
+    """Await the SDK in a task of its own, where it is cancelled by asyncio's rules."""
+    return await sdk_loop().run(lambda: work)
 
 
 async def connect_to(address: str, options: Mapping[str, Any] | None) -> Client:
@@ -29,8 +35,7 @@ async def connect_to(address: str, options: Mapping[str, Any] | None) -> Client:
 
 
 def workflow_id(task_queue: str, session: object) -> str:
-    if not (isinstance(session, str) and 0 < len(session) <= 256 and session.isprintable()):
-        raise ValueError("session takes an id of 1 to 256 printable characters.")
+    check_session_id(session)
     id = f"{task_queue}/{session}"
     if (size := len(id.encode())) > _MAX_ID_BYTES:
         raise ValueError(
@@ -41,8 +46,7 @@ def workflow_id(task_queue: str, session: object) -> str:
 
 
 def check_options(store: object, address: object, task_queue: str, **seconds: object) -> None:
-    if not hasattr(store, "lease"):
-        raise TypeError(f"store takes a store, as in PostgresStore(url), not {type(store).__name__}.")
+    check_store(store)
     if not all(isinstance(text, str) and text.strip() for text in (address, task_queue)):
         raise ValueError("The address and the task queue are texts, as in 'localhost:7233' and 'hookbus'.")
     if task_queue.startswith("/_sys/") or task_queue == "temporal-sys-per-ns-tq":

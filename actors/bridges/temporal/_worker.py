@@ -1,16 +1,16 @@
-"""A Temporal worker in the SDK's thread, whose activities run as trio tasks."""
+"""A Temporal worker. Its activities keep the heartbeat on the SDK's loop, and run their agents on the caller's."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
-import trio
+import anyio
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
@@ -19,12 +19,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from actors.journal import Store
+from hookbus.lowlevel import Job, current_loop, protected, unwrap_group
 
 from ._attempt import Attempt, Factory, handed_over
-from ._connection import check_options, connect_to, in_sdk
+from ._connection import check_options, connect_to, in_sdk, sdk_loop
 from ._workflow import ADVANCE, Outcome, SessionWorkflow, Step
-
-_Report: TypeAlias = "Future[Outcome | ApplicationError]"
 
 
 @asynccontextmanager
@@ -55,17 +54,14 @@ async def open_worker(
     await store.sessions(phase="running")  # A wrong URL must fail here, and not in every session.
     temporal = await connect_to(address, connect)
     await _require_namespace(temporal)
-    host = _Host(temporal, lambda step: Attempt(step, factory, store, tuple(retired)))
+    host = _Host(lambda step: Attempt(step, factory, store, tuple(retired)))
     try:
-        async with trio.open_nursery() as nursery:
-            await nursery.start(host.serve, task_queue, max_sessions)
+        async with anyio.create_task_group() as group:
+            group.start_soon(in_sdk, host.serve(temporal, task_queue, max_sessions, grace))
             yield
-            host.drain()
-            nursery.cancel_scope.deadline = trio.current_time() + grace
-    except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
+            sdk_loop().call_soon(host.draining.set)
+    except BaseExceptionGroup as errors:
+        error = unwrap_group(errors)
         raise error from error.__cause__
 
 
@@ -81,86 +77,52 @@ async def _require_namespace(temporal: Client) -> None:
 
 
 class _Host:
-    def __init__(self, temporal: Client, new_attempt: Callable[[Step], Attempt]) -> None:
-        self._temporal, self._new_attempt = temporal, new_attempt
-        self._token = trio.lowlevel.current_trio_token()
-        self._attempts: dict[Attempt, trio.CancelScope] = {}
-        self._draining: Future[None] = Future()
-        self._nursery: trio.Nursery | None = None
+    """It is made on the caller's loop, and its methods run on the SDK's."""
 
-    def drain(self) -> None:
-        if not self._draining.done():
-            self._draining.set_result(None)
-        for attempt in self._attempts:
-            attempt.hand_over()
+    def __init__(self, new_attempt: Callable[[Step], Attempt]) -> None:
+        self.draining = asyncio.Event()
+        self._loop, self._new_attempt = current_loop(), new_attempt
+        self._attempts: dict[Attempt, Job[Outcome | ApplicationError]] = {}
 
-    async def serve(self, task_queue: str, max_sessions: int, task_status: trio.TaskStatus[None]) -> None:
-        stopped = trio.Event()
-
-        async def poll() -> None:
-            with trio.CancelScope(shield=True):  # The SDK ends by a drain only, once its activities have reported.
-                await in_sdk(self._poll(task_queue, max_sessions))
-            stopped.set()
-
-        async with trio.open_nursery() as self._nursery:
-            self._nursery.start_soon(poll)
-            try:
-                task_status.started()
-                await stopped.wait()
-            finally:
-                self._nursery = None
-                self.drain()
-                for attempt, scope in self._attempts.items():
-                    attempt.abandon()
-                    scope.cancel()
-
-    def _begin(self, attempt: Attempt, report: _Report) -> None:
-        if self._nursery and not self._draining.done():
-            self._attempts[attempt] = trio.CancelScope(shield=True)
-            self._nursery.start_soon(self._run, attempt, report)
-        else:
-            report.set_result(handed_over())
-
-    async def _run(self, attempt: Attempt, report: _Report) -> None:
-        outcome: Outcome | ApplicationError = handed_over()
-        try:
-            with self._attempts[attempt]:
-                outcome = await attempt.run()
-        finally:
-            del self._attempts[attempt]
-            report.set_result(outcome)
-
-    # The rest runs in the SDK's thread.
-
-    async def _poll(self, task_queue: str, max_sessions: int) -> None:
-        worker = Worker(
-            self._temporal,
+    async def serve(self, temporal: Client, task_queue: str, max_sessions: int, grace: float) -> None:
+        async with Worker(
+            temporal,
             task_queue=task_queue,
             workflows=[SessionWorkflow],
             activities=[self._advance],
             max_concurrent_activities=max_sessions,
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),  # How long an answer waits for a dead worker.
             max_heartbeat_throttle_interval=timedelta(milliseconds=100),  # The activity sets its own pace.
-            graceful_shutdown_timeout=timedelta(days=1),  # The grace is kept on trio's side.
-        )
-        running = asyncio.create_task(worker.run())
-        await asyncio.wait([running, asyncio.wrap_future(self._draining)], return_when=asyncio.FIRST_COMPLETED)
-        if not running.done():
-            await worker.shutdown()
-        await running
+            graceful_shutdown_timeout=timedelta(days=1),  # The SDK's way to end the grace would end the invocations.
+        ) as worker:
+            try:
+                await self.draining.wait()
+                for attempt in self._attempts:
+                    attempt.hand_over()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(worker.shutdown(), grace)
+            finally:
+                self.draining.set()
+                for attempt, job in self._attempts.items():
+                    attempt.abandon()
+                    job.cancel()
 
     @activity.defn(name=ADVANCE)
     async def _advance(self, step: Step) -> Outcome:
-        attempt, report = self._new_attempt(step), Future[Outcome | ApplicationError]()
-        self._token.run_sync_soon(self._begin, attempt, report)
-        done = asyncio.wrap_future(report)
+        if self.draining.is_set():
+            raise handed_over()
+        attempt = self._new_attempt(step)
+        job = self._attempts[attempt] = Job(self._loop, functools.partial(protected, attempt.run))
+        done = asyncio.wrap_future(job.outcome)
         interval = (activity.info().heartbeat_timeout or timedelta(seconds=30)).total_seconds() / 4
         while not done.done():
             try:
                 await asyncio.wait([done], timeout=interval)
             except asyncio.CancelledError:  # Temporal has given up on this attempt, and the next needs the lease.
-                self._token.run_sync_soon(attempt.hand_over)
+                attempt.hand_over()
             activity.heartbeat()
-        if isinstance(outcome := done.result(), ApplicationError):
+        del self._attempts[attempt]
+        outcome = handed_over() if done.cancelled() else done.result()
+        if isinstance(outcome, ApplicationError):
             raise outcome
         return outcome
