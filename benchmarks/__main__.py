@@ -13,11 +13,11 @@ from pathlib import Path
 
 import msgspec
 
-from . import dispatch, loop, messages, policies, provider, scale, service, sessions
+from . import agentdojo, dispatch, loop, messages, policies, provider, scale, service, sessions
 from .harness import measure
 from .report import Report, compare, draw, table
 
-_MODULES = (service, dispatch, messages, loop, provider, scale, sessions, policies)
+_MODULES = (service, dispatch, messages, loop, provider, scale, sessions, policies, agentdojo)
 CASES = [case for module in _MODULES for case in module.CASES]
 _PACKAGES = {
     *("trio", "msgspec", "anthropic", "strands-agents", "pluggy", "blinker", "pyee"),

@@ -135,7 +135,8 @@ def ratio(figure: Figure, to: Figure) -> float:
 
 
 def _verdict(target: Target, figures: Mapping[str, Figure]) -> Verdict | None:
-    ours = figures[target.subject]
+    if (ours := figures.get(target.subject)) is None:  # Its contender was skipped.
+        return None
     if not target.against:
         return Verdict(target.subject, None, ours.median, target.limit)
     best = min((name for name in target.against if name in figures), key=lambda n: figures[n].median, default=None)

@@ -24,7 +24,7 @@ def number(value: float) -> str:
 
 def table(outcome: Outcome) -> str:
     lines = [f"{outcome.title} [{outcome.key}]"]
-    first = next(iter(outcome.figures.values()))
+    first = next(iter(outcome.figures.values()), None)
     for name, figure in outcome.figures.items():
         spread = f"{number(figure.low)}-{number(figure.high)}"
         times = f"{number(ratio(figure, first))}x" if outcome.unit in ("µs", "ms") else ""
