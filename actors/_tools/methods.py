@@ -26,10 +26,6 @@ def tool_methods(item: object) -> list[Tool]:
     return tools
 
 
-def marked_names(item: object) -> list[str]:
-    return [marked.name for marked in _marked(type(item)).values()]
-
-
 def refuse_hidden_tool(function: object) -> None:
     """The tool would run without the decorator that stands above it."""
     if hidden := _unwrapped(function):

@@ -13,7 +13,7 @@ from hookbus import Actor, AfterToolCallEvent, BeforeToolCallEvent, Bus, Explana
 from hookbus.lowlevel import Flag, is_own, subscribe_methods, subscribers_of
 
 from ..tool import FunctionTool, Tool
-from .methods import marked_names, refuse_hidden_tool, tool_methods
+from .methods import refuse_hidden_tool, tool_methods
 from .patterns import check_subscribers
 from .selector import Selector
 
@@ -178,8 +178,12 @@ class Toolbox:
         """The objects among the hooks that have `@tool` methods, of which none is offered here or by a delegate."""
         if isinstance(hooks, list | tuple):
             return [holder for each in hooks for holder in self.unoffered(each)]
-        names = marked_names(hooks)
-        return [hooks] if names and self.reachable().keys().isdisjoint(names) else []
+        methods = [getattr(tool, "function", tool) for tool in tool_methods(hooks)]
+        if not methods:
+            return []
+        # `ToolSearch` needs its tool in each agent that lists it, though a delegate has it too.
+        offered = self.by_name if getattr(hooks, "_offers_to_each_agent", False) else self.reachable()
+        return [] if any(getattr(tool, "function", tool) in methods for tool in offered.values()) else [hooks]
 
 
 class _Listing:

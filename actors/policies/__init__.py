@@ -11,10 +11,11 @@ from ._rate import RateLimit
 from ._redact import Redact
 from ._require import Require
 from ._retry import Retry
+from ._search import ToolSearch
 from ._shadow import Shadow
 from ._sources import ANY, From
 from ._summarize import Summarize
-from ._window import SlidingWindow
+from ._trimming import ResultLimit, SlidingWindow
 
 __all__ = [
     "ANY",
@@ -28,10 +29,12 @@ __all__ = [
     "RateLimit",
     "Redact",
     "Require",
+    "ResultLimit",
     "Retry",
     "Shadow",
     "SlidingWindow",
     "Summarize",
     "ToolAccess",
     "ToolCallLimit",
+    "ToolSearch",
 ]

@@ -13,7 +13,6 @@ from hookbus import (
     InvocationCancelled,
     Message,
     Reason,
-    Text,
     ToolResult,
     ToolUse,
     hook,
@@ -23,7 +22,7 @@ from ..agent import Agent
 from ..model import Model
 from . import _options as check
 from ._policy import EARLY, digest
-from ._trimming import Trimming, clip
+from ._trimming import Trimming, clip, text_of
 
 _INSTRUCTIONS = (
     "You are given the transcript of an agent's conversation, which your summary will replace. Keep what the agent "
@@ -46,8 +45,9 @@ class Summarize(Trimming):
 
     def __init__(
         self,
-        n: int,
+        n: int | None = None,
         *,
+        tokens: int | None = None,
         keep: int | None = None,
         model: Model | None = None,
         instructions: str = _INSTRUCTIONS,
@@ -58,7 +58,7 @@ class Summarize(Trimming):
         self._model = check.model("model", model)
         self._instructions = instructions
         own = None if instructions == _INSTRUCTIONS else f"#{digest(instructions)[:8]}"
-        super().__init__(n, keep, name, model=model and model.id, instructions=own)
+        super().__init__(n, tokens, keep, name, model=model and model.id, instructions=own)
 
     def _trimmer(self) -> Callable[[BeforeModelCallEvent], object]:
         # Ahead of a window, which would drop the messages unread. The model has timeouts of its own.
@@ -108,15 +108,11 @@ def _transcript(messages: Iterable[Message]) -> Iterator[str]:
 
 def _rendered(block: Block) -> str:
     match block:
-        case Text():
-            return block.text
         case ToolUse():
             return f"[call {block.id}] {block.name} {json.dumps(block.input, ensure_ascii=False)}"
         case ToolResult():
             outcome = "error" if block.is_error else "result"
             return f"[{outcome} of {block.call_id}] {' '.join(map(_rendered, block.content))}"
-        case Document(media_type="text/plain"):
-            return block.data.decode("utf-8-sig", "replace")
         case Image() | Document():
-            return f"[an attachment: {block.media_type}]"
-    return ""
+            return text_of(block) or f"[an attachment: {block.media_type}]"
+    return text_of(block)
