@@ -6,6 +6,7 @@ import re
 
 import anthropic
 import pytest
+from msgspec.structs import replace
 
 from actors import Agent, Claude, tool
 from actors.policies import Approval, Redact, ResultLimit, SlidingWindow, Summarize, ToolAccess, ToolSearch
@@ -255,7 +256,7 @@ async def test_500_tools_and_results_of_megabytes_make_small_requests_whose_star
     with FakeAPI([*map(Reply, steps), "Done."]) as api:
         async with anthropic.AsyncAnthropic(base_url=api.url, api_key="dummy") as client:
             model = Claude(client=client)
-            model._server = model._server._replace(loads_tools=True)  # As Anthropic's own service does.
+            model._server = replace(model._server, loads_tools=True)  # As Anthropic's own service does.
             async with Agent(model, tools=tools, hooks=hooks, system="Be thorough.") as agent:
                 result = await agent.invoke("THE TASK")
     assert (result.text, statuses(result), api.refusals) == ("Done.", ["ok"] * 99, [])

@@ -214,6 +214,6 @@ async def test_a_stream_has_the_deltas_of_the_reply_and_of_delegates_but_not_of_
     summarize = Summarize(2, model=(writer := ScriptedModel(lambda request: "Notes.")))
     async with Agent(model, tools=[clerk.as_tool()], hooks=[summarize]) as agent:
         await agent.invoke("first")
-        async with agent.stream("second") as events:
+        async with agent.stream("second", delegates=True) as events:
             printed = [event.text async for event in events if isinstance(event, TextDeltaEvent)]
     assert ("".join(printed), bool(writer.requests)) == ("Clerk.Done.", True)
