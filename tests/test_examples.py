@@ -17,6 +17,24 @@ TESTS = Path(__file__).parent
 EXAMPLES = TESTS.parent / "docs/examples"
 
 PRINTS = {
+    "from_anvia.py": "['no_refund_right']",
+    "from_seepient.py": """
+        calling deploy {'target': 'staging'}
+        deploy took 0 s: staging is up
+        step: tool_call
+        step: text
+        end_turn 2 0
+        It is deployed.
+    """,
+    "from_strands_typescript.py": """
+        [removed]
+        $1.50 now, $1.50 in the session
+        The budget of $1 is spent.
+    """,
+    "from_syntic.py": """
+        cancelled: That folder is closed.
+        I could not save it.
+    """,
     "transaction.py": """
         ok: Moved 30 from ann to bob.
         error: LookupError: There is no account named eve.
