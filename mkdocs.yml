@@ -40,13 +40,17 @@ nav:
   - tutorial.md
   - examples/README.md
   - Guides:
-      - bridges/asyncio.md
+      - migrating.md
+      - service.md
+      - loops.md
       - tools.md
       - bridges/mcp.md
       - models.md
       - conversations.md
+      - context.md
       - policies.md
       - rules.md
+      - injection.md
       - stores.md
       - console.md
       - trace.md
@@ -56,10 +60,8 @@ nav:
       - actors.md
       - bridges/relay.md
       - scaling.md
-      - migrating.md
       - bridges/claude-code.md
       - bridges/callbacks.md
-      - upgrading.md
   - Reference:
       - agent.md
       - events.md

@@ -17,7 +17,7 @@ def public_modules():
     paths = [path for package in ("hookbus", "actors") for path in sorted((ROOT / package).rglob("*.py"))]
     names = [".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for path in paths]
     names.sort(key=lambda name: name.count("."))
-    return [importlib.import_module(name) for name in names if "._" not in name]
+    return [importlib.import_module(name) for name in names if "._" not in name and name != "hookbus.lowlevel"]
 
 
 def pages():
