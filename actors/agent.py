@@ -304,10 +304,10 @@ class Agent(Actor):
         """
         name = name or re.sub(r"[^a-zA-Z0-9_-]", "_", self.name)
         if handoff:
-            if timeout or parallel or output is not None or self._setup.messages:
+            if timeout or parallel or output is not None:
                 raise TypeError(
                     f"After a handoff {self.name!r} goes on with its caller's conversation and output, so it takes no "
-                    "timeout=, parallel= or output=, and has no messages=. Leave them out, or leave out handoff=True."
+                    "timeout=, parallel= or output=. Leave them out, or leave out handoff=True."
                 )
             description = description or f"Hand the conversation to the agent {self.name}, which answers from then on."
             return Handoff(self._setup, name=name, description=description)

@@ -46,10 +46,11 @@ class Setup(msgspec.Struct):
             max_parallel=min(self.max_parallel, parent.max_parallel),
         )
 
-    def require_no_session(self) -> None:
-        if self.of_a_session:
+    def require_no_session(self, *, handoff: bool = False) -> None:
+        own = (*self.of_a_session, "messages=") if handoff and self.messages else self.of_a_session
+        if own:
             raise TypeError(
-                f"{self.name!r} has its own {' and '.join(self.of_a_session)}, but as a tool, or inside a tool or a "
+                f"{self.name!r} has its own {' and '.join(own)}, but as a tool, or inside a tool or a "
                 "hook, it works in its caller's session and state. Give them to the outermost agent. To let it "
                 "work in a session of its own, spawn it and use bus.tell(agent, Prompt(...))."
             )

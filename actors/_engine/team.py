@@ -63,7 +63,7 @@ async def start_handoffs(first: Setup) -> None:
     """
     for setup in reachable(first).values():
         if setup.guests is None and first.guests is not None:
-            setup.require_no_session()
+            setup.require_no_session(handoff=True)
             first.guests.append(await host(setup))
 
 
@@ -120,7 +120,7 @@ class Team(AsyncExitStack):
                     f"The session {journal.session_id!r} was handed to the agent {name!r}, to which no handoff leads "
                     f"from {self._first.name!r}. List Agent(..., name={name!r}).as_tool(handoff=True) among the tools."
                 )
-            setup.require_no_session()
+            setup.require_no_session(handoff=True)
             await start_handoffs(self._first)
             await self.keep_running(setup)
             self._members[route] = setup.within(before), await self.open(Bus(name), its_bus, setup.bus)

@@ -7,8 +7,8 @@ from actors import journal
 
 SECRET = "SECRET"
 REFUSAL = "Not allowed."
-LIMITED = ("pay", "ship", "look", "confirm")
-OWNING_UP = ("had run", "cut off", "unknown")
+LIMITED = ("pay", "ship", "look", "confirm", "hasty", "quote")
+OWNING_UP = ("had run", "call ran", "cut off", "unknown")
 
 
 @dataclass
@@ -18,6 +18,7 @@ class Ticket:
     number: int
     tool: str
     round: int
+    agent: str
     entered: bool = False
     starts: int = 0
     running_in: object = None  # The process in which its side effect is under way, or was lost.
@@ -58,14 +59,16 @@ class Ledger:
         self.guards = []
         self.limit = None
         self.wrapped = Counter()
+        self.holder = "first"  # The agent that has the conversation, or None after a fork, which may go back in time.
+        self.passed = None  # With an output guard, the answers that it has let through.
         self._rounds = {}  # By the id of an invocation, a delegate's too.
 
     def require(self, holds, rule, *details):
         if not holds:
             self.violations.append((rule, *details))
 
-    def issue(self, tool, round):
-        ticket = Ticket(len(self.tickets), tool, round)
+    def issue(self, tool, round, agent):
+        ticket = Ticket(len(self.tickets), tool, round, agent)
         self.tickets[ticket.id] = ticket
         return ticket
 
@@ -88,6 +91,13 @@ class Ledger:
                         self.refused.saved.add(made.call_id)
                     if made.slot == "stop":
                         self.halted.saved.add(max(self._rounds.values()))
+            case journal.CallEnded(handoff=str()):
+                self.holder = entry.handoff
+                self.seen["handoff"] += 1
+            case journal.CallEnded(final=True):
+                self.seen["a final result"] += 1
+            case journal.Held(event=journal.HeldAnswer()):
+                self.seen["a held answer"] += 1
             case journal.Answered():
                 self.answered.add(entry.interrupt)
                 if entry.input is not None:
@@ -107,7 +117,7 @@ class Ledger:
         self.require(ticket.id not in self.expired, "a call ran whose question had expired", ticket)
         self.require(ticket.id not in self.declined or ticket.edited, "a call ran though a reviewer said no", ticket)
         self.require(self.wrapped[ticket.id] == 1, "a tool ran outside its @around", ticket)
-        for guard in self.guards:
+        for guard in self.guards + ["warden"] * (ticket.agent == "billing"):
             self.require(
                 ticket.verdicts.get(guard) == (self.sitting, amount), "a guard had not passed it", guard, ticket
             )
@@ -122,6 +132,10 @@ class Ledger:
         ticket.starts += 1
         ticket.running_in, ticket.ended_in, ticket.may_retry = process, None, False
         self.seen["effect"] += 1
+
+    def shown(self, text):
+        """Whatever reaches a reader or a caller as the answer."""
+        self.require(self.passed is None or not text or text in self.passed, "an answer went out unjudged", text)
 
     def told(self, result):
         """What the model is told about a call must not be less than what happened."""

@@ -1,6 +1,9 @@
 """The model, the tools and the subscribers of one process. Each writes down what it does."""
 
-import trio
+from collections import Counter
+from functools import partial
+
+import anyio
 
 from actors import Agent, InvocationCancelled, ToolContext, tool
 from actors.policies import Redact, ToolCallLimit
@@ -11,6 +14,7 @@ from hookbus import (
     AgentEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     ErrorEvent,
     Message,
@@ -26,12 +30,13 @@ from hookbus import (
     hook,
     observer,
 )
+from hookbus.lowlevel import AroundFailed, on_trio
 
 from ..api_rules import check_history
 from .ledger import LIMITED, REFUSAL, SECRET
 
 WORKERS = (*LIMITED, "extra")
-PAUSABLE = (BeforeInvocationEvent, BeforeModelCallEvent, AfterToolCallEvent)
+PAUSABLE = (BeforeInvocationEvent, BeforeModelCallEvent, AfterToolCallEvent, BeforeResultEvent)
 OTHERS = (
     AfterModelCallEvent,
     MessageAddedEvent,
@@ -47,7 +52,8 @@ class Outage(Exception):
     pass
 
 
-EXPECTED = Outage | TimeoutError | InvocationCancelled
+EXPECTED = Outage | TimeoutError | InvocationCancelled | AroundFailed
+TEAM = ("first", "billing", "tech")
 
 
 async def work(amount: int, context: ToolContext) -> str:
@@ -58,8 +64,9 @@ TOOLS = [
     tool(work, name="pay"),
     tool(work, name="ship", parallel=True, timeout=3),
     tool(work, name="look", parallel=True, idempotent=True),
-    tool(work, name="confirm", parallel=True),
+    tool(work, name="confirm", parallel=True, reentrant=True),
 ]
+RARE = [tool(work, name="hasty"), tool(work, name="quote", final=True)]
 EXTRA = tool(work, name="extra")
 
 
@@ -78,6 +85,9 @@ class Plan:
         self.shares_history = random.random() < 0.3
         self.patience = random.choice([None, None, 6])
         self.imports = random.random() < 0.2
+        self.hands_off = random.random() < 0.3
+        self.reviews = random.random() < 0.3
+        self.max_parallel = random.choice([1, 2, 8])
 
 
 class Parts:
@@ -85,42 +95,60 @@ class Parts:
         self.plan, self.process, self.ledger, self.random = plan, process, ledger, random
         self.cuts_allowed = False
         self._told = set()
+        self._running = Counter()  # Calls, by invocation.
 
     def chance(self, probability):
         return self.random.random() < probability
 
-    def agent(self, session):
-        plan, model, delegates = self.plan, ScriptedModel(self.reply), []
+    async def agent(self, session):
+        plan, delegates = self.plan, []
         for level in range(plan.depth, 0, -1):
-            delegate = Agent(model, tools=TOOLS + delegates, name=f"level{level}")
+            delegate = self.member(f"level{level}", delegates)
             delegates = [delegate.as_tool(parallel=True, timeout=plan.patience, history=plan.shares_history)]
         messages = [Message.user(f"Earlier, {SECRET}."), Message.assistant(f"{SECRET}, I see.")] if plan.imports else []
-        options = {"store": self.process, "session": session, "messages": messages, "max_turns": 6}
-        return Agent(model, tools=TOOLS + delegates, hooks=list(self.subscribers()), **options)
+        options = {"store": self.process, "session": session, "messages": messages, "max_parallel": plan.max_parallel}
+        first = self.member("first", delegates, hooks=list(self.subscribers()), max_turns=6, **options)
+        if plan.hands_off:
+            warden = self.subscriber(guard, self.judge("warden"), False, name="warden", on=BeforeToolCallEvent)
+            team = [first, self.member("billing", delegates, hooks=[warden]), self.member("tech", system=self.instruct)]
+            for one in team:
+                await one.add_tools(*[other.as_tool(handoff=True) for other in team if other is not one])
+        return first
+
+    def member(self, name, delegates=(), **options):
+        return Agent(ScriptedModel(partial(self.reply, name)), tools=[*TOOLS, *RARE, *delegates], name=name, **options)
+
+    async def instruct(self, event):
+        await anyio.sleep(self.random.randint(0, 1))
+        if self.chance(0.1):
+            raise Outage
+        return f"Keep the {SECRET}."
 
     # The model.
 
-    def reply(self, request):
+    def reply(self, agent, request):
         if self.process.dead:
             return "Nobody hears this."
         round = int(request.system)
         self.ledger.require(round not in self.ledger.halted, "the model was called after a stop")
+        self.ledger.require(agent not in TEAM or self.ledger.holder in (agent, None), "the wrong agent answered", agent)
         self.read(request.messages)
         delay = self.random.randint(0, 1)
         if self.chance(0.03):
             return turn(chunks=["Half"], error=Outage(), delay=delay)
         names = [spec.name for spec in request.tools]
         count = self.random.choice([0, 0, 1, 2] if request.messages[-1].results else [1, 2, 3])
-        calls = [self.call(name, round) for name in self.random.choices(names, k=count)]
+        weights = [0.4 if name in ("hasty", "quote") else 1 for name in names]
+        calls = [self.call(name, round, agent) for name in self.random.choices(names, weights, k=count)]
         streams = {"thinking": "Hm.", "input_chunk": 20} if self.chance(0.15) else {}
-        chunks = ["Well, SEC", "RET it is."] if self.chance(0.3) else ["Text."]
+        chunks = ["Well, SEC", "RET it is."] if self.chance(0.3) else [f"Text {self.random.random()}."]
         return turn(chunks=chunks, calls=calls, delay=delay, **streams)
 
-    def call(self, name, round):
+    def call(self, name, round, agent):
         if name not in WORKERS:
-            ticket = self.ledger.issue("delegate", round)
+            ticket = self.ledger.issue("delegate", round, agent)
             return ToolUse(ticket.id, name, {"prompt": ticket.id})
-        ticket = self.ledger.issue(name, round)
+        ticket = self.ledger.issue(name, round, agent)
         return ToolUse(ticket.id, name, {"amount": self.random.choice([1, 2, 3, "4", "five"])})
 
     def read(self, messages):
@@ -144,27 +172,46 @@ class Parts:
         if process.dead:
             return "Nobody hears this."
         ledger.enter(ticket, amount)
-        if ticket.tool == "confirm":
-            if not context.interrupt("sure", answer_type=bool, expires_in=self.random.choice([None, 15])):
-                raise AssertionError("The reviewer in these stories never says no to a tool.")
-            ledger.read_approval(ticket, "confirm", amount, ticket.starts)
-            ledger.seen["a tool's question"] += 1
+        if ticket.tool == "confirm" and not self.confirm(ticket, amount, context):
+            return "Done, though nobody has agreed."
         ledger.begin(ticket, process, idempotent=ticket.tool == "look")
         if self.chance(0.2):
             context.progress(f"Halfway, {SECRET}.")
+        self._running[context.invocation_id] += 1
         try:
-            await trio.sleep(self.random.choice([0, 1, 2, 5]))
-        except trio.Cancelled:
+            ledger.require(self._running[context.invocation_id] <= self.plan.max_parallel, "too many calls ran at once")
+            if ticket.tool == "hasty":  # It asks after its side effect, and has not said that it may be entered again.
+                context.interrupt("sure")
+            await anyio.sleep(self.random.choice([0, 1, 2, 5]))
+        except anyio.get_cancelled_exc_class():
             hurried = process.dead or self.cuts_allowed or self.plan.patience or ticket.tool == "ship"
             ledger.require(hurried, "a call that had begun was not left to finish", ticket)
-            raise
+            if process.dead or self.chance(0.7):
+                raise
+            ledger.seen["a swallowed cancel"] += 1
+            if not on_trio():  # Only asyncio lets it wait again.
+                await anyio.sleep(self.random.choice([0, 1, 2]))
         finally:
+            self._running[context.invocation_id] -= 1
             if not process.dead:
                 ticket.running_in, ticket.ended_in = None, process
         if self.chance(0.2):
             raise Outage(SECRET)
         ticket.succeeded = True
-        return f"Done, {SECRET}."
+        return f"Done with {ticket.id}, {SECRET}."
+
+    def confirm(self, ticket, amount, context):
+        try:
+            agreed = context.interrupt("sure", expires_in=self.random.choice([None, 15]))
+        except BaseException:
+            if self.chance(0.7):
+                raise
+            self.ledger.seen["a swallowed pause"] += 1
+            return False
+        self.ledger.require(agreed, "a tool was entered again after a no", ticket)
+        self.ledger.read_approval(ticket, "confirm", amount, ticket.starts)
+        self.ledger.seen["a tool's question"] += 1
+        return True
 
     # The subscribers.
 
@@ -174,6 +221,8 @@ class Parts:
             yield self.subscriber(guard, self.judge(name), slow, name=name, on=BeforeToolCallEvent)
         for mark, slow, options in self.plan.meddlers:
             yield self.subscriber(mark, self.meddle if mark is hook else self.object, slow, **options)
+        if self.plan.reviews:
+            yield self.subscriber(guard, self.review, True, name="review", on=BeforeResultEvent)
         if self.plan.limit is not None:
             yield ToolCallLimit(self.plan.limit, tools=LIMITED)
 
@@ -183,9 +232,9 @@ class Parts:
                 act(event)
 
         async def slowly(event):
-            await trio.sleep(self.random.choice([0, 1, 1, 2, 2, 2, 30]))
+            await anyio.sleep(self.random.choice([0, 1, 1, 2, 2, 2, 30]))
             at_once(event)
-            await trio.sleep(self.random.choice([0, 0, 3]))
+            await anyio.sleep(self.random.choice([0, 0, 3]))
 
         return mark(slowly, timeout=20, **options) if slow else mark(at_once, **options)
 
@@ -198,10 +247,24 @@ class Parts:
         self.ledger.wrapped[event.call_id] += not self.process.dead
         try:
             if self.chance(0.1):
-                await trio.sleep(1)
+                await anyio.sleep(1)
+            self.maybe_fail(event)
             yield
+            self.maybe_fail(event)
         finally:
             self.ledger.wrapped[event.call_id] -= not self.process.dead
+
+    def maybe_fail(self, event):
+        if not self.process.dead and self.chance(0.03):
+            self.ledger.tickets[event.call_id].succeeded = False  # As when a transaction cannot commit.
+            self.ledger.seen["a failed @around"] += 1
+            raise Outage(SECRET)
+
+    def review(self, event):
+        if self.chance(0.15):
+            self.refuse(event)
+        elif self.chance(0.6) or event.interrupt("fit"):
+            self.ledger.passed.add(event.text)
 
     @observer
     def watch(self, event: AgentEvent):
@@ -209,7 +272,10 @@ class Parts:
             return
         self.ledger.require(SECRET not in repr(event), "a secret was shown", event)
         if isinstance(event, ErrorEvent):
-            self.ledger.require(isinstance(event.error, EXPECTED), "something broke", repr(event.error))
+            is_expected = isinstance(event.error, EXPECTED) or "reentrant=True" in str(event.error)
+            self.ledger.require(is_expected, "something broke", repr(event.error))
+        if isinstance(event, TextDeltaEvent) and not event.depth:
+            self.ledger.shown(event.text)
 
     def judge(self, name):
         """A guard whose mind changes: what it asks about in one sitting, it may pass or refuse in the next."""
@@ -258,5 +324,9 @@ class Parts:
                 ticket.may_retry |= ticket.ended_in is self.process
             case AfterModelCallEvent() if event.attempt < 2 and self.chance(0.4):
                 event.retry = True
+            case BeforeResultEvent() if self.chance(0.5):
+                event.follow_up = f"Once more, {SECRET}."
+            case BeforeResultEvent() if not event.cancel:
+                event.text = "Reworded."
             case BeforeModelCallEvent() if self.chance(0.3):
                 event.replace_history([*event.history[self.random.randint(0, 3) :], Message.user("Go on.")])

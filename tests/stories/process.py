@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
-import trio
+import anyio
 
 from actors.journal import StoreWrapper
 
@@ -13,7 +13,7 @@ class Process(StoreWrapper):
 
     def __init__(self, store, ledger, random, crash_rate):
         self.dead = False
-        self.scope = trio.CancelScope()
+        self.scope = anyio.CancelScope()
         self.inner, self._ledger, self._random, self._crash_rate = store, ledger, random, crash_rate
 
     def __repr__(self):

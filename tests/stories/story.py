@@ -1,33 +1,20 @@
 """What the people do: prompt, answer, steer, cancel, fork and restart."""
 
-import math
+import asyncio
 import random
-from contextlib import suppress
-from unittest import mock
+from functools import partial
 
-import trio
-import trio.testing
+import anyio
 
 from actors import Answer, InvocationCancelled
 from actors.stores import MemoryStore, fork, pending_interrupts, read_session
-from hookbus import Message, now
+from hookbus import Message, TextDeltaEvent, now
+from hookbus.lowlevel import on_trio
 
+from ..loops import living_tasks
 from .ledger import SECRET, Ledger
 from .parts import EXTRA, WORKERS, Outage, Parts, Plan
 from .process import Process
-
-
-def tell(seed):
-    """Return the story's ledger."""
-    story = Story(seed)
-    # Trio's own switches for a repeatable schedule, which Hypothesis uses too.
-    with mock.patch.multiple(trio._core._run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=random.Random(seed)):
-        try:
-            trio.run(story.tell, clock=trio.testing.MockClock(autojump_threshold=0))
-        except BaseException as error:
-            error.add_note(f"The seed was {seed}.")
-            raise
-    return story.ledger
 
 
 class Story:
@@ -35,6 +22,7 @@ class Story:
         self.random = random.Random(seed)
         self.plan, self.ledger, self.store = Plan(self.random), Ledger(), MemoryStore()
         self.ledger.guards, self.ledger.limit = [name for name, _ in self.plan.judges], self.plan.limit
+        self.ledger.passed = set() if self.plan.reviews else None
         self.crash_rate = self.random.choice([0, 0.02, 0.06])
         self.session, self.round = "s", 0
 
@@ -46,35 +34,37 @@ class Story:
         return next((each.phase for each in await self.store.sessions() if each.id == self.session), None)
 
     async def tell(self):
-        with trio.fail_after(10_000):
+        before = living_tasks()
+        with anyio.fail_after(10_000):
             for _ in range(3):
                 await self.live(self.work, self.crash_rate)
                 if self.chance(0.1):
                     await self.branch()
             await self.live(self.clear_up, 0)
         self.ledger.require(await self.phase() in (None, "idle"), "cancel left the session open")
+        self.ledger.require(living_tasks() == before, "a task was left")
 
     async def live(self, work, crash_rate):
         process = Process(self.store, self.ledger, self.random, crash_rate)
         parts = Parts(self.plan, process, self.ledger, self.random)
-        async with trio.open_nursery() as nursery:
+        async with anyio.create_task_group() as tasks:
             if self.chance(crash_rate * 5):
-                nursery.start_soon(self.kill, process)
+                tasks.start_soon(self.kill, process)
             with process.scope:
                 try:
-                    async with parts.agent(self.session) as agent:
+                    async with await parts.agent(self.session) as agent:
                         await work(agent, parts)
                 except Exception:
                     if not process.dead:
                         raise
-            nursery.cancel_scope.cancel()
+            tasks.cancel_scope.cancel()
         if not process.dead:
             self.ledger.require(not +self.ledger.wrapped, "an @around was left open")
         if self.chance(0.3) and await self.phase():
             await self.check_store(None if process.dead else agent)
 
     async def kill(self, process):
-        await trio.sleep(self.random.uniform(0, 10))
+        await anyio.sleep(self.random.uniform(0, 10))
         process.die()
 
     async def check_store(self, agent):
@@ -91,6 +81,7 @@ class Story:
             await fork(self.store, self.session, self.session + "+")
             self.session += "+"
             self.ledger.halted.saved.update(range(self.round + 1))
+            self.ledger.holder = None
             self.ledger.seen["fork"] += 1
 
     async def clear_up(self, agent, parts):
@@ -105,41 +96,90 @@ class Story:
                 await (agent.remove_tools("extra") if has_extra else agent.add_tools(EXTRA))
                 has_extra = not has_extra
             await self.sitting(agent, parts)
-            await trio.sleep(self.random.choice([0, 0, 0, 20]))
+            await anyio.sleep(self.random.choice([0, 0, 0, 20]))
 
     async def sitting(self, agent, parts):
         """Go on with the session, and perhaps cut that short by the stop button, a new prompt or a deadline."""
         phase = await self.phase() or "idle"
         self.ledger.sitting += 1
         parts.cuts_allowed = False
-        upset = self.random.choices([None, self.cancel, self.steer, "deadline"], [7, 1, 1, 1])[0]
-        if phase != "idle" and callable(upset) and self.chance(0.4):
-            await upset(agent, parts, 0)
+        deadlines = [self.in_scope] if on_trio() else [self.in_scope, self.in_task, self.in_timeout]
+        deadline = self.random.choice(deadlines) if self.chance(0.15) else None
+        order = self.random.choice([self.cancel, self.steer]) if self.chance(0.2) else None
+        if phase != "idle" and order and self.chance(0.4):
+            await order(agent, parts, 0)
             return
-        async with trio.open_nursery() as nursery:
-            if callable(upset):
-                nursery.start_soon(upset, agent, parts, self.random.choice([0, 0, 0.5, 1, 2, 3, 6]))
-            parts.cuts_allowed = upset == "deadline"
-            patience = self.random.randint(0, 6) if upset == "deadline" else math.inf
-            with trio.move_on_after(patience), suppress(InvocationCancelled, Outage):
-                await (self.prompt(agent, parts) if phase == "idle" else self.resume(agent, parts))
+        async with anyio.create_task_group() as tasks:
+            if order:
+                tasks.start_soon(order, agent, parts, self.moment())
+            work = self.prompt(agent, parts) if phase == "idle" else self.resume(agent, parts)
+            parts.cuts_allowed = bool(deadline)
+            await (deadline(work) if deadline else work)
+
+    def moment(self):
+        return self.random.choice([0, 0, 0.5, 1, 1, 2, 3, 4, 6])
+
+    async def in_scope(self, work):
+        with anyio.move_on_after(self.moment()):
+            await work
+
+    async def in_timeout(self, work):
+        try:
+            async with asyncio.timeout(self.moment()):
+                await work
+        except TimeoutError:
+            self.ledger.seen["asyncio.timeout"] += 1
+
+    async def in_task(self, work):
+        """Cancel it at some step of the loop, once or several times."""
+        task = asyncio.create_task(work)
+        try:
+            await asyncio.wait([task], timeout=self.moment())
+            for _ in range(self.random.randint(1, 3)):
+                for _ in range(self.random.randint(1, 12)):
+                    await asyncio.sleep(0)
+                self.ledger.seen["Task.cancel"] += task.cancel()
+        finally:
+            task.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
 
     async def prompt(self, agent, parts, **options):
         self.round += 1
         options |= {"invocation_state": {"round": self.round}, "by": str(self.round), "context": parts}
-        await agent.invoke(f"Go, {SECRET}.", **options)
+        way = partial(self.stream, agent) if self.chance(0.15) and "steer" not in options else agent.invoke
+        await self.receive(way(f"Go, {SECRET}.", **options), parts)
+
+    async def stream(self, agent, prompt, **options):
+        async with agent.stream(prompt, **options) as events:
+            async for event in events:
+                if isinstance(event, TextDeltaEvent) and not options["context"].process.dead:
+                    self.ledger.shown(event.text)
+        return events.result
+
+    async def receive(self, running, parts):
+        try:
+            result = await running
+        except InvocationCancelled as cancelled:
+            result = cancelled.result
+        except Outage:
+            return
+        if not parts.process.dead:
+            for text in (result.text, *[step.text for step in result.steps]):
+                self.ledger.shown(text)
 
     async def cancel(self, agent, parts, after):
-        await trio.sleep(after)
+        await anyio.sleep(after)
         self.halt(parts, "cancel")
         parts.cuts_allowed = True
         await agent.cancel(f"Stop, {SECRET}.", keep_text=self.chance(0.5), by="ann")
 
     async def steer(self, agent, parts, after):
-        await trio.sleep(after)
+        await anyio.sleep(after)
         self.halt(parts, "steer")
-        with suppress(InvocationCancelled, Outage):
-            await self.prompt(agent, parts, steer=True)
+        await self.prompt(agent, parts, steer=True)
 
     def halt(self, parts, how):
         if not parts.process.dead:
@@ -157,15 +197,17 @@ class Story:
             elif self.chance(0.85):
                 answers[question.id] = answer = self.answer(question, may_edit=not has_edit)
                 has_edit |= answer.input is not None
-        await agent.resume(answers, by="ann", context=parts)
+        await self.receive(agent.resume(answers, by="ann", context=parts), parts)
 
     def answer(self, question, *, may_edit):
         note = f"Mind the {SECRET}." if question.call_id and self.chance(0.2) else None
         if question.name == "go_on":
             return Answer(True, note=note)
-        if question.name == "ok" and self.chance(0.25):
+        if self.chance(0.25):
             self.ledger.seen["no"] += 1
             return Answer(False, note=note)
+        if question.name == "fit":
+            return Answer(True)
         edit = None
         if question.name == "ok" and may_edit and question.tool_name in WORKERS and self.chance(0.15):
             edit = {"amount": self.random.randint(1000, 9999)}

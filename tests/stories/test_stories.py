@@ -2,14 +2,21 @@ from collections import Counter
 
 import pytest
 
-from .story import tell
+from ..loops import LOOPS
+from . import tell
+
+ON_ANY_LOOP = {
+    *("effect", "crash", "stop", "cancel", "steer", "fork", "no", "edit", "a tool's question", "a swallowed pause"),
+    *("a swallowed cancel", "a failed @around", "handoff", "a final result", "a held answer", "a told prompt"),
+    "a dead letter",
+}
 
 
-@pytest.mark.parametrize("first", [0, 60, 120])
-def test_no_story_violates_a_guarantee(first):
+@pytest.mark.parametrize("on", LOOPS)
+def test_no_story_violates_a_guarantee(on):
     seen = Counter()
-    for seed in range(first, first + 60):
-        ledger = tell(seed)
+    for seed in range(150):
+        ledger = tell(seed, on)
         assert not ledger.violations, f"seed {seed}"
         seen += ledger.seen
-    assert seen.keys() >= {"effect", "crash", "stop", "cancel", "steer", "fork", "no", "edit", "a tool's question"}
+    assert seen.keys() >= ON_ANY_LOOP | ({"Task.cancel", "asyncio.timeout"} if on == "asyncio" else set())

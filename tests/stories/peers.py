@@ -1,14 +1,11 @@
-"""Random prompts, pauses, cancels, restarts and stops among agents. `ACTOR_RUNS=20000 pytest ...` runs more."""
+"""A story of several agents on one bus: prompts, pauses, cancels, restarts and stops among them."""
 
 import itertools
-import logging
-import os
 import random
 from collections import Counter
 from contextlib import contextmanager
 
-import trio
-import trio.testing
+import anyio
 
 from actors import Agent, AnswerError, Prompt, SessionError, ToolContext, tool
 from actors.stores import MemoryStore
@@ -29,6 +26,7 @@ from hookbus import (
 )
 
 from ..loops import living_tasks
+from .ledger import Ledger
 
 
 @contextmanager
@@ -50,13 +48,14 @@ class Parent(Actor):
         raise OSError
 
 
-class World:
-    """Keeps its own books. A prompt's text is its sender's name, a number that grows, and how it was sent."""
+class Peers:
+    """A prompt's text is its sender's name, a number that grows, and how it was sent."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = itertools.count()
-        self.agents, self.accepted, self.began, self.dead, self.faults = [], [], [], [], []
+        self.agents, self.accepted, self.began, self.dead = [], [], [], []
+        self.ledger = Ledger()
         self.open, self.unheard_cancels, self.budget = {}, 0, 50
 
     def agent(self, name):
@@ -68,7 +67,7 @@ class World:
             await self.send(name)
             await self.send(name)
 
-        @tool
+        @tool(reentrant=True)
         async def confirm(context: ToolContext) -> None:
             """Pause."""
             context.interrupt("sure")
@@ -115,60 +114,50 @@ class World:
         elif isinstance(event, ErrorEvent):
             if event.code == "actor_error" and isinstance(event.error, InvocationCancelled):
                 self.unheard_cancels += 1
-            elif event.code == "actor_error" and event.source != "Parent":
-                self.faults.append(repr(event.error))
+            elif event.code == "actor_error":
+                self.ledger.require(event.source == "Parent", "something broke", repr(event.error))
         elif event.depth:
             pass
         elif isinstance(event, BeforeInvocationEvent):
-            if event.agent in self.open:
-                self.faults.append(f"{event.prompt} began during {self.open[event.agent]}")
+            self.ledger.require(event.agent not in self.open, "two invocations overlapped", event.prompt)
             self.open[event.agent] = event.prompt
             self.began.append((event.agent, event.prompt))
         elif isinstance(event, AfterInvocationEvent):
             self.open.pop(event.agent, None)
 
+    async def client(self, name):
+        for _ in range(8):
+            with anyio.move_on_after(self.random.choice([2, 1000])):
+                await (self.send(name) if self.random.random() < 2 / 3 else self.meddle())
+            await anyio.sleep(self.random.choice([0, 0, 0, 0.02, 2]))
 
-async def client(world, name):
-    for _ in range(8):
-        with trio.move_on_after(world.random.choice([2, 1000])):
-            await world.random.choice([lambda: world.send(name), lambda: world.send(name), world.meddle])()
-        await trio.sleep(world.random.choice([0, 0, 0, 0.02, 2]))
+    async def tell(self):
+        before = living_tasks()
+        async with open_bus() as self.bus:
+            self.bus.subscribe(observer(self.note))
+            self.parent = await self.bus.spawn(Parent())
+            for number in range(self.random.choice([1, 2, 3])):
+                parent = self.random.choice([None, self.parent])
+                self.agents.append(await self.bus.spawn(self.agent(f"agent {number}"), parent=parent))
+            async with anyio.create_task_group() as tasks:
+                for number in range(3):
+                    tasks.start_soon(self.client, f"client {number}")
+        self.ledger.require(anyio.current_time() < 50_000, "it hung")
+        self.ledger.require(living_tasks() == before, "a task was left")
+        self.check_prompts()
 
-
-async def play(seed):
-    world, before = World(seed), living_tasks()
-    async with open_bus() as world.bus:
-        world.bus.subscribe(observer(world.note))
-        world.parent = await world.bus.spawn(Parent())
-        for number in range(world.random.choice([1, 2, 3])):
-            parent = world.random.choice([None, world.parent])
-            world.agents.append(await world.bus.spawn(world.agent(f"agent {number}"), parent=parent))
-        async with trio.open_nursery() as nursery:
-            for number in range(3):
-                nursery.start_soon(client, world, f"client {number}")
-    assert trio.current_time() < 50_000, "It hung."
-    assert living_tasks() == before, "A task was left."
-    assert world.faults == []
-    began, dead = Counter(text for _, text in world.began), Counter(world.dead)
-    assert [text for text in world.accepted if began[text] > 1 or dead[text] > 1] == []
-    # One that `cancel` ends before its first event is heard of by its `ErrorEvent`.
-    assert len([text for text in world.accepted if not began[text] and not dead[text]]) <= world.unheard_cancels
-    latest = {}
-    for receiver, text in world.began:
-        sender, number, way = text.split("/")
-        if way == "tell":
-            assert int(number) > latest.get((sender, receiver), -1)
-            latest[sender, receiver] = int(number)
-    return Counter(began=len(world.began), dead=len(world.dead))
-
-
-def test_each_told_prompt_begins_once_or_is_a_dead_letter_in_its_senders_order_and_no_task_is_left(caplog):
-    caplog.set_level(logging.CRITICAL, "hookbus")
-    totals = Counter()
-    for seed in range(int(os.environ.get("ACTOR_RUNS", 60))):
-        try:
-            totals += trio.run(play, seed, clock=trio.testing.MockClock(autojump_threshold=0))
-        except BaseException as error:
-            error.add_note(f"seed {seed}")
-            raise
-    assert totals["began"] > totals["dead"] > 20
+    def check_prompts(self):
+        """Each told prompt begins once or is a dead letter, in its sender's order."""
+        require = self.ledger.require
+        began, dead = Counter(text for _, text in self.began), Counter(self.dead)
+        require(all(began[text] <= 1 and dead[text] <= 1 for text in self.accepted), "a prompt came twice")
+        # One that `cancel` ends before its first event is heard of by its `ErrorEvent`.
+        lost = [text for text in self.accepted if not began[text] and not dead[text]]
+        require(len(lost) <= self.unheard_cancels, "a prompt was lost", lost)
+        latest = {}
+        for receiver, text in self.began:
+            sender, number, way = text.split("/")
+            if way == "tell":
+                require(int(number) > latest.get((sender, receiver), -1), "a prompt overtook another", text)
+                latest[sender, receiver] = int(number)
+        self.ledger.seen += Counter({"a told prompt": len(self.accepted), "a dead letter": len(self.dead)})
