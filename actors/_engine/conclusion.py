@@ -32,13 +32,14 @@ async def conclude(run: Run, task: Task, *, may_pause: bool) -> None:
         text, hold = "", None  # Ending a run is no way round its review, even from a process that lacks the guard.
     stop_reason = cause.stop_reason if cause else frame.stop_reason
     output = None if cause else _parse(task, frame.reply if text == frame.text else text)
-    event = await run.publish(run.event(BeforeResultEvent, text=text, output=output, stop_reason=stop_reason), hold)
+    event = run.event(BeforeResultEvent, text=text, output=output, stop_reason=stop_reason)
+    await run.publish_reply(event, hold)
 
     if event.interrupts and may_pause and not event.follow_up:
         raise run.hold(event, j.HeldAnswer(event.text, stop_reason))
     if event.cancel:
         run.halt_at(event)
-    follow_up = () if run.cause else tuple([await run.screen("follow_up", each) for each in event.follow_up])
+    follow_up = () if run.cause else event.follow_up
     answer = "" if event.cancel or event.interrupts or event.follow_up else event.text
     if run.reviewers or frame.is_reviewed or follow_up or answer != frame.text:
         run.record(j.Concluded(frame.id, event.time, answer, follow_up))

@@ -1,8 +1,8 @@
 """A reply's pieces on their way to the subscribers.
 
 They are published as they arrive, unless a hook or a guard of `AfterModelCallEvent` could still remove what they show.
-Then they are held, and afterwards go in two steps: `release` passes what is left through their own hooks and guards, and
-`show_released` gives it to the observers. While an output guard listens, observers get no text from here at all.
+Then they are held, and afterwards go in two steps: `release` passes what is left through their own hooks and guards,
+and `show_released` gives it to the observers. While an output guard listens, observers get no text from here at all.
 """
 
 from __future__ import annotations

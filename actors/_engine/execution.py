@@ -1,8 +1,8 @@
 """One execution of a tool: its timeout, its questions and its progress, and how it turned out.
 
-The exception that comes out of a call says little. An `@around` may have replaced it, a tool may have swallowed a pause,
-and a thread runs on after its cancellation. So `Execution` notes what happens right at the tool, inside every `@around`,
-and reads the outcome from those notes.
+The exception that comes out of a call says little. An `@around` may have replaced it, a tool may have swallowed a
+pause, and a thread runs on after its cancellation. So `Execution` notes what happens right at the tool, inside every
+`@around`, and reads the outcome from those notes.
 """
 
 from __future__ import annotations

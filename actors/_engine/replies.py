@@ -247,7 +247,7 @@ async def _close(
     attempt, duration = run.frame.attempt, current_time() - began
     event = run.event(AfterModelCallEvent, model=request.model.id, duration=duration, attempt=attempt, **outcome)
     proposed, cut_short = event.message, event.stop_reason == "cancelled"
-    await run.publish(event, observe=not deltas.are_held)
+    await run.publish_reply(event, observe=not deltas.are_held)
     kept = None  # If the hooks of the deltas are cut short, nothing is.
     try:
         if event.cancel:
@@ -284,10 +284,8 @@ async def _release(
             if message:
                 await run.publish(event, GUARDS_ONLY, observe=False)
     finally:
-        with run.recording_decisions(event):
-            await run.bus.observe(event)
+        await run.observe(event)
     if event.cancel:
-        run.note_stop(event)
         run.halt_at(event)
         return None
     await deltas.show_released()
@@ -315,7 +313,7 @@ async def _record(
             retry,
             event.code,
             _hidden(run, request) + _invented(run, request, message),
-            tuple([await run.screen("follow_up", text) for text in event.follow_up]),
+            event.follow_up,
             event.retryable,
             event.served_by,
             _offered(run, request, message),

@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import anyio
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from hookbus import (
+    AfterModelCallEvent,
     AgentEvent,
     BeforeResultEvent,
     Bus,
@@ -47,6 +48,7 @@ from .setup import Setup
 from .team import Team
 
 E = TypeVar("E", bound=AgentEvent)
+Reply = TypeVar("Reply", AfterModelCallEvent, BeforeResultEvent)
 T = TypeVar("T")
 
 GUARDS_ONLY = Hold(j.HeldTool())  # An event that is published with this hold, which has no questions, passes no hook.
@@ -196,6 +198,22 @@ class Run:
             finally:
                 self.tree.judging.discard(scope)
         raise Halt
+
+    async def publish_reply(self, event: Reply, hold: Hold | None = None, *, observe: bool = True) -> Reply:
+        """`publish`, for an event whose follow-ups have to pass the hooks before anyone sees them."""
+        if not self.bus.subscribers(ReasonEvent):
+            return await self.publish(event, hold, observe=observe)
+        await self.publish(event, hold, observe=False)
+        force_setattr(event, "follow_up", tuple([await self.screen("follow_up", text) for text in event.follow_up]))
+        if observe and not event.interrupts:
+            await self.observe(event)
+        return event
+
+    async def observe(self, event: AgentEvent) -> None:
+        """Show an event that was published with `observe=False`."""
+        with self.recording_decisions(event):
+            await self.bus.observe(event)
+        self.note_stop(event)
 
     async def around(self, event: AgentEvent, action: Callable[[], Awaitable[T]]) -> T | None:
         """Do a settled event's action. Return None if an `@around` failed before it, which cancels the event."""

@@ -1,7 +1,7 @@
 """One agent's invocations: their queue, the scope and the lease that each runs under, and its stop button.
 
-An invocation is done in its caller's task, which waits for its turn in the agent's lane. Inside a run there is no queue:
-the agent works as a delegate of that run.
+An invocation is done in its caller's task, which waits for its turn in the agent's lane. Inside a run there is no
+queue: the agent works as a delegate of that run.
 """
 
 from __future__ import annotations

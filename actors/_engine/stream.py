@@ -1,7 +1,8 @@
 """`Agent.stream`: an observer of the invocation, read as an async iterator.
 
 The run has a task of its own, and its observer puts each event straight into the reader's queue. What the reader is not
-to see is left out there: all that a subscriber's agent does, a delegate's words, and an answer that has yet to be judged.
+to see is left out there: all that a subscriber's agent does, a delegate's words, and an answer that has yet to be
+judged.
 """
 
 from __future__ import annotations

@@ -88,9 +88,9 @@ async def test_a_held_answer_is_not_released_by_ending_its_run_without_the_guard
 
 
 async def test_a_rewritten_answer_is_what_the_reader_the_caller_and_the_history_get():
-    async with chain(0, "The SECRET.", hooks=[setting(BeforeResultEvent, "text", "Nothing.")]) as agent:
-        async with agent.stream("Go.") as events:
-            said = "".join([event.text async for event in events if isinstance(event, TextDeltaEvent)])
+    agent = chain(0, "The SECRET.", hooks=[setting(BeforeResultEvent, "text", "Nothing.")])
+    async with agent, agent.stream("Go.") as events:
+        said = "".join([event.text async for event in events if isinstance(event, TextDeltaEvent)])
     assert said == events.result.text == agent.messages[-1].text == "Nothing."
 
 
@@ -110,16 +110,22 @@ async def test_an_answer_that_is_always_sent_back_is_never_handed_over():
     assert (result.stop_reason, "SECRET" in repr(result)) == ("max_follow_ups", False)
 
 
-async def test_the_text_that_a_stop_button_keeps_is_judged_too(autojump_clock):
+@pytest.mark.parametrize("hooks", [[], [withhold]], ids=["kept", "withheld"])
+async def test_the_text_that_a_stop_button_keeps_is_judged_too(hooks, autojump_clock):
+    class Slow(ScriptedModel):
+        async def respond(self, request):
+            await request.on_text("The SECRET.")
+            await anyio.sleep_forever()
+
     async def press():
         await anyio.sleep(1.5)
         await agent.cancel(keep_text=True)
 
-    async with chain(0, turn(chunks=["SECRET", "more", "more"], delay=1), hooks=[withhold]) as agent:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(press)
-            error = await cancelled(agent.invoke("Go."))
-    assert "SECRET" not in repr([error.result, agent.messages])
+    agent = Agent(Slow([]), hooks=hooks)
+    async with agent, anyio.create_task_group() as tasks:
+        tasks.start_soon(press)
+        error = await cancelled(agent.invoke("Go."))
+    assert ["SECRET" in repr(each) for each in (error.result, agent.messages)] == [not hooks] * 2
 
 
 async def test_it_comes_once_for_each_invocation_and_a_callers_guard_does_not_judge_its_delegates(shop):

@@ -144,6 +144,7 @@ class Ledger:
         if "did not run" in text or (text.startswith(REFUSAL) and not owns_up):
             self.require(not ticket.entered, "the model was told that a call did not run", text, ticket)
         if text.startswith("Done"):
-            self.require(ticket.succeeded, "the model was told of a success that never was", text, ticket)
+            doer = self.tickets.get(text.removeprefix("Done with ").partition(",")[0], ticket)  # Or a delegate's.
+            self.require(doer.succeeded, "the model was told of a success that never was", text, ticket)
         if ticket.running_in:
             self.require("unknown" in text, "a lost call was not called unknown", text, ticket)

@@ -324,7 +324,7 @@ class Parts:
                 ticket.may_retry |= ticket.ended_in is self.process
             case AfterModelCallEvent() if event.attempt < 2 and self.chance(0.4):
                 event.retry = True
-            case BeforeResultEvent() if self.chance(0.5):
+            case AfterModelCallEvent() | BeforeResultEvent() if self.chance(0.5):
                 event.follow_up = f"Once more, {SECRET}."
             case BeforeResultEvent() if not event.cancel:
                 event.text = "Reworded."

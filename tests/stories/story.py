@@ -36,11 +36,12 @@ class Story:
     async def tell(self):
         before = living_tasks()
         with anyio.fail_after(10_000):
-            for _ in range(3):
+            for _ in range(self.random.randint(1, 3)):
                 await self.live(self.work, self.crash_rate)
                 if self.chance(0.1):
                     await self.branch()
-            await self.live(self.clear_up, 0)
+            if await self.phase() != "idle" or self.chance(0.2):
+                await self.live(self.clear_up, 0)
         self.ledger.require(await self.phase() in (None, "idle"), "cancel left the session open")
         self.ledger.require(living_tasks() == before, "a task was left")
 
