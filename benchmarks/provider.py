@@ -9,12 +9,10 @@ from pathlib import Path
 from time import process_time
 from typing import Any
 
-import trio
-
 import actors
 from hookbus import BeforeModelCallEvent, BeforeToolCallEvent, Message, TextDeltaEvent, hook, observer
 
-from .harness import US, Case, Contender, Target, require, scaled
+from .harness import US, Case, Contender, Target, require, run, scaled
 from .workload import Work
 
 _DELTAS = 500
@@ -35,7 +33,7 @@ async def _cpu_per_call(call: Callable[[], Awaitable[object]], deltas: list[Any]
     for _ in range(count):
         await call()
     elapsed = process_time() - start
-    require("Deltas", len(deltas), _DELTAS * (count + 1))
+    require("Words", "".join(deltas).count("word"), _DELTAS * (count + 1))
     return elapsed / count * 1e3
 
 
@@ -49,8 +47,7 @@ async def ours(url: str, count: int) -> float:
 
     @observer
     def read(event: TextDeltaEvent) -> None:
-        if not event.final:
-            deltas.append(event.text)
+        deltas.append(event.text)
 
     work = Work(0)
     hooks = [seed, read, [hook(count, on=BeforeToolCallEvent) for count in work.hooks]]
@@ -83,7 +80,7 @@ def _against_server(name: str, client: Callable[[str, int], Awaitable[float]]) -
         command, root = [sys.executable, "-c", _SERVER], Path(__file__).parent.parent
         with subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
             assert server.stdout
-            return trio.run(client, server.stdout.readline().strip(), scaled(10, effort))
+            return run(client, server.stdout.readline().strip(), scaled(10, effort))
 
     return Contender(name, sample)
 

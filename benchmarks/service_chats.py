@@ -14,8 +14,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from actors.bridges.asyncio import AsyncioAgent
-
 import actors
 from actors.policies import Budget, Redact, ToolCallLimit
 from actors.stores import SQLiteStore
@@ -32,10 +30,14 @@ Service: TypeAlias = Callable[["Shop"], AbstractAsyncContextManager[Chat]]
 
 
 class Shop:
-    """What a service is given: the model's URL, a tool that counts its calls, and a place for conversations."""
+    """What a service is given: the model's URL, a tool that counts its calls, and a place for conversations.
 
-    def __init__(self, url: str) -> None:
+    With `aiohttp`, a peer's SDK uses that client, as hookbus does by default.
+    """
+
+    def __init__(self, url: str, *, aiohttp: bool = False) -> None:
         self.url = url
+        self._aiohttp = aiohttp
         self.memory: dict[str, list[Any]] = {}
         self._lookups = self._requests = 0
 
@@ -45,6 +47,19 @@ class Shop:
             return f"{key} was shipped on Monday."
 
         self.lookup = lookup
+
+    def anthropic(self) -> Any:
+        import anthropic
+
+        return anthropic.AsyncClient(base_url=self.url, api_key="dummy", http_client=self.http_client(anthropic))
+
+    def openai(self) -> Any:
+        import openai
+
+        return openai.AsyncClient(base_url=f"{self.url}/v1", api_key="dummy", http_client=self.http_client(openai))
+
+    def http_client(self, sdk: Any) -> Any:
+        return sdk.DefaultAioHttpClient() if self._aiohttp else sdk.DefaultAsyncHttpxClient()
 
     async def request(self, chat: Chat, session: str) -> None:
         require("The reply", "".join([text async for text in chat(session)]), REPLY)
@@ -59,13 +74,13 @@ async def _ours(shop: Shop, model: actors.Model, hooks: list[Any]) -> AsyncItera
     tools = [actors.tool(shop.lookup)]
 
     async def chat(session: str) -> AsyncIterator[str]:
-        agent = AsyncioAgent(model, system=_SYSTEM, tools=tools, hooks=hooks, store=store, session=session)
+        agent = actors.Agent(model, system=_SYSTEM, tools=tools, hooks=hooks, store=store, session=session)
         async with agent, agent.stream(_PROMPT) as events:
             async for event in events:
                 if isinstance(event, TextDeltaEvent):
                     yield event.text
 
-    with tempfile.TemporaryDirectory() as folder, closing(SQLiteStore(Path(folder, "chat.db"), fsync=False)) as store:
+    with tempfile.TemporaryDirectory() as folder, closing(SQLiteStore(Path(folder, "chat.db"))) as store:
         yield chat
 
 
@@ -88,14 +103,14 @@ def ours_unguarded(shop: Shop) -> AbstractAsyncContextManager[Chat]:
 @asynccontextmanager
 async def floor(shop: Shop) -> AsyncIterator[Chat]:
     """The same two HTTP calls, through the client that the SDKs use, with each event parsed. No SDK and no agent."""
-    import httpx2
+    import anthropic
 
     schema = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
     tools = [{"name": "lookup", "description": shop.lookup.__doc__, "input_schema": schema}]
 
     async def events(messages: list[Any]) -> AsyncIterator[Any]:
         body = {"model": MODEL, "max_tokens": 1024, "stream": True, "system": _SYSTEM, "tools": tools}
-        async with client.stream("POST", "/v1/messages", json={**body, "messages": messages}) as response:
+        async with client.stream("POST", f"{shop.url}/v1/messages", json={**body, "messages": messages}) as response:
             async for line in response.aiter_lines():
                 if line.startswith("data:"):
                     yield json.loads(line[5:])
@@ -114,7 +129,7 @@ async def floor(shop: Shop) -> AsyncIterator[Chat]:
                 yield pieces[-1]
         messages.append({"role": "assistant", "content": "".join(pieces)})
 
-    async with httpx2.AsyncClient(base_url=shop.url, limits=httpx2.Limits(), timeout=120) as client:
+    async with shop.http_client(anthropic) as client:
         yield chat
 
 
@@ -128,7 +143,7 @@ async def _pydantic_ai(shop: Shop, model: Any) -> AsyncIterator[Chat]:
                 yield text
         shop.memory[session] = run.all_messages()
 
-    async with Agent(model, instructions=_SYSTEM, tools=[shop.lookup]) as agent:
+    async with model.client, Agent(model, instructions=_SYSTEM, tools=[shop.lookup]) as agent:
         yield chat
 
 
@@ -136,20 +151,18 @@ def pydantic_ai(shop: Shop) -> AbstractAsyncContextManager[Chat]:
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    return _pydantic_ai(shop, AnthropicModel(MODEL, provider=AnthropicProvider(base_url=shop.url, api_key="dummy")))
+    return _pydantic_ai(shop, AnthropicModel(MODEL, provider=AnthropicProvider(anthropic_client=shop.anthropic())))
 
 
 def pydantic_ai_on_openai(shop: Shop) -> AbstractAsyncContextManager[Chat]:
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    provider = OpenAIProvider(base_url=f"{shop.url}/v1", api_key="dummy")
-    return _pydantic_ai(shop, OpenAIChatModel(MODEL, provider=provider))
+    return _pydantic_ai(shop, OpenAIChatModel(MODEL, provider=OpenAIProvider(openai_client=shop.openai())))
 
 
 @asynccontextmanager
 async def strands(shop: Shop) -> AsyncIterator[Chat]:
-    from anthropic import AsyncAnthropic
     from strands import Agent, tool
     from strands.models.anthropic import AnthropicModel
 
@@ -161,7 +174,7 @@ async def strands(shop: Shop) -> AsyncIterator[Chat]:
                 yield event["data"]
         shop.memory[session] = agent.messages
 
-    async with AsyncAnthropic(base_url=shop.url, api_key="dummy") as client:
+    async with shop.anthropic() as client:
         model, tools = AnthropicModel(client=client, model_id=MODEL, max_tokens=1024), [tool(shop.lookup)]
         yield chat
 
@@ -170,7 +183,6 @@ async def strands(shop: Shop) -> AsyncIterator[Chat]:
 async def openai_agents(shop: Shop) -> AsyncIterator[Chat]:
     """It has no Anthropic model of its own, so it speaks Chat Completions in every case."""
     from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
-    from openai import AsyncOpenAI
 
     async def chat(session: str) -> AsyncIterator[str]:
         items = [*shop.memory.get(session, ()), {"role": "user", "content": _PROMPT}]
@@ -180,7 +192,7 @@ async def openai_agents(shop: Shop) -> AsyncIterator[Chat]:
                 yield event.data.delta
         shop.memory[session] = run.to_input_list()
 
-    async with AsyncOpenAI(base_url=f"{shop.url}/v1", api_key="dummy") as client:
+    async with shop.openai() as client:
         model = OpenAIChatCompletionsModel(MODEL, client)
         agent = Agent(name="agent", model=model, instructions=_SYSTEM, tools=[function_tool(shop.lookup)])
         yield chat

@@ -8,11 +8,8 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import itertools
 import multiprocessing
-import statistics
 import sys
-from array import array
 from concurrent.futures import ProcessPoolExecutor
 from time import perf_counter
 
@@ -20,41 +17,23 @@ import psutil
 
 from . import service_chats as chats
 from .harness import US
-from .service import PAUSE, TURNS
+from .service import PAUSE, SESSIONS, Load
 from .service_api import running_api
 
-_SERVICES: dict[str, chats.Service] = {US: chats.ours, "pydantic-ai": chats.pydantic_ai}
+_SERVICES: dict[str, chats.Service] = {US: chats.ours, "strands": chats.strands, "pydantic-ai": chats.pydantic_ai}
 _READINGS = 10
 
 
 async def _soak(name: str, url: str, clients: int, seconds: float) -> None:
-    shop, latencies = chats.Shop(url), array("d")
-
-    async def client(number: int) -> None:
-        for turn in itertools.count():
-            session, sent = f"chat-{number}-{turn // TURNS}", perf_counter()
-            if sent > began + seconds:
-                return
-            await shop.request(chat, session)
-            latencies.append(perf_counter() - sent)
-            if turn % TURNS == TURNS - 1:
-                shop.memory.pop(session, None)
-
-    async with _SERVICES[name](shop) as chat:
-        await shop.request(chat, "warm-up")
-        began = perf_counter()
-        async with asyncio.TaskGroup() as group:
-            for number in range(clients):
-                group.create_task(client(number))
-            for reading in range(1, _READINGS + 1):
-                await asyncio.sleep(began + seconds * reading / _READINGS - perf_counter())
-                megabytes = psutil.Process().memory_info().rss / 1e6
-                print(f"  {perf_counter() - began:6.0f} s {len(latencies):8,} requests {megabytes:6.0f} MB", flush=True)
-        elapsed = perf_counter() - began
-    shop.check()
-    percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
-    rate, median, p99 = len(latencies) / elapsed, percentiles[49], percentiles[98]
-    print(f"{name}: {rate:.1f} requests a second, median {median:.2f} s, p99 {p99:.2f} s\n", flush=True)
+    load, began = Load(), perf_counter()
+    async with asyncio.TaskGroup() as group:
+        group.create_task(load.run(_SERVICES[name], url, clients, seconds))
+        for reading in range(1, _READINGS + 1):
+            await asyncio.sleep(began + seconds * reading / _READINGS - perf_counter())
+            megabytes, requests = psutil.Process().memory_info().rss / 1e6, len(load.latencies)
+            print(f"  {perf_counter() - began:6.0f} s {requests:8,} requests {megabytes:6.0f} MB", flush=True)
+    median, p99 = load.percentile(50), load.percentile(99)
+    print(f"{name}: {load.rate:.1f} requests a second, median {median:.2f} s, p99 {p99:.2f} s\n", flush=True)
 
 
 def _run(name: str, url: str, clients: int, seconds: float) -> None:
@@ -64,9 +43,9 @@ def _run(name: str, url: str, clients: int, seconds: float) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.service_soak", description=__doc__)
-    parser.add_argument("--sessions", type=int, default=200, metavar="N", help="at a time; default: %(default)s")
+    parser.add_argument("--sessions", type=int, default=SESSIONS, metavar="N", help="at a time; default: %(default)s")
     parser.add_argument("--seconds", type=float, default=300, help="for each framework; default: %(default)s")
-    parser.add_argument("--only", choices=list(_SERVICES), help="leave the other out")
+    parser.add_argument("--only", choices=list(_SERVICES), help="leave the others out")
     options = parser.parse_args()
     if options.sessions < 2 or not options.seconds >= 1:
         parser.error("--sessions takes 2 or more, and --seconds 1 or more")

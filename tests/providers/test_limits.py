@@ -76,9 +76,9 @@ async def test_a_block_that_is_nested_too_deep_is_a_bad_reply(depth):
         '{"type": "message_delta", "delta": {"stop_reason": "end_turn"}}',
         '{"type": "message_stop"}',
     ]
-    with Service("messages", [Raw([f"data: {event}\n\n".encode() for event in events])]) as service:
-        with pytest.raises(ModelError, match="nested over 100 deep") as caught:
-            await ask(service.model())
+    body = Raw([f"data: {event}\n\n".encode() for event in events])
+    with Service("messages", [body]) as service, pytest.raises(ModelError, match="nested over 100 deep") as caught:
+        await ask(service.model())
     assert caught.value.code == "bad_reply"
 
 
