@@ -46,7 +46,7 @@ def begin(event: Event, route: Route, observe: bool = True) -> Awaitable[None] |
         waiting = timed(route.deciders, dispatch.weight)
     coroutine = _call_each(event, dispatch, waiting)
     if coroutine or route.observers or event.cancel or dispatch.questions or dispatch.failures:
-        return _settle(event, dispatch, coroutine and _Awaited(event, waiting, coroutine), observe)
+        return _settle(event, dispatch, _Awaited(event, waiting, coroutine) if coroutine else None, observe)
     return None
 
 
@@ -126,7 +126,7 @@ class _Awaited:
                 steps = self._await_each(coroutine).__await__()
                 trap = next(steps, _ENDED)
                 if trap is not _ENDED:
-                    await self._go_on(steps, trap)
+                    await self._go_on(steps, trap)  # type: ignore[misc]
             if not self._timed:
                 return
             late, self._timed = self._timed, None

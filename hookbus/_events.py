@@ -37,7 +37,27 @@ E = TypeVar("E", bound="AgentEvent")
 UNPRINTED = frozenset({"state", "invocation_state", "context", "history", "messages", "origin"})
 
 
-class AgentEvent(Event):
+class _Discreet(Event):
+    """A repr ends up in logs, so it shows only the type of an exception or of a dead letter, and no engine's field."""
+
+    def __repr__(self) -> str:
+        names = [name for name in self.__struct_fields__ if name not in UNPRINTED and not name.startswith("_")]
+        shown = [f"{name}={masked(self, name) or repr(getattr(self, name))}" for name in names]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __rich_repr__(self) -> Any:
+        return None  # Makes rich use the repr above in place of msgspec's list of all the fields.
+
+
+def masked(event: Event, name: str) -> str | None:
+    """The name of a field's type, if no more than that may be shown of it."""
+    value = getattr(event, name)
+    if isinstance(value, BaseException) or (name == "message" and isinstance(event, DeadLetterEvent)):
+        return type(value).__name__
+    return None
+
+
+class AgentEvent(_Discreet):
     """What every lifecycle event carries. Subscribe to this to hear them all.
 
     A delegate has its own `invocation_id`. `parent_id` names the invocation that it serves, and `parent_call_id`
@@ -61,15 +81,6 @@ class AgentEvent(Event):
     _store: Final[Any] = None
 
     _pausable: ClassVar[bool] = False
-
-    def __repr__(self) -> str:
-        # Exception texts and `context` may hold secrets, and a repr ends up in logs.
-        values = {n: getattr(self, n) for n in self.__struct_fields__ if n not in UNPRINTED and not n.startswith("_")}
-        shown = [f"{n}={type(v).__name__ if isinstance(v, BaseException) else repr(v)}" for n, v in values.items()]
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-    def __rich_repr__(self) -> Any:
-        return None  # Makes rich use the repr above in place of msgspec's list of all the fields.
 
     @property
     def _is_under_scopes(self) -> bool:
@@ -459,16 +470,13 @@ class ReasonEvent(_Shown):
 # What the bus says about its actors. These come apart from any run.
 
 
-class _ActorEvent(Event):
+class _ActorEvent(_Discreet):
     actor: Final[str]
 
     _pausable: ClassVar[bool] = False
     _notice: ClassVar[bool] = True
     _is_over: ClassVar[bool] = True
     _is_under_scopes: ClassVar[bool] = True
-
-    def __rich_repr__(self) -> Any:
-        return None  # Makes rich use the repr, which shows neither a message nor an exception's text.
 
 
 class DeadLetterEvent(_ActorEvent):
@@ -480,19 +488,12 @@ class DeadLetterEvent(_ActorEvent):
     message: Final[Any]
     code: Final[Literal["stopped", "dead", "max_hops"]]
 
-    def __repr__(self) -> str:
-        return f"DeadLetterEvent(actor={self.actor!r}, message={type(self.message).__name__}, code={self.code!r})"
-
 
 class ActorFailedEvent(_ActorEvent):
     """The actor of that name has failed. It is `restarting`, or else dead. To watch an actor, subscribe to this."""
 
     error: Final[Exception]
     restarting: Final[bool]
-
-    def __repr__(self) -> str:
-        error = type(self.error).__name__
-        return f"ActorFailedEvent(actor={self.actor!r}, error={error}, restarting={self.restarting})"
 
 
 def follow_on(event: AgentEvent, kind: type[E], **fields: Any) -> E:

@@ -9,7 +9,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from ._event import Event
 from ._events import BeforeModelCallEvent, BeforeToolCallEvent
@@ -19,6 +19,7 @@ from ._slots import members
 F = TypeVar("F", bound=Callable[..., Any])
 
 Mark: TypeAlias = tuple[Kind, Mapping[str, Any]]
+Declaration: TypeAlias = tuple[Kind, Mapping[str, Any], tuple[type[Event], ...], bool]
 
 MARK = "__hookbus__"
 _UNMARKED: Mark = ("hook", {})
@@ -76,7 +77,7 @@ class _Decorator:
     def __call__(self, function: F, /, **options: Unpack[Options]) -> F: ...
     @overload
     def __call__(self, /, **options: Unpack[Options]) -> Callable[[F], F]: ...
-    def __call__(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
+    def __call__(self, function: Any = None, /, **options: Any) -> Any:
         if function is None:
             return lambda function: self(function, **options)
         if isinstance(function, classmethod | staticmethod):
@@ -150,15 +151,8 @@ def mark_of(function: Any) -> Mark:
     return find_mark(function, MARK) or _UNMARKED
 
 
-class Declaration(NamedTuple):
-    kind: Kind
-    options: Mapping[str, Any]
-    events: tuple[type[Event], ...]
-    is_async: bool
-
-
 def declaration(function: Any, mark: Mark, given: Mapping[str, Any]) -> Declaration:
-    """Check a subscriber, with the options that `subscribe` was given.
+    """Check a subscriber, with the options `given` to `subscribe`. Return its kind, options, events and if it waits.
 
     A service builds an agent for each request, and with it subscribes the same functions again. So the outcome is kept
     on the function. Decorators copy a function's attributes, which is why it says whose outcome it is.
@@ -170,7 +164,7 @@ def declaration(function: Any, mark: Mark, given: Mapping[str, Any]) -> Declarat
         return vars(written)[_CHECKED][1]  # type: ignore[no-any-return]
     kind, options = mark[0], _check(function, mark[0], {**mark[1], **given})
     waits = is_async(function) or options.get("blocking", False)
-    checked = Declaration(kind, options, heard_by(function, kind, options), waits)
+    checked = kind, options, _heard_by(function, kind, options), waits
     if is_kept:
         setattr(written, _CHECKED, (key, checked, mark))
     return checked
@@ -260,8 +254,6 @@ def is_async(function: Any) -> bool:
 
 
 def _is_async_def(target: Any) -> bool:
-    if isinstance(target, types.FunctionType | types.MethodType):
-        return inspect.iscoroutinefunction(target)
     return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
 
 
@@ -272,9 +264,7 @@ def name_of(function: Any) -> str:
 
 def event_types(hint: Any) -> tuple[type[Event], ...]:
     """The event classes in a class, a union or a tuple; empty if anything else is among them."""
-    found = hint
-    if not isinstance(hint, tuple):
-        found = members(hint)
+    found = hint if isinstance(hint, tuple) else members(hint)
     if all(isinstance(kind, type) and issubclass(kind, Event) for kind in found):
         return tuple(found)
     return ()
@@ -318,7 +308,7 @@ def _read_hint(function: Any, resolve: bool) -> Any:
     return hint
 
 
-def heard_by(function: Any, role: Kind, options: Mapping[str, Any]) -> tuple[type[Event], ...]:
+def _heard_by(function: Any, role: Kind, options: Mapping[str, Any]) -> tuple[type[Event], ...]:
     """The events that a handler asks for, by option or by annotation."""
     name, named = name_of(function), event_types(options.get("on"))
     annotated = event_types(argument_hint(function, resolve=not named))

@@ -52,7 +52,7 @@ class Questions:
         self.subject = subject
         self.pending: tuple[Interrupt, ...] = ()
         self._asked = {question.id: question for question in asked}
-        self._given = {id: as_answer(given) for id, given in (answers or {}).items()}
+        self._given = {id: a if isinstance(a, Answer) else Answer(a) for id, a in (answers or {}).items()}
         self._waiting = tuple(self._asked.values() if waiting is None else waiting)
         self._read: frozenset[str] = frozenset()
         self._standing: dict[str, Answer] = {}
@@ -136,10 +136,6 @@ class Questions:
         input = self._input()
         own = [q for q in reversed(self._asked.values()) if (q.subscriber, q.name) == (asker, name)]
         return [q for q in takewhile(lambda q: q.input == input, own) if q.id not in self._read][::-1]
-
-
-def as_answer(given: object) -> Answer:
-    return given if isinstance(given, Answer) else Answer(given)
 
 
 def _schema(answer_type: Any) -> Mapping[str, Any]:

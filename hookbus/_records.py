@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ._event import Event
-from ._events import UNPRINTED, AgentEvent, DeadLetterEvent
+from ._events import UNPRINTED, AgentEvent, masked
 from ._messages import Decision, Interrupt, Result, json_default
 
 _VERSION = 1
@@ -33,8 +33,8 @@ def to_record(event: Event, *, payloads: bool = False) -> dict[str, Any]:
     record: dict[str, Any] = {"version": _VERSION, "event": type(event).__name__}
     ours = next(base for base in type(event).__mro__ if base is Event or base.__module__ == AgentEvent.__module__)
     for name, value in msgspec.structs.asdict(event).items():
-        if isinstance(value, BaseException) or (name == "message" and isinstance(event, DeadLetterEvent)):
-            record[name] = type(value).__name__
+        if kind := masked(event, name):
+            record[name] = kind
         elif isinstance(value, Result):
             record[name] = _result(value, payloads)
         elif name in ours.__struct_fields__:  # type: ignore[attr-defined]

@@ -46,7 +46,7 @@ def code_of(error: Exception) -> str:
 async def report(
     origin: Origin, event: Event | None, error: Exception, source: str, code: str, *, in_run: bool = False
 ) -> ErrorEvent | None:
-    """Only a report that the run waits for can stop it."""
+    """Log a failure and publish it. Subscribers of that event can stop a run only if it waits for them, `in_run`."""
     log_failure(error, source, event)
     bus = origin.publisher()
     if bus is None or isinstance(event, ErrorEvent):

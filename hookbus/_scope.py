@@ -1,4 +1,8 @@
-"""The subscriptions of a bus, and how they merge with its parents' and its delegator's into routes."""
+"""The subscriptions of a bus, and how they merge with those of other buses into routes.
+
+A scope hears its own handlers, those of its parents, and those of its delegator, which is the scope of the run that
+invoked it. Routes are cached in each scope, so a change of subscriptions clears the caches of all the scopes below it.
+"""
 
 from __future__ import annotations
 

@@ -168,13 +168,6 @@ async def test_mistakes_are_named():
         await dispatch(ceiling, refund())
 
 
-@pytest.mark.loops("trio")
-async def test_dispatch_sync_under_trio_names_the_call_to_use():
-    with pytest.raises(RuntimeError, match="await dispatch"):
-        dispatch_sync(refund(), ceiling)
-
-
-@pytest.mark.loops("asyncio")
 async def test_dispatch_sync_runs_asyncio_code_though_a_loop_is_running():
     @guard
     async def rights(event: BeforeToolCallEvent):

@@ -110,9 +110,13 @@ async def _pass_hooks(run: Run, event: BeforeModelCallEvent) -> BeforeModelCallE
 
 
 async def _instructions(write: Callable[[BeforeModelCallEvent], object], event: BeforeModelCallEvent) -> Any:
-    text = write(event)
-    if inspect.isawaitable(text):
-        text = await text
+    try:
+        text = write(event)
+        if inspect.isawaitable(text):
+            text = await text
+    except Exception as error:
+        error.add_note(f"The system function of {event.agent!r} raised this, so the request was not sent.")
+        raise
     if not isinstance(text, str | None):
         raise TypeError(f"The system function of {event.agent!r} returned a {type(text).__name__}. Return a text.")
     return freeze(text)

@@ -8,7 +8,7 @@ from typing import Any
 from ..tool import FunctionTool, Tool
 
 
-def tool_methods(item: object) -> list[Tool]:
+def tool_methods(item: Any) -> list[Tool]:
     """Its `@tool` methods, bound. One that a subclass overrides keeps its options, and `None` takes it away."""
     tools: list[Tool] = []
     for name, marked in _marked(type(item)).items():
