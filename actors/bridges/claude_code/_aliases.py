@@ -81,12 +81,12 @@ class Aliases:
     def all_names(self, tools: Mapping[str, Origin]) -> list[str]:
         return [known for name, origin in tools.items() for known in self.names(name, origin)]
 
-    def call(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> Call:
+    def call(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> AliasedCall:
         name, origin = event.tool_name, event._tool_origin
-        return Call(self.names(name, origin), event.input, self._view(name, origin), self.project)
+        return AliasedCall(self.names(name, origin), event.input, self._view(name, origin), self.project)
 
 
-class Call:
+class AliasedCall:
     """A call as Claude Code would have made it. `input` keeps the tool's own fields beside Claude Code's."""
 
     def __init__(self, names: tuple[str, ...], own: Mapping[str, Any], view: _View, project: Path) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from hookbus import AfterToolCallEvent
 
 from ..callbacks._decisions import Verdict
-from ._aliases import WRITERS, Aliases, Call
+from ._aliases import WRITERS, AliasedCall, Aliases
 from ._matchers import OCCASIONS, TOOL_EVENTS, Matcher
 
 
@@ -32,7 +32,7 @@ class Occasion:
             return OCCASIONS[self.point][0]
         return str(self.event.tool_name if self.point in TOOL_EVENTS else self.event.agent)
 
-    def aliased_for(self, matcher: Matcher) -> Call | None:
+    def aliased_for(self, matcher: Matcher) -> AliasedCall | None:
         """The call under Claude Code's names, unless the matcher shows that its script expects the tool's own."""
         call = self.call
         if call and call.name != self.event.tool_name and matcher.matches(self.event.tool_name):
@@ -80,7 +80,7 @@ class Occasion:
         return fields
 
 
-def _response(event: AfterToolCallEvent, call: Call | None) -> object:
+def _response(event: AfterToolCallEvent, call: AliasedCall | None) -> object:
     """Scripts read `.tool_response.stdout` and `.tool_response.filePath`, so an object goes where one can."""
     text = event.result.text
     if call and call.name != event.tool_name:

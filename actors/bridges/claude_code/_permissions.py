@@ -14,7 +14,7 @@ from hookbus import BeforeToolCallEvent, Reason, guard
 from ..._tools.origin import Origin
 from ..._tools.selector import Selector
 from ..callbacks._decisions import put_question
-from ._aliases import READERS, WRITERS, Aliases, Call
+from ._aliases import READERS, WRITERS, AliasedCall, Aliases
 from ._matchers import no_such_tool
 from ._rules import ToolRule, paths_of, script_in
 from ._settings import Settings
@@ -40,7 +40,7 @@ class Permissions:
             yield guard(self._only_allowed, name=f"dontAsk in {self.settings.mode_file}")
 
     def _guard(
-        self, name: str, file: str, rule: ToolRule, judge: Callable[[ToolRule, Call, BeforeToolCallEvent], None]
+        self, name: str, file: str, rule: ToolRule, judge: Callable[[ToolRule, AliasedCall, BeforeToolCallEvent], None]
     ) -> Callable[[Any], Any]:
         def check(event: BeforeToolCallEvent) -> None:
             if not event.cancel:
@@ -53,7 +53,7 @@ class Permissions:
         covered = Selector.of(lambda name, origin: rule.covers(self.aliases.names(name, origin)), complaints)
         return guard(check, name=name, tools=covered)
 
-    def _deny(self, rule: ToolRule, call: Call, event: BeforeToolCallEvent) -> None:
+    def _deny(self, rule: ToolRule, call: AliasedCall, event: BeforeToolCallEvent) -> None:
         try:
             if rule.matches(call):
                 event.cancel = Reason("permission_denied", f"The rule {rule.text} denies this call.")
@@ -61,7 +61,7 @@ class Permissions:
             message = f"This call cannot be checked against the rule {rule.text}, since {cause}."
             event.cancel = Reason("permission_unreadable", f"{message} Write it out more plainly.")
 
-    def _ask(self, rule: ToolRule, call: Call, event: BeforeToolCallEvent) -> None:
+    def _ask(self, rule: ToolRule, call: AliasedCall, event: BeforeToolCallEvent) -> None:
         """Of the rules that match, the first asks for all."""
         first = next((each for each in self.settings.rules["ask"].values() if each.may_match(call)), None)
         if first is rule and self.settings.mode == "dontAsk":
@@ -76,7 +76,7 @@ class Permissions:
                 return
         event.cancel = Reason("permission_denied", "No rule allows this call, and the mode is dontAsk.")
 
-    def _allows(self, call: Call) -> bool:
+    def _allows(self, call: AliasedCall) -> bool:
         """What a rule allows, and what Claude Code never asks about: delegating, and reading in the project."""
         rules = [rule for rule in self.settings.rules["allow"].values() if rule.names(call.names)]
         if "Agent" in call.names or any(rule.is_bare for rule in rules):
@@ -87,7 +87,7 @@ class Permissions:
             return self._may_read(call.paths[0]) if call.name in READERS else self._may_write(call.paths[0])
         return any(rule.matches(call) for rule in rules)
 
-    def _allows_script(self, call: Call, rules: list[ToolRule]) -> bool:
+    def _allows_script(self, call: AliasedCall, rules: list[ToolRule]) -> bool:
         script, folders = script_in(call), call.folders[:1]
         return (
             not script.assigns  # A variable such as PATH changes what an allowed name runs.

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from ._aliases import PATH_FIELDS, READERS, WRITERS, Call, normal
+from ._aliases import PATH_FIELDS, READERS, WRITERS, AliasedCall, normal
 from ._patterns import CommandPattern, DomainPattern, PathPattern, fits
 from ._shell import Script, script_of
 from ._syntax import Unreadable
@@ -76,7 +76,7 @@ class ToolRule:
         """As `names`, and a rule about paths also covers the files that a shell command names."""
         return self.names(names) or (self._guards_files and names[1] == "Bash")
 
-    def matches(self, call: Call) -> bool:
+    def matches(self, call: AliasedCall) -> bool:
         """Raise `Unreadable` if that cannot be told."""
         if not self.covers(call.names):
             return False
@@ -95,13 +95,13 @@ class ToolRule:
                 return fits(_text_in(call, "subagent_type"), self._pattern)
         return False
 
-    def may_match(self, call: Call) -> bool:
+    def may_match(self, call: AliasedCall) -> bool:
         try:
             return self.matches(call)
         except Unreadable:
             return True
 
-    def _has_parameter(self, call: Call) -> bool:
+    def _has_parameter(self, call: AliasedCall) -> bool:
         value = self._parameter and call.input.get(self._parameter[1])
         if self._parameter is None or value is None:
             return False
@@ -117,7 +117,7 @@ class ToolRule:
     def allows_command(self, words: tuple[Word, ...]) -> bool:
         return isinstance(self._pattern, CommandPattern) and self._pattern.allows(words)
 
-    def _paths(self, call: Call) -> Iterable[str]:
+    def _paths(self, call: AliasedCall) -> Iterable[str]:
         if call.name != "Bash":
             if not call.paths:
                 raise Unreadable(f"its input has no {PATH_FIELDS.get(call.name, 'path')}")
@@ -128,11 +128,11 @@ class ToolRule:
         return paths_of(reads + writes, script, call.folders)
 
 
-def script_in(call: Call) -> Script:
+def script_in(call: AliasedCall) -> Script:
     return script_of(_text_in(call, "command"))
 
 
-def _text_in(call: Call, field: str) -> str:
+def _text_in(call: AliasedCall, field: str) -> str:
     value = call.input.get(field)
     if not isinstance(value, str):
         raise Unreadable(f"its input has no text named {field}")
