@@ -23,6 +23,7 @@ from hookbus import (
     AfterToolCallEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     Reason,
     TextDeltaEvent,
@@ -459,3 +460,23 @@ def test_a_prompt_that_an_asyncio_request_tells_links_to_that_request(otel):
     asyncio.run(main())
     assert otel.tree() == ["request", {"invoke_agent agent": [CHAT]}]
     assert [link.context for link in otel.named("invoke_agent agent")[0].links] == [otel.named("request")[0].context]
+
+
+async def test_after_a_handoff_the_spans_name_the_agent_that_answers(otel):
+    sales = Agent(ScriptedModel(["Ten euros."]), name="sales").as_tool(handoff=True)
+    async with Agent(ScriptedModel([call("sales")]), name="triage", tools=[sales], hooks=[otel.telemetry]) as agent:
+        await agent.invoke("How much?")
+    assert otel.tree() == [{"invoke_agent triage": [CHAT, "execute_tool sales", CHAT]}]
+    assert [span.attributes["gen_ai.agent.name"] for span in otel.spans] == ["triage", "triage", "triage", "sales"]
+    assert otel.spans[0].attributes["hookbus.answered_by"] == "sales"
+
+
+async def test_an_output_guards_question_and_its_answer_are_each_recorded_once(otel):
+    @guard
+    def review(event: BeforeResultEvent):
+        event.interrupt("review")
+
+    async with Agent(ScriptedModel(["Draft."]), hooks=[review, otel.telemetry]) as agent:
+        (question,) = (await agent.invoke("Go.")).interrupts
+        await agent.resume({question.id: True})
+    assert [slot for _, _, slot in otel.decisions()] == ["interrupt", "answer"]

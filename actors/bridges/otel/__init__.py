@@ -155,6 +155,7 @@ class Telemetry:
         """Any event may be the first: a delegate goes on after a pause without a `ResumedEvent` of its own."""
         if run := self._open.get(event.invocation_id):
             run.history = event.history
+            run.attributes["gen_ai.agent.name"] = event.agent  # A handoff changes it.
             return run
         outside = above = context.get_current()
         parent = self._open.get(event.parent_id or "") if event.parent_call_id else None
@@ -260,7 +261,8 @@ class Telemetry:
 
     def _outcome(self, span: trace.Span, event: AfterInvocationEvent) -> None:
         result = event.result
-        span.set_attributes({**_genai.usage(result.usage), "hookbus.stop_reason": result.stop_reason})
+        ending = {"hookbus.stop_reason": result.stop_reason, "hookbus.answered_by": result.agent}
+        span.set_attributes({**_genai.usage(result.usage), **ending})
         if result.reason:
             span.set_attribute("hookbus.code", result.reason.code)
         if event.error is not None and not isinstance(event.error, InvocationCancelled):
