@@ -1,8 +1,7 @@
 """`Agent.stream`: an observer of the invocation, read as an async iterator.
 
-The run has a task of its own, and its observer puts each event straight into the reader's queue. What the reader is not
-to see is left out there: all that a subscriber's agent does, a delegate's words, and an answer that has yet to be
-judged.
+The run has a task of its own, and its observer puts each event straight into the reader's queue. A `View` leaves out
+what a reader is not to see: all that a subscriber's agent does, a delegate's words, and an answer yet to be judged.
 """
 
 from __future__ import annotations
@@ -48,6 +47,24 @@ _WITHOUT_WORDS = (BeforeToolCallEvent, ToolProgressEvent, AfterToolCallEvent, Er
 _WITH_A_DRAFT = (AfterModelCallEvent, AfterToolCallEvent, MessageAddedEvent, BeforeResultEvent)
 
 
+class View:
+    """What a reader sees of the run at `depth`, which may be a delegate itself. The relay's clients have one too."""
+
+    def __init__(self, depth: int, delegates: bool) -> None:
+        self._depth, self._delegates = depth, delegates
+        self._consulted: set[str] = set()  # The invocations that subscribers started, and their delegates.
+
+    def of(self, event: AgentEvent) -> AgentEvent | None:
+        """Call it in a sync observer, since it asks the run that is publishing whether an answer may be shown."""
+        if event.depth > self._depth:
+            if event.parent_call_id is None or event.parent_id in self._consulted:
+                self._consulted.add(event.invocation_id)
+                return None
+            if not self._delegates and not isinstance(event, _WITHOUT_WORDS):
+                return None
+        return _without_draft(event) if isinstance(event, _WITH_A_DRAFT) else event
+
+
 class EventStream(Generic[Output]):
     """The settled events of a run, in order. If the run fails, the iteration ends by raising."""
 
@@ -56,9 +73,7 @@ class EventStream(Generic[Output]):
         self._is_open = True  # Until the run has ended, or its reader has left.
         self._reader = Waiters()
         self._writers = Waiters()
-        self._delegates = delegates
-        self._depth = depth  # Of the run that is streamed, which may be a delegate itself.
-        self._consulted: set[str] = set()  # The invocations that subscribers started, and their delegates.
+        self._view = View(depth, delegates)
         self._result: Result | None = None
         self._error: BaseException | None = None
         self._scope = anyio.CancelScope()
@@ -87,7 +102,7 @@ class EventStream(Generic[Output]):
 
     def _forward(self, event: AgentEvent) -> Awaitable[None] | None:
         """Deliver in place, so that no event is ever dropped, and hold the run up while its reader is far behind."""
-        shown = self._as_shown(event)
+        shown = self._view.of(event)
         if not self._is_open or shown is None:
             return None
         self._events.append(shown)
@@ -100,15 +115,6 @@ class EventStream(Generic[Output]):
         self._is_open = False
         self._reader.wake_all()
         self._writers.wake_all()
-
-    def _as_shown(self, event: AgentEvent) -> AgentEvent | None:
-        if event.depth > self._depth:
-            if event.parent_call_id is None or event.parent_id in self._consulted:
-                self._consulted.add(event.invocation_id)
-                return None
-            if not self._delegates and not isinstance(event, _WITHOUT_WORDS):
-                return None
-        return _without_draft(event) if isinstance(event, _WITH_A_DRAFT) else event
 
     async def _produce(self, run: Callable[[Subscribable], Awaitable[Result]], started: Flag) -> None:
         started.set()  # The run takes its turn before the reader's next step, which may be `cancel`.

@@ -15,9 +15,9 @@ from actors import Agent, ModelError, ToolContext, tool
 from actors.bridges.relay import Relay
 from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel, call, turn
-from hookbus import BeforeInvocationEvent, Image, guard
+from hookbus import BeforeInvocationEvent, BeforeResultEvent, Image, guard
 from tests.bridges.servers import PATIENCE
-from tests.bridges.test_relay import TOKEN, approve, bearer, only, pay, site, until  # noqa: F401
+from tests.bridges.test_relay import TOKEN, approve, bearer, only, pay, quote, site, triage, until  # noqa: F401
 from tests.needs import missing
 
 MODULES = Path(__file__).parents[2] / "build/ag-ui/node_modules"
@@ -199,6 +199,29 @@ def test_a_question_is_abandoned_by_a_new_message_and_refused_by_a_cancelled_ent
     (question,) = events[-1]["outcome"]["interrupts"]
     assert question["reason"] == "name" and "paid" not in str(events)
     assert text(run(relay, resume=[{"interruptId": question["id"], "status": "cancelled"}])) == "No name, then."
+
+
+@pytest.mark.parametrize("hooks", [[], [guard(lambda event: None, on=BeforeResultEvent)]], ids=["plain", "judged"])
+@pytest.mark.parametrize("answer", ["DRAFT price", call("quote")], ids=["reply", "final tool"])
+def test_an_answer_comes_once_under_the_name_of_the_agent_that_gave_it(relay, answer, hooks):
+    def make_agent(session, user):
+        sales = Agent(ScriptedModel([answer]), name="sales", tools=[quote]).as_tool(handoff=True)
+        return Agent(ScriptedModel([call("sales")]), tools=[sales], hooks=hooks, session=session)
+
+    relay.start(Relay(make_agent, token=TOKEN, payloads=True))
+    events = run(relay, "How much?")
+    assert (text(events), [e["name"] for e in events if e["type"] == "TEXT_MESSAGE_START"]) == (
+        "DRAFT price",
+        ["sales"],
+    )
+
+
+def test_a_front_end_neither_sees_nor_releases_a_held_answer(relay):
+    relay.start(Relay(lambda session, user: triage(session, "DRAFT"), token=TOKEN, payloads=True))
+    events = run(relay, "How much?")
+    (question,) = events[-1]["outcome"]["interrupts"]
+    events += run(relay, resume=[{"interruptId": question["id"], "status": "resolved", "payload": True}])
+    assert (question["metadata"]["review"], events[-1]["code"], "DRAFT" in str(events)) == (True, "bad_answer", False)
 
 
 def test_a_client_that_leaves_stops_its_run(relay):

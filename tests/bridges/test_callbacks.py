@@ -139,7 +139,12 @@ async def test_a_stalled_callback_fails_closed(autojump_clock):
     ("key", "command", "reply", "text"),
     [
         ("post_tool_use", "ls", {"result": "[redacted]"}, "[redacted]"),
-        ("postToolUse", "ls", {"decision": "block", "reason": "Private."}, "The call ran, but its result was withheld. Private."),
+        (
+            "postToolUse",
+            "ls",
+            {"decision": "block", "reason": "Private."},
+            "The call ran, but its result was withheld. Private.",
+        ),
         ("post_tool_use", "fail", {"result": "x"}, "OSError: disk SECRET"),
         ("post_tool_use_failure", "fail", {"result": "It failed."}, "It failed."),
     ],

@@ -36,7 +36,8 @@ for line in sys.stdin:
             print("x" * {MIB}, end="")
         print({TAIL!r}, flush=True)
     elif message["method"] == "initialize":
-        about = {{"protocolVersion": "2025-06-18", "serverInfo": {{"name": "big", "version": "1"}}, "capabilities": {{}}}}
+        info = {{"name": "big", "version": "1"}}
+        about = {{"protocolVersion": "2025-06-18", "serverInfo": info, "capabilities": {{}}}}
         print(json.dumps({{**reply, "result": about}}), flush=True)
     elif message["method"] == "tools/list":
         print(json.dumps({{**reply, "result": {{"tools": [{{"name": "act"}}]}}}}), flush=True)

@@ -3,7 +3,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from re import sub
 
@@ -14,13 +14,13 @@ from fastapi import FastAPI
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from actors import Agent, ToolContext, query, tool
+from actors import Agent, InvocationCancelled, ToolContext, query, tool
 from actors.bridges.relay import Relay
 from actors.journal import Answered, Ended, Started
 from actors.policies import Redact
 from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel, call, turn
-from hookbus import AfterInvocationEvent, BeforeToolCallEvent, SessionEndEvent, guard, observer
+from hookbus import AfterInvocationEvent, BeforeResultEvent, BeforeToolCallEvent, SessionEndEvent, guard, observer
 from tests.bridges.servers import PATIENCE, under_hypercorn, under_uvicorn
 
 TOKEN = "a-token"
@@ -206,6 +206,60 @@ def test_no_client_gets_a_system_prompt_or_a_judges_words(site):
     site.start(Relay(make_agent, token=TOKEN, payloads=True))
     sent = json.dumps(site.connect().do("prompt", text="Go."))
     assert ("Helped." in sent, "Done." in sent, "PRIVATE" in sent) == (True, True, False)
+
+
+@tool(final=True)
+def quote() -> str:
+    """Quote a price."""
+    return "DRAFT price"
+
+
+@guard
+def review(event: BeforeResultEvent):
+    event.interrupt("review", reason=event.text)
+
+
+def triage(session, *turns, **options):
+    """An agent that hands to a specialist, whose answer waits for a reviewer."""
+    sales = Agent(ScriptedModel(turns), name="sales", system="PRIVATE", tools=[quote])
+    model = ScriptedModel([call("sales")])
+    hooks = [review, Redact("nothing")]
+    return Agent(model, system="PRIVATE", tools=[sales.as_tool(handoff=True)], hooks=hooks, session=session, **options)
+
+
+@pytest.mark.parametrize("draft", ["DRAFT price", call("quote")], ids=["reply", "final tool"])
+@pytest.mark.parametrize("verdict", [True, False])
+def test_a_held_answer_leaves_only_once_a_reviewer_has_released_it(site, draft, verdict):
+    agents = []
+
+    def make_agent(session, user):
+        agents.append(triage(session, draft))
+        return agents[0]
+
+    site.start(Relay(make_agent, token=TOKEN, payloads=True))
+    first = site.connect().greeting["cursor"].partition("-")[0] + "-0"
+    client = site.connect(f"/sessions/s?after={first}")
+    seen = client.do("prompt", text="How much?")
+    (question,) = only("PausedEvent", seen)["interrupts"]
+    seen += [site.connect().greeting, *client.do("answers", answers={question["id"]: True})]
+    assert (question["review"], seen[-1]["code"]) == (True, "bad_answer")
+    assert "DRAFT" not in str(seen) and "PRIVATE" not in str(seen)
+
+    with suppress(InvocationCancelled):
+        anyio.run(agents[0].resume, {question["id"]: verdict})
+    seen = until(client, "AfterInvocationEvent")
+    assert ("DRAFT" in str(seen), seen[-1]["agent"]) == (verdict, "sales")
+
+
+def test_a_user_cannot_release_their_answer_through_another_process(site, tmp_path):
+    store = SQLiteStore(tmp_path / "db")
+    clients = []
+    for _ in range(2):
+        site.start(Relay(lambda session, user: triage(session, "DRAFT", store=store), token=TOKEN))
+        clients.append(site.connect())
+    (question,) = only("PausedEvent", clients[0].do("prompt", text="How much?"))["interrupts"]
+    assert clients[1].do("answers", answers={question["id"]: True})[-1]["code"] == "bad_answer"
+    assert "DRAFT" not in str(clients[1].do("cancel", keep_text=True))
 
 
 def test_a_later_connection_sees_the_question_and_answers_it_once(site):

@@ -26,7 +26,7 @@ with needs("relay"):
 
     from . import _ag_ui_input
     from ._ag_ui_events import Events, Run
-    from ._commands import Refusal, parse
+    from ._commands import Refusal, UsersAnswers, parse
     from ._session import Order, Session
     from ._sessions import Sessions, session_id
     from ._streams import Client, event_stream, until_one_ends
@@ -34,6 +34,8 @@ with needs("relay"):
 __all__ = ["Relay"]
 
 _PROTOCOL = "hookbus"
+
+_parse = functools.partial(parse, answers=UsersAnswers)
 
 
 class Relay:
@@ -117,7 +119,7 @@ class Relay:
         user = await self._user(request)
         id = session_id(user, request.path_params["name"])
         # It is read first, so that a bad request opens no session.
-        command = parse(await _body(request, self._max_message_bytes)) if request.method == "POST" else None
+        command = _parse(await _body(request, self._max_message_bytes)) if request.method == "POST" else None
         async with self._sessions.hold(id, user) as session:
             if command is None:
                 await event_stream(request, send, functools.partial(_follow, request, session))
@@ -168,7 +170,7 @@ class Relay:
                 data = frame.get("bytes") or (frame.get("text") or "").encode()
                 try:
                     _check_size(len(data), self._max_message_bytes)
-                    session.submit(parse(data), user)
+                    session.submit(_parse(data), user)
                 except Refusal as refusal:
                     await emit(msgspec.json.encode(refusal.body))
 
@@ -222,7 +224,7 @@ async def _follow(connection: HTTPConnection, session: Session, client: Client) 
     after = connection.headers.get("last-event-id") or connection.query_params.get("after")
     found = log.position(after) if after else log.end
     position = log.end if found is None else found
-    greeting = {"event": "Connected", "session_id": agent.session_id, "interrupts": session.interrupts(agent)}
+    greeting = {"event": "Connected", "session_id": agent.session_id, "interrupts": session.records.interrupts(agent)}
     message: bytes | None = msgspec.json.encode({**greeting, "missed": found is None, "cursor": log.cursor(position)})
     try:
         while message:
@@ -247,6 +249,6 @@ async def _narrate(run: Run, session: Session, order: Order, client: Client) -> 
         while (message := await client.wait_for(session.log.read, position)) and position != order.end:
             await send(run.take(msgspec.json.decode(message)))
             position += 1
-        await send(run.finish(order.closing, session.interrupts(await session.agent())))
+        await send(run.finish(order.closing, session.records.interrupts(await session.agent())))
     except Refusal as refusal:
         await send(run.finish(refusal.body, ()))

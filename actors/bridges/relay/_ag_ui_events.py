@@ -11,7 +11,7 @@ from typing import Any
 Record = Mapping[str, Any]
 Events = Iterator[dict[str, Any]]
 
-_WHOLE = ("end_turn", "stop_sequence", "final_tool")  # The stop reasons of an answer that is complete.
+_WHOLE = ("end_turn", "stop_sequence")  # The stop reasons of an answer that is complete.
 
 
 class Run:
@@ -50,7 +50,8 @@ class Run:
                 for block in blocks:  # A call that the run never reached has a result here, and no events.
                     yield from self._tool_result(block.get("call_id"), block)
             case {"event": "MessageAddedEvent"}:
-                yield from self._whole_reply(record.get("message", {}).get("content", ()))
+                blocks = record.get("message", {}).get("content", ())
+                yield from self._whole_reply([block for block in blocks if block["type"] == "tool_use"])
             case {"event": "ToolProgressEvent", "text": text} if text:
                 progress = {"toolCallId": record["call_id"], "text": text}
                 yield {"type": "CUSTOM", "name": "tool_progress", "value": progress}
@@ -58,9 +59,9 @@ class Run:
                 yield from self._tool_result(record["call_id"], result)
             case {"event": "AfterInvocationEvent", "result": result}:
                 self._result = result
-                # An answer may come with no deltas: a final tool's, or one that was held for review.
+                # An answer may come with no deltas: a final tool's result.
                 if result["stop_reason"] in _WHOLE and result["text"].strip() not in self._shown + self._last_text:
-                    yield from self._text(result["text"], result.get("agent") or record["agent"])
+                    yield from self._text(result["text"], record["agent"])
                 yield from self._whole_reply(())
 
     def finish(self, closing: Record, interrupts: Sequence[Record]) -> Events:
@@ -133,7 +134,7 @@ def _interrupt(question: Record) -> dict[str, Any]:
         toolCallId=question["call_id"],
         responseSchema=question["answer_schema"],
         expiresAt=expires_at and datetime.fromtimestamp(expires_at, UTC).isoformat(),
-        metadata={name: question.get(name) for name in ("subscriber", "reason", "tool_name", "input")},
+        metadata={name: question.get(name) for name in ("subscriber", "reason", "tool_name", "input", "review")},
     )
 
 

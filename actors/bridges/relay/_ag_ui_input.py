@@ -17,7 +17,7 @@ from hookbus import AgentEvent, BeforeInvocationEvent, Document, Image, PausedEv
 
 from ... import Agent
 from ..._attachments import attachment
-from ._commands import Answers, Command, Refusal, decode
+from ._commands import Command, Refusal, UsersAnswers, decode
 
 _SEEN = "ag_ui.seen"
 _MOST_SEEN = 200
@@ -113,10 +113,10 @@ def _block(part: Any) -> Text | Image | Document | None:
     return Text("[Left out: an attachment that is not inline data.]")
 
 
-def _answers(entries: list[_Resume]) -> Answers:
+def _answers(entries: list[_Resume]) -> UsersAnswers:
     """A cancelled entry is the answer `false`."""
     extras = {entry.interrupt_id: entry.metadata for entry in entries if entry.metadata}
-    return Answers(
+    return UsersAnswers(
         answers={entry.interrupt_id: entry.payload if entry.status == "resolved" else False for entry in entries},
         inputs={id: extra.input for id, extra in extras.items() if extra.input is not None},
         notes={id: extra.note for id, extra in extras.items() if extra.note is not None},

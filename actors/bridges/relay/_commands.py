@@ -8,7 +8,9 @@ import msgspec
 
 from hookbus import Answer
 
-from ... import Agent
+from ... import Agent, AnswerError
+from ..._journal.loading import load
+from ._records import reviews
 
 T = TypeVar("T")
 
@@ -47,6 +49,17 @@ class Answers(Command, tag="answers"):
         return (await agent.resume(answers, by=by)).stop_reason
 
 
+class UsersAnswers(Answers, tag="answers"):
+    """Those of an end user, who may not release an answer that is being kept from them."""
+
+    async def carry_out(self, agent: Agent, by: str) -> str:
+        store = agent._journal.store  # Another process may have paused the run.
+        session = await load(store, agent.session_id) if store else agent._journal.session
+        if self.answers.keys() & reviews(session):
+            raise AnswerError("The reply is being reviewed, and only a reviewer can answer that question.")
+        return await super().carry_out(agent, by)
+
+
 class Cancel(Command, tag="cancel"):
     keep_text: bool = False
     reason: str = ""
@@ -65,8 +78,8 @@ def decode(data: bytes, kind: type[T], advice: str) -> T:
         raise Refusal(400, "malformed", f"This cannot be read: {cause}. Send {advice}.") from None
 
 
-def parse(data: bytes) -> Command:
-    kinds: Any = Prompt | Answers | Cancel
+def parse(data: bytes, answers: type[Answers] = Answers) -> Command:
+    kinds: Any = Prompt | answers | Cancel
     command: Command = decode(data, kinds, _EXAMPLES)
     if isinstance(command, Prompt) and not command.text.strip():
         raise Refusal(400, "malformed", "The prompt is empty.", command.id)

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from hookbus import AfterInvocationEvent, AgentEvent, BeforeResultEvent, TextDeltaEvent, to_record
+from hookbus import AfterInvocationEvent, AgentEvent, PausedEvent, ReasonEvent, TextDeltaEvent, to_record
+
+from ... import Agent
+from ..._engine.stream import View
+from ..._journal.session import Session
+from ...journal import HeldAnswer
 
 
 class Records:
@@ -12,19 +18,28 @@ class Records:
 
     def __init__(self, payloads: bool) -> None:
         self._payloads = payloads
-        self._consulted: set[str] = set()  # The invocations of judges and summarizers, and of their delegates.
+        self._view = View(0, delegates=True)
 
-    def of(self, event: AgentEvent) -> dict[str, Any]:
-        if isinstance(event, AfterInvocationEvent) and not event.depth:
-            self._consulted.clear()
-        elif event.depth and (not event.parent_call_id or event.parent_id in self._consulted):
-            self._consulted.add(event.invocation_id)
-        is_private = event.invocation_id in self._consulted or isinstance(event, BeforeResultEvent)
+    def of(self, event: AgentEvent, agent: Agent) -> dict[str, Any] | None:
+        shown = self._view.of(event)
+        if shown is None or isinstance(shown, ReasonEvent):  # That one carries the system prompt, among other texts.
+            return None
         is_reply = not event.depth and isinstance(event, TextDeltaEvent | AfterInvocationEvent)
-        record = to_record(event, payloads=is_reply or (self._payloads and not is_private))
+        record = to_record(shown, payloads=is_reply or self._payloads)
         record.pop("system", None)
-        message = record.get("message")
-        if isinstance(message, dict) and message["role"] == "assistant":
-            # An output guard may yet hold these words back. They go out as deltas and in the result, once they may.
-            message["content"] = [block for block in message["content"] if block["type"] == "tool_use"]
+        for question in record.get("interrupts", ()):
+            if question["id"] in reviews(agent._journal.session):  # Its reason may quote the answer.
+                question.update(reason=None, review=True)
         return record
+
+    def interrupts(self, agent: Agent) -> list[dict[str, Any]]:
+        """The questions that are waiting."""
+        record = self.of(PausedEvent(interrupts=agent.interrupts), agent) or {}
+        return list(record.get("interrupts", ()))
+
+
+def reviews(session: Session) -> Iterator[str]:
+    """The ids of the questions for which an answer is held back."""
+    for _, hold in session._root.holds() if session._root else ():
+        if isinstance(hold.event, HeldAnswer):
+            yield from hold.asked

@@ -7,6 +7,7 @@ and a prompt that steers starts beside the running order, which the agent then e
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from typing import Any
 
 import anyio
 
-from hookbus import AgentEvent, BeforeInvocationEvent, InvocationCancelled, PausedEvent, ResumedEvent, observer
+from hookbus import AgentEvent, BeforeInvocationEvent, InvocationCancelled, ResumedEvent, observer
 from hookbus.lowlevel import Flag, Waiters, unwrap_group
 
 from ... import Agent, AnswerError, SessionBusy, SessionError
@@ -54,7 +55,7 @@ class Order:
 class Session:
     def __init__(self, user: str, *, payloads: bool, backlog: int, idle_timeout: float) -> None:
         self.user, self._idle_timeout = user, idle_timeout
-        self.log, self._records = Log(backlog), Records(payloads)
+        self.log, self.records = Log(backlog), Records(payloads)
         self.closing = False
         self.ended, self._settled = Flag(), Flag()
         self._agent: Agent | None = None
@@ -86,10 +87,6 @@ class Session:
         if self._agent is None:
             raise Refusal(503, "unavailable", "The session's agent did not start. The server's log says why.")
         return self._agent
-
-    def interrupts(self, agent: Agent) -> list[dict[str, Any]]:
-        """The questions that are waiting, as a client may see them."""
-        return list(self._records.of(PausedEvent(interrupts=agent.interrupts)).get("interrupts", ()))
 
     def submit(self, command: Command, by: str) -> Order:
         order = Order(command, by)
@@ -126,7 +123,7 @@ class Session:
         """Keep the agent open and carry the orders out, until the session has been idle for long enough."""
         try:
             agent = make_agent()
-            agent.add_hook(AgentEvent, observer(self._record, name="relay"))
+            agent.add_hook(AgentEvent, observer(functools.partial(self._record, agent), name="relay"))
             async with agent, anyio.create_task_group() as tasks:
                 self._agent = agent
                 self._settled.set()
@@ -144,8 +141,9 @@ class Session:
             self.log.close()
             self.ended.set()
 
-    def _record(self, event: AgentEvent) -> None:
-        self.log.append(self._records.of(event))
+    def _record(self, agent: Agent, event: AgentEvent) -> None:
+        if record := self.records.of(event, agent):
+            self.log.append(record)
         if isinstance(event, BeforeInvocationEvent | ResumedEvent) and not event.depth:
             for order in [order for order in self._orders if order.taken.is_set()]:
                 order.begun = True
