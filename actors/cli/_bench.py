@@ -49,7 +49,7 @@ async def _show_dispatch(seconds: float) -> None:
     for case in _timing.CASES:
         ours, bare = await _timing.time_dispatch(case, seconds / len(_timing.CASES))
         rows.append((case.title, _microseconds(ours), _microseconds(bare), f"{ours / bare:.1f}"))
-    print(f"One event, built and sent to empty subscribers, on Python {platform.python_version()}.\n")
+    print(f"One event, built and sent to empty subscribers, on asyncio and Python {platform.python_version()}.\n")
     _print_table(("subscribers", "hookbus, µs", "bare loop, µs", "ratio"), rows)
 
 

@@ -13,9 +13,9 @@ from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Interrupt, Reason, 
 
 from ..agent import Agent
 from ..files import file_tools
+from ..stores import open_store
 from ..testing import ScriptedModel, call, turn
 from ._dialogue import Narrator, answer, ask_the_user, decisions, describe
-from ._loading import load_store
 from ._terminal import Commands, attended
 
 _FILES = {".env": "API_TOKEN=sk-demo-4f9a1c77\n", "old.log": "Nothing of note.\n"}
@@ -44,7 +44,7 @@ def protect_env(event: BeforeToolCallEvent) -> None:
 
 
 async def _demo(args: argparse.Namespace) -> int:
-    store = load_store(args.store)
+    store = None if args.store is None else open_store(args.store)
     model = ScriptedModel(
         [
             turn(text="I'll look at the settings first.", calls=[call("read_file", path=".env")]),

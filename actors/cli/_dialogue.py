@@ -97,8 +97,8 @@ def show(question: Interrupt) -> None:
     note(
         f"{question.subscriber} asks {question.name!r}" + (f" for {question.tool_name}:" if question.tool_name else ":")
     )
-    reason = {} if question.reason is None else {"(reason)": question.reason}
-    for key, value in {**(question.input or {}), **reason}.items():
+    told = {"(reason)": question.reason, "(the last answer was not accepted)": question.problem}
+    for key, value in [*(question.input or {}).items(), *(pair for pair in told.items() if pair[1] is not None)]:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         if "\n" not in text:
             note(f"    {key}: {text}")

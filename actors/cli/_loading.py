@@ -35,11 +35,6 @@ def load_hooks(target: str) -> list[Any]:
     return list(found) if isinstance(found, list | tuple) else [found]
 
 
-def load_store(target: str | None) -> Store | None:
-    """The store that `--store` names, if it was given."""
-    return None if target is None else open_store(target)
-
-
 def named_store(target: str) -> Store:
     """A SQLite file, a `postgresql://` URL, or a store as `FILE.py:NAME`."""
     if ".py:" not in target or "://" in target:

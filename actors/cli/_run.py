@@ -16,7 +16,7 @@ from ..agent import Agent
 from ..files import file_tools
 from ..stores import open_store, read_session
 from ._dialogue import Narrator, answer, ask_the_user, decisions, show
-from ._loading import load_hooks, load_store
+from ._loading import load_hooks
 from ._model import add_model_options, load_model
 from ._terminal import CommandError, Commands, attended, note
 
@@ -95,7 +95,7 @@ async def _prepare(args: argparse.Namespace, narrator: Narrator) -> tuple[Agent,
         own = [each for target in args.hooks for each in load_hooks(target)]
         hooks = [*_load_settings(args.settings, Path(workspace)), *own, ask_the_user, narrator]
         model = load_model(args)  # Slow to import, so the quick checks come first.
-        store = load_store(args.store)
+        store = None if args.store is None else open_store(args.store)
         state = {"workspace": workspace}
         agent = Agent(model, tools=tools, hooks=hooks, system=_SYSTEM, state=state, store=store, session=args.session)
     except (OSError, TypeError, ValueError) as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from time import perf_counter
@@ -135,8 +134,7 @@ class Play:
     async def _invoke(self, bus: Bus, model: ScriptedModel) -> float:
         """Each is a new session, so that limits and budgets are never used up."""
         agent = Agent(model, tools=[self._tool])
-        with warnings.catch_warnings(action="ignore"):  # Of filters that match no tool.
-            await bus.spawn(agent)
+        await bus.spawn(agent)
         start = perf_counter()
         with suppress(InvocationCancelled), anyio.move_on_after(_LONGEST):
             await agent.invoke("Go.", context=self._context)
