@@ -244,7 +244,7 @@ class Tracer:
         step.name = entry.model
         equipment = entry.equipment or frame.equipment
         tools = [tool.name for tool in equipment.tools] if equipment else frame.started.tools
-        before = self._tools.get(frame.agent, tools if frame.handed_to else frame.started.tools)
+        before = self._tools.get(frame.agent, frame.started.tools if frame.agent == frame.started.agent else tools)
         self._tools[frame.agent] = tools
         step.tools_added += sorted({*tools} - {*before})
         step.tools_removed += sorted({*before} - {*tools})
