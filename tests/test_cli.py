@@ -347,13 +347,27 @@ async def consult(event: BeforeToolCallEvent) -> None:
         ("elsewhere/.claude/settings.json", "Read(./notes.txt)"),
     ],
 )
-def test_settings_protect_the_workspace_and_say_what_they_do_not(hookbus, file, rule):
+def test_settings_protect_the_workspace(hookbus, file, rule):
     Path(file).parent.mkdir(parents=True)
     Path(file).write_text(json.dumps({"permissions": {"deny": [rule, "WebFetch"]}}))
     with FakeAPI([READ, "I cannot."]) as api:
-        code, _, err = hookbus(*run(api, "Go", "--settings", file))
+        code, _, _ = hookbus(*run(api, "Go", "--settings", file))
     assert (code, last_result(api)) == (0, f"The rule {rule} denies this call.")
-    assert f"hookbus: warning: {file}: $.permissions: 'WebFetch' matches no tool." in err
+
+
+def test_a_setting_that_is_not_enforced_is_refused_unless_it_is_ignored(hookbus):
+    Path("settings.json").write_text(json.dumps({"sandbox": {"enabled": True}}))
+    with FakeAPI(["Hi."]) as api:
+        code, _, err = hookbus(*run(api, "Go", "--settings", "settings.json"))
+        assert (code, api.requests) == (2, []) and "--ignore for each of ['sandbox']" in err
+        assert hookbus(*run(api, "Go", "--settings", "settings.json", "--ignore", "sandbox"))[:2] == (0, "Hi.\n")
+
+
+def test_a_guard_for_a_misspelt_tool_is_a_wrong_command(hookbus):
+    Path("typo.py").write_text("from actors.policies import Approval\nhooks = Approval('read_files')")
+    with FakeAPI() as api:
+        code, _, err = hookbus(*run(api, "Go", "--hooks", "typo.py:hooks"))
+    assert (code, api.requests) == (2, []) and "'read_file'" in err
 
 
 @pytest.mark.parametrize(("file", "message"), [("missing.json", "missing.json"), ("policy.py", "this is not JSON")])

@@ -201,7 +201,9 @@ def test_a_handoff_shows_who_answered(store, shown):
 
     play(store, [call("billing")], work, name="triage", tools=[billing])
     tree, page = shown()
-    assert re.search(r"(?s)^agent triage .* answered by billing.*├─ handoff to billing\n.*'Paid.'\nagent billing ", tree)
+    assert re.search(
+        r"(?s)^agent triage .* answered by billing.*├─ handoff to billing\n.*'Paid.'\nagent billing ", tree
+    )
     assert page.count("'Agent': 'billing'") == 3  # The first invocation, and both replies.
 
 

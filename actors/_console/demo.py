@@ -59,7 +59,7 @@ async def refund(order: str, amount: int, reason: str, context: ToolContext) -> 
     return f"Refunded ${amount} on {order}."
 
 
-@tool
+@tool(reentrant=True)
 async def send_again(order: str, context: ToolContext) -> str:
     """Ship an order once more."""
     question = "The first parcel is lost. How should the second one go?"

@@ -27,7 +27,13 @@ from ._terminal import ask, note, write
 
 _YES_OR_NO = freeze({"type": "boolean"})
 _ALWAYS = freeze({"enum": ["always"]})
-_VERBS = {"approved": "approved", "cancel": "blocked", "stop": "stopped the run at", "interrupt": "asked about", "answer": "was answered on"}
+_VERBS = {
+    "approved": "approved",
+    "cancel": "blocked",
+    "stop": "stopped the run at",
+    "interrupt": "asked about",
+    "answer": "was answered on",
+}
 
 
 ask_the_user = Approval(["write_file", "delete_file"], remember=True, name="ask_the_user")

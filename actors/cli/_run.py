@@ -44,6 +44,9 @@ def register(commands: Commands) -> None:
         default=[],
         help="enforce the permissions and hooks of a Claude Code settings.json; may be repeated",
     )
+    parser.add_argument(
+        "--ignore", metavar="NAME", action="append", default=[], help="a settings entry that may go unenforced"
+    )
     add_model_options(parser)
     parser.add_argument("--store", help="save the session here: a SQLite file or a postgresql:// URL")
     parser.add_argument("--session", metavar="ID", help="start or continue this session, even if it paused or crashed")
@@ -52,7 +55,7 @@ def register(commands: Commands) -> None:
 
 async def _run(args: argparse.Namespace) -> int:
     with warnings.catch_warnings():
-        # Such as for a rule that guards nothing. Python's own form would show a line of our source.
+        # Such as for an empty settings file. Python's own form would show a line of our source.
         warnings.showwarning = lambda message, *where: note(f"hookbus: warning: {message}")
         return await _converse(args)
 
@@ -64,8 +67,10 @@ async def _converse(args: argparse.Namespace) -> int:
         raise CommandError('Give a prompt, as in: hookbus run "Summarize notes.txt" --workspace .')
     narrator = Narrator(sys.stderr)
     agent, unfinished = await _prepare(args, narrator)
+    has_started = False
     try:
         async with agent:
+            has_started = True
             if args.store is not None:
                 note(f"Session {agent.session_id}")
             result = await _settle(agent, await agent.resume()) if unfinished else None
@@ -78,6 +83,8 @@ async def _converse(args: argparse.Namespace) -> int:
     except (SessionError, StoreError):
         raise
     except Exception as error:
+        if isinstance(error, ValueError) and not has_started:  # Such as a guard for a tool that is not there.
+            raise CommandError(_with_flags(error)) from error
         narrator.end_line()
         kind = "" if isinstance(error, HookbusError) else f" ({type(error).__name__})"
         note(f"hookbus: {getattr(error, 'api_message', None) or error}{kind}")
@@ -93,13 +100,13 @@ async def _prepare(args: argparse.Namespace, narrator: Narrator) -> tuple[Agent,
     try:
         tools = file_tools(args.workspace)
         own = [each for target in args.hooks for each in load_hooks(target)]
-        hooks = [*_load_settings(args.settings, Path(workspace)), *own, ask_the_user, narrator]
+        hooks = [*_load_settings(args.settings, args.ignore, Path(workspace)), *own, ask_the_user, narrator]
         model = load_model(args)  # Slow to import, so the quick checks come first.
         store = None if args.store is None else open_store(args.store)
         state = {"workspace": workspace}
         agent = Agent(model, tools=tools, hooks=hooks, system=_SYSTEM, state=state, store=store, session=args.session)
     except (OSError, TypeError, ValueError) as error:
-        raise CommandError(str(error)) from error
+        raise CommandError(_with_flags(error)) from error
     if store is None or args.session is None or (args.prompt is not None and not await store.read(args.session)):
         return agent, False
     session = await read_session(open_store(args.store, read_only=True), args.session)  # A typo creates no file.
@@ -111,7 +118,12 @@ async def _prepare(args: argparse.Namespace, narrator: Narrator) -> tuple[Agent,
     return agent, session.phase != "idle"
 
 
-def _load_settings(files: Sequence[str], workspace: Path) -> list[object]:
+def _with_flags(error: Exception) -> str:
+    """Its fix may be written for a program."""
+    return " ".join(str(error).replace("ignore=", "--ignore for each of ").splitlines())
+
+
+def _load_settings(files: Sequence[str], ignore: Sequence[str], workspace: Path) -> list[object]:
     if not files:
         return []
     from ..bridges.claude_code import CommandHooks
@@ -120,7 +132,7 @@ def _load_settings(files: Sequence[str], workspace: Path) -> list[object]:
     folders = [Path(file).expanduser().absolute().parent for file in files]
     projects = [folder.parent.resolve() for folder in folders if folder.name == ".claude"]
     around = [project for project in projects if workspace.is_relative_to(project) and project != Path.home().resolve()]
-    return [CommandHooks.from_settings(*files, project_dir=next(iter(around), workspace))]
+    return [CommandHooks.from_settings(*files, project_dir=next(iter(around), workspace), ignore=ignore)]
 
 
 async def _settle(agent: Agent, result: Result) -> Result:

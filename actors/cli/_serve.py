@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
 import inspect
 import logging
 import os
@@ -74,10 +75,17 @@ async def _serve(args: argparse.Namespace) -> int:
             await anext(signals)
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait for the runs to close.
 
+        asyncio.get_running_loop().set_exception_handler(_log_unless_cancelled)
         write(sys.stdout, f"The console is at {address}\n")
         await hypercorn.asyncio.serve(console, config, shutdown_trigger=stop_wanted)
     note("Stopped.")
     return 0
+
+
+def _log_unless_cancelled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Python 3.11 reports each connection that is still open at the end as an error."""
+    if not isinstance(context.get("exception"), asyncio.CancelledError):
+        loop.default_exception_handler(context)
 
 
 def _check_options(args: argparse.Namespace) -> None:

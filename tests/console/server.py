@@ -54,7 +54,7 @@ class Server:
 def ask(socket, **request):
     """Send a request as the page does, and return the first reply to it."""
     socket.send(json.dumps({**request, "ref": 1}))
-    while "ref" not in (message := json.loads(socket.recv(PATIENCE))):
+    while not (message := json.loads(socket.recv(PATIENCE))).get("ref"):
         pass
     return message
 

@@ -12,7 +12,7 @@ from actors import Agent, ToolContext, tool
 from actors.model import ModelError
 from actors.policies import Approval
 from actors.testing import ScriptedModel, call, turn
-from hookbus import BeforeToolCallEvent, Usage, guard
+from hookbus import BeforeResultEvent, BeforeToolCallEvent, Usage, guard
 
 
 @tool
@@ -91,6 +91,11 @@ def chooser(event: BeforeToolCallEvent):
     event.cancel = event.interrupt("verdict", answer_type=bool | Literal["deny"]) == "deny"
 
 
+@guard
+def compliance(event: BeforeResultEvent):
+    event.interrupt("publish", reason="May this go out?")
+
+
 def script(request):
     last = request.messages[-1]
     if last.results and not last.text:
@@ -119,6 +124,10 @@ class Model(ScriptedModel):
 def make_agent(store, session):
     if session == "forgetful":
         return Agent(Model(script), session=session)
+    if session.startswith("reviewed"):
+        billing = Agent(ScriptedModel(["We will refund $420."]), name="billing").as_tool(handoff=True)
+        model = ScriptedModel([turn("One moment.", calls=[call("billing")])])
+        return Agent(model, tools=[billing], hooks=[compliance], name="triage", store=store, session=session)
     hooks = [Approval("pay", name="treasurer", expires_in=3600, remember=True), ceiling, impatient, chooser]
     tools = [pay, ship, book, stay, work, hurry, refund]
     return Agent(Model(script, id="claude-sonnet-4-5"), tools=tools, hooks=hooks, store=store, session=session)

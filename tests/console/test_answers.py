@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from actors.journal import Answered, CallEnded, Ended
-from tests.console.pages import conversation, expect_state, frozen, press, question_of
+from tests.console.pages import conversation, frozen, press, question_of, trace
 from tests.console.server import elsewhere, journal
 
 
@@ -112,7 +112,7 @@ def test_a_choice_has_buttons_and_an_expired_question_has_none(page, store):
     expect(question).to_contain_text("Answered by dana: fast")
     question = question_of(page, "late")
     expect(question.get_by_role("button")).to_have_text(["Let the run go on"])
-    expect_state(page, "late", "hurry", "paused")
+    expect(trace(page, "late").locator(".row", has_text="quick")).to_contain_text("expired")
     expect(page.locator("#waiting")).to_be_hidden()
     press(question_of(page, "late"), "Let the run go on")
     expect(question.get_by_role("status")).to_contain_text(re.compile("Nobody answered in time.*not run"))

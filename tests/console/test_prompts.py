@@ -40,13 +40,13 @@ def test_a_conversation_streams_stops_and_is_steered(page, store, done):
     expect(page.locator("#draft")).to_have_text("Once upon a time")
     assert page.locator("#send").bounding_box() == place  # Steer has not taken it.
     press(page, "Stop")
-    expect(page.locator("#turns")).to_contain_text(re.compile(r"(?s)ramble.*Once upon a time.*Stopped by dana"))
+    expect(page.locator("#turns")).to_contain_text(re.compile(r"ramble.*Once upon a time.*Stopped by dana", re.DOTALL))
     expect(page.locator("#draft")).to_be_hidden()
     start_work(page, session, done)
     send(page, "no, this", "Control+Enter")
     expect(page.locator("#queued")).to_contain_text("dana · steering")
     done.touch()
-    expect(page.locator("#turns")).to_contain_text(re.compile("(?s)Steered by dana.*You said no, this"))
+    expect(page.locator("#turns")).to_contain_text(re.compile("Steered by dana.*You said no, this", re.DOTALL))
     expect(page.locator("#session-status")).to_have_text("done")
     expect(page.locator("#queued")).to_be_empty()
     assert [ended.stop_reason for ended in journal(store, session, Ended)] == ["cancelled", "steered", "end_turn"]

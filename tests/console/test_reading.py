@@ -149,10 +149,11 @@ def test_a_console_on_postgresql_streams_a_providers_reply(tabs, tmp_path, postg
             send(page, "Tell a story.")
             expect(page.locator("#draft")).to_contain_text("Once upon a time")
             press(page, "Stop")
-            expect(turns).to_contain_text(re.compile("(?s)Once upon a time.*Stopped by kim"))
+            expect(turns).to_contain_text(re.compile("Once upon a time.*Stopped by kim", re.DOTALL))
             go(page, "/sessions", search="plumb")
             expect(page.locator("#listing .snippet")).to_have_text("Paid the **plumber**.")
-            page.close()
         finally:
-            assert server.stop() == (0, "Stopped.\n")
+            stopped = server.stop()
+    page.close()
+    assert stopped == (0, "Stopped.\n")  # A tab that is still open causes no complaint.
     assert [answer.by for answer in journal(postgres_url, "s", Answered)] == ["kim"] and api.refusals == []

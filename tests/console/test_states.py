@@ -1,6 +1,7 @@
 """The inbox, the conversation and the trace say the same of a call, and it is what happened."""
 
 import asyncio
+import json
 import re
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -9,13 +10,13 @@ import pytest
 from playwright.sync_api import expect
 
 from actors import Agent, tool
+from actors.cli import main
 from actors.policies import Approval, Flow
-from actors.stores import SQLiteStore, fork
 from actors.testing import ScriptedModel, call
 from hookbus import AfterToolCallEvent, ToolUse, guard
 from tests.console import shop
 from tests.console.pages import conversation, expect_state, go, press, question_of, send, trace
-from tests.console.server import elsewhere, finish
+from tests.console.server import apart, elsewhere
 
 
 @tool
@@ -101,14 +102,28 @@ def test_because_of_links_to_the_call_though_a_delegate_reuses_its_id(page, stor
     expect(page.locator("#details")).to_contain_text("Pay eve@example.net.")
 
 
-def test_a_copied_session_has_one_status_in_the_list_and_in_its_header(page, store):
-    elsewhere(store, "original", "hello")
-    finish(fork(SQLiteStore(store), "original", "duplicate"))
-    go(page, "/sessions", search="duplicate")
-    expect(page.locator("#listing a")).to_have_text(["duplicate"])
-    listed = page.inner_text("#listing .status")
+def test_an_imported_session_has_one_status_in_the_list_and_in_its_header(page, store, tmp_path):
+    messages = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
+    (tmp_path / "log.jsonl").write_text(json.dumps({"id": "brought-in", "messages": messages}))
+    assert apart(main, ["import", str(store), str(tmp_path / "log.jsonl")]) == 0
+    go(page, "/sessions", search="brought-in")
+    expect(page.locator("#listing tr")).to_have_text([re.compile("brought-indone")])
     page.click("#listing tr")
-    expect(page.locator("#session-status")).to_have_text(listed)
+    expect(page.locator("#session-status")).to_have_text("done")
+    expect(page.locator("#turns")).to_contain_text("History: from log.jsonl")
+
+
+@pytest.mark.parametrize(("button", "state"), [("Approve", "approved by dana"), ("Refuse", "withheld")])
+def test_a_handoff_and_an_answer_that_is_held_for_review(page, store, button, state):
+    elsewhere(store, session := f"reviewed-{button}", "I want my money back.")
+    expect_state(page, session, "answer", "held for review")
+    question = question_of(page, session)
+    expect(question).to_contain_text("The answerWe will refund $420.")
+    press(question, button)
+    expect(question.get_by_role("status")).to_contain_text("by dana")
+    turns = conversation(page, session)
+    expect(turns).to_contain_text(re.compile("triageOne moment.*Handed to billingbillingWe will refund", re.DOTALL))
+    expect(turns.locator("summary", has_text="answer")).to_contain_text(state)
 
 
 def test_a_failed_run_says_its_code_and_what_to_do_and_is_found_by_the_filter(page):

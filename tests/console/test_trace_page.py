@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from trio.testing import MockClock
 
-from actors import Answer
+from actors import Agent, Answer
 from actors.cli import main
 from actors.policies import Approval
 from actors.stores import SQLiteStore, read_entries
-from actors.testing import call, turn
-from hookbus import BeforeToolCallEvent, guard
+from actors.testing import ScriptedModel, call, turn
+from hookbus import BeforeToolCallEvent, Usage, guard
 from tests.console.pages import CONTRAST, HOSTILE
 from tests.console.server import apart, finish
 from tests.loops import run
@@ -77,7 +77,7 @@ def test_the_first_screen_says_who_decided_what_and_where_the_time_went(desk):
         "✓ 1 approved dana refund",
         "• 1 retried retry track_parcel",
     ]
-    assert words(desk, "#legend div")[:3] == ["Models 850 ms", "Tools 530 ms", "Awaiting answers 2.0 s"]
+    assert words(desk, "#legend div")[:3] == ["Models 850 ms", "Tools 1.4 s", "Awaiting answers 2.0 s"]
     wait, track = desk.locator(".bar.shortened").bounding_box(), desk.locator(".track").first.bounding_box()
     assert wait["width"] < track["width"] / 3  # It is over half of the run.
 
@@ -187,3 +187,16 @@ def test_details_start_from_their_top_and_right_to_left_text_keeps_its_place(vis
     assert page.evaluate("() => document.getElementById('details').scrollTop") == 0
     places = [page.locator(f".label >> text={word}").bounding_box()["x"] for word in ("שם", "דנה", "גיל", "41")]
     assert places == sorted(places)
+
+
+def test_the_dearest_model_comes_first_and_a_card_says_what_it_hides(visit):
+    def delegate(id):
+        return Agent(ScriptedModel([turn("Hi.", usage=Usage(1000))], id=id), name=id.split("-")[1]).as_tool()
+
+    names = ["claude-haiku-4-5", "claude-opus-4-1", "claude-sonnet-4-5"]
+    calls = [call(name.split("-")[1], prompt="Go.") for name in names]
+    save([*calls, "Done."], tools=[delegate(name) for name in names])
+    page = visit("s")
+    assert words(page, "#models .clip") == ["claude-opus-4-1", "claude-sonnet-4-5"]
+    page.click("#models >> text=/Show \\d more/")
+    assert "claude-haiku-4-5" in words(page, "#models .clip")

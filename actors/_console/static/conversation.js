@@ -11,6 +11,8 @@ function markdown(html) {
   return element;
 }
 
+const aside = (...children) => make("p", "aside", make("span", "", ...children));
+
 class Conversation {
   #session;
   #showRest;
@@ -46,7 +48,8 @@ class Conversation {
     switch (step.kind) {
       case "prompt": return this.#prompt(step);
       case "model": return this.#reply(step);
-      case "handoff": return make("p", "aside", make("span", "", "Handed to ", isolated(step.name)));
+      case "handoff": return aside("Handed to ", isolated(step.name));
+      case "import": return step.texts.History ? this.#unfolding(step) : aside("History: ", ...step.gist.map(isolated));
       case "invocation": return this.#ending(step);
       default: return this.#unfolding(step);
     }
@@ -77,8 +80,8 @@ class Conversation {
   #ending(step) {
     if (QUIET_ENDINGS.includes(step.status)) return null;
     const { "Ended by": by, Code: code } = step.facts, why = step.texts["What to do"] ?? step.texts.Reason;
-    return make("p", "aside", make("span", "", ENDINGS[step.status] ?? `Ended: ${step.status}`,
-      by ? " by " : code && " with ", isolated(by ?? code), why && ". ", why && isolated(why.text)));
+    return aside(ENDINGS[step.status] ?? `Ended: ${step.status}`,
+      by ? " by " : code && " with ", isolated(by ?? code), why && ". ", why && isolated(why.text));
   }
 
   // A call, an answer that was judged, or a history that was brought in.
