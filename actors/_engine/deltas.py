@@ -54,7 +54,7 @@ class Deltas:
         self._run = run
         self._heard = [kind for kind in _KINDS if run.bus.subscribers(kind)]
         self._late = [kind for kind in self._heard if _must_wait(run.bus, kind)]
-        self._hides_text = run.holds_text_back
+        self._hides_text = bool(self._heard) and run.holds_text_back
         self._held: list[Piece] = []
         self._released: list[AgentEvent] = []  # They have passed their hooks, and no observer has seen them.
         self._received: list[Piece] = []  # Those that were published, as they came.

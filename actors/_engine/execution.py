@@ -99,6 +99,7 @@ class Execution(Caller):
     """While its tool runs, it is the `caller` of any agent that the tool invokes."""
 
     _effect = Effect.NONE  # The most that the tool has done, should the `@around`s not hand its result back.
+    _began: float | None = None
     _timeout: TimeoutError | None = None
     _questions: Questions | None = None
 
@@ -111,7 +112,6 @@ class Execution(Caller):
     async def perform(self, event: BeforeToolCallEvent) -> CallOutcome:
         """Run the tool. A pause or the run's end is raised, with the call in the state that this leaves it in."""
         run, call = self.run, self._call
-        self._began = current_time()
         try:
             try:
                 result = await self._within_timeout(event)
@@ -126,7 +126,7 @@ class Execution(Caller):
         call.step("return")
         if run.durable and run.tree.writer.is_open:
             run.tree.writer.record_states(by_tool=True)
-        return outcome._replace(duration=current_time() - self._began)
+        return outcome if self._began is None else outcome._replace(duration=current_time() - self._began)
 
     async def _within_timeout(self, event: BeforeToolCallEvent) -> ToolResult | None:
         with self._timer or nullcontext():
@@ -170,7 +170,7 @@ class Execution(Caller):
         if type(tool) is Offered:
             await tool.run(self._call.input, context)
         if self._timer and tool.timeout:
-            self._timer.deadline = self._began + tool.timeout
+            self._timer.deadline = current_time() + tool.timeout
         self.call = self._call
         token = caller.set(self)
         try:

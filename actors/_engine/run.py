@@ -6,8 +6,7 @@ exceptions unwind it: `Suspend` for a pause, and `Halt` when it has a cause to e
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import anyio
@@ -211,21 +210,18 @@ class Run:
 
     async def observe(self, event: AgentEvent) -> None:
         """Show an event that was published with `observe=False`."""
-        with self.recording_decisions(event):
-            await self.bus.observe(event)
+        await self._following(event, self.bus.observe(event))
         self.note_stop(event)
 
-    async def around(self, event: AgentEvent, action: Callable[[], Awaitable[T]]) -> T | None:
+    def around(self, event: AgentEvent, action: Callable[[], Awaitable[T]]) -> Awaitable[T | None]:
         """Do a settled event's action. Return None if an `@around` failed before it, which cancels the event."""
-        with self.recording_decisions(event):
-            return await cancel_once(self.bus.around, event, action)
+        return self._following(event, cancel_once(self.bus.around, event, action))
 
-    @contextmanager
-    def recording_decisions(self, event: AgentEvent) -> Iterator[None]:
+    async def _following(self, event: AgentEvent, work: Awaitable[T]) -> T:
         """Record what is decided about an event after its guards have run."""
         known = len(event.decisions)
         try:
-            yield
+            return await work
         finally:
             if decisions := event.decisions[known:]:
                 self.decided(*decisions)

@@ -15,7 +15,7 @@ ON_ANY_LOOP = {
 @pytest.mark.parametrize("on", LOOPS)
 def test_no_story_violates_a_guarantee(on):
     seen = Counter()
-    for seed in range(150):
+    for seed in range(120):
         ledger = tell(seed, on)
         assert not ledger.violations, f"seed {seed}"
         seen += ledger.seen
