@@ -45,6 +45,7 @@ class Subscriber(msgspec.Struct, kw_only=True):
     dropped: int = 0
     seconds: float = 0.0
     _check: Callable[[Any, Any], None] | None = None
+    _waits: bool = False  # Whether it is async or runs in a thread.
 
 
 class Publisher(Protocol):

@@ -79,7 +79,9 @@ def _methods(scope: Scope, owner: Any, options: Mapping[str, Any]) -> list[Handl
 def _handler(scope: Scope, function: Any, name: str, mark: Mark, given: Mapping[str, Any], owner: object) -> Handler:
     kind, options, events, waits = declaration(function, mark, given)
     shown = {key: options[key] for key in _SHOWN if key in options}
-    info = Subscriber(name=options.get("name", name), kind=kind, events=events, scope=scope.bus.name, **shown)
+    info = Subscriber(
+        name=options.get("name", name), kind=kind, events=events, scope=scope.bus.name, _waits=waits, **shown
+    )
     timeout = options.get("timeout", TIMEOUT)
     handler = Handler(scope, function, function, info, info.name, kind, options, _identity(function), waits, timeout)
     is_queued = kind == "observer" and not info.required

@@ -111,9 +111,7 @@ def _validate(run: Run, call: Call, tool: Tool | None, work: Work) -> Mapping[st
     if tool is None:
         offered = [name for name in run.tools if name not in frame.hidden]
         raise ValueError(f"There is no tool named {call.use.name!r}. The tools are: {', '.join(offered) or 'none'}.")
-    if isinstance(tool, Handoff) and any(
-        other.last_entry and other.last_entry.handoff for other in frame.calls.values()
-    ):
+    if type(tool) is Handoff and any(other.last_entry and other.last_entry.handoff for other in frame.calls.values()):
         raise ValueError("This call did not run, because an earlier one has handed the conversation on.")
     if frame.stop_reason != "tool_use" and not frame.started.direct:
         raise ValueError(f"This call did not run, because the reply ended with {frame.stop_reason}.")
@@ -207,10 +205,10 @@ async def _close_as_it_stands(run: Run, call: Call) -> AfterToolCallEvent:
 async def _close(run: Run, call: Call, outcome: CallOutcome) -> AfterToolCallEvent:
     if call.use.id in run.frame.delegates:
         await _abandon_delegates(run, call, outcome.reason or _ABANDONED)
-    status, result, error, reason, duration = outcome
+    result = outcome.result
     if call.notes or result.call_id != call.use.id:
-        result = ToolResult((*result.content, *map(Text, _notes(call))), result.is_error, call.use.id)
-    event = _closing(run, call, status=status, result=result, error=error, reason=reason, duration=duration)
+        outcome.result = ToolResult((*result.content, *map(Text, _notes(call))), result.is_error, call.use.id)
+    event = _closing(run, call, **msgspec.structs.asdict(outcome))
     return await _settle(run, call, await run.publish(event), [])
 
 
@@ -252,7 +250,7 @@ async def _settle(run: Run, call: Call, event: AfterToolCallEvent, notes: list[s
         result = without_unsendable(run, result, call_id)
     tool = run.tools.get(event.tool_name)
     has_succeeded = status in ("ok", "supplied") and not result.is_error and not retry
-    handoff = tool.target.name if has_succeeded and status == "ok" and isinstance(tool, Handoff) else None
+    handoff = tool.target.name if has_succeeded and status == "ok" and type(tool) is Handoff else None
     ended = j.CallEnded(
         frame.id,
         event.time,

@@ -12,11 +12,11 @@ import functools
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from types import SimpleNamespace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import anyio
+import msgspec
 
 from hookbus import (
     BeforeToolCallEvent,
@@ -60,7 +60,7 @@ _BACKLOG = 1024  # A tool that is further ahead of the subscribers loses its old
 _STORED = 100
 
 
-class CallOutcome(NamedTuple):
+class CallOutcome(msgspec.Struct):
     """How an attempt turned out, as `AfterToolCallEvent` has it."""
 
     status: Status
@@ -114,7 +114,7 @@ class Execution(Caller):
         run, call = self.run, self._call
         try:
             try:
-                result = await self._within_timeout(event)
+                result = await (self._within(self._timer, event) if self._timer else run.around(event, self._enter))
             finally:
                 await self.progress.end()
         except BaseException as error:
@@ -126,10 +126,11 @@ class Execution(Caller):
         call.step("return")
         if run.durable and run.tree.writer.is_open:
             run.tree.writer.record_states(by_tool=True)
-        return outcome if self._began is None else outcome._replace(duration=current_time() - self._began)
+        outcome.duration = 0.0 if self._began is None else current_time() - self._began
+        return outcome
 
-    async def _within_timeout(self, event: BeforeToolCallEvent) -> ToolResult | None:
-        with self._timer or nullcontext():
+    async def _within(self, timer: anyio.CancelScope, event: BeforeToolCallEvent) -> ToolResult | None:
+        with timer:
             return await self.run.around(event, self._enter)
         raise self._time_out()  # The tool has ignored its cancellation, and was left behind.
 

@@ -167,24 +167,6 @@ def _hidden(run: Run, request: BeforeModelCallEvent) -> tuple[str, ...]:
     return tuple(sorted(run.tools.keys() - {tool.name for tool in request.tools}))
 
 
-def _invented(run: Run, request: BeforeModelCallEvent, message: Message | None) -> tuple[str, ...]:
-    """The names that the reply calls and nobody offered. They stay refused, even if a pause brings such a tool."""
-    if message is None:
-        return ()
-    unknown = {use.name for use in message.calls if use.name not in run.tools}
-    if not unknown:
-        return ()
-    return tuple(sorted(unknown - {tool.name for tool in request.tools}))
-
-
-def _offered(run: Run, request: BeforeModelCallEvent, message: Message | None) -> tuple[ToolSpec, ...]:
-    """The tools that hooks put into the request, as far as the reply calls them."""
-    if request.tools is run.equipped or message is None:
-        return ()
-    called = {use.name for use in message.calls}
-    return tuple([tool for tool in request.tools if tool.name in called and tool.name not in run.tools])
-
-
 # Asking. Each way that it can end gives the fields of an `AfterModelCallEvent`.
 
 
@@ -299,10 +281,16 @@ async def _release(
 async def _record(
     run: Run, request: BeforeModelCallEvent, event: AfterModelCallEvent, message: Message | None, retry: bool
 ) -> None:
-    stop_reason = event.stop_reason
+    stop_reason, calls = event.stop_reason, message.calls if message else ()
+    hidden, offered = _hidden(run, request), []
+    for name in dict.fromkeys([use.name for use in calls if use.name not in run.tools]):
+        # A hook has offered it, or the model has invented it. Then it stays refused, even if a pause brings the tool.
+        specs = [tool for tool in request.tools if tool.name == name]
+        hidden += () if specs else (name,)
+        offered += specs
     if message and event.error is not None:  # A hook's message stands in for the failed call.
-        stop_reason = "tool_use" if message.calls else "end_turn"
-    elif message and stop_reason == "tool_use" and not message.calls:
+        stop_reason = "tool_use" if calls else "end_turn"
+    elif message and stop_reason == "tool_use" and not calls:
         stop_reason = "end_turn"
     run.tree.uncounted.discard(run)
     run.record(
@@ -316,11 +304,11 @@ async def _record(
             message,
             retry,
             event.code,
-            _hidden(run, request) + _invented(run, request, message),
+            hidden,
             event.follow_up,
             event.retryable,
             event.served_by,
-            _offered(run, request, message),
+            tuple(offered),
         )
     )
     await run.commit()

@@ -7,6 +7,7 @@ exceptions unwind it: `Suspend` for a pause, and `Halt` when it has a cause to e
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import anyio
@@ -49,6 +50,8 @@ from .team import Team
 E = TypeVar("E", bound=AgentEvent)
 Reply = TypeVar("Reply", AfterModelCallEvent, BeforeResultEvent)
 T = TypeVar("T")
+
+_waits = attrgetter("_waits")
 
 GUARDS_ONLY = Hold(j.HeldTool())  # An event that is published with this hold, which has no questions, passes no hook.
 
@@ -186,10 +189,12 @@ class Run:
             self.note_stop(event)
         return event
 
-    async def judge(self, event: E, hold: Hold | None = None, *, observe: bool = True) -> E:
+    def judge(self, event: E, hold: Hold | None = None, *, observe: bool = True) -> Awaitable[E]:
         """`publish`, before an action. A steer ends a subscriber's wait here, since the action will never begin."""
-        if not self.bus.subscribers(type(event)):
-            return await self.publish(event, hold, observe=observe)
+        publish = self._until_steered if any(map(_waits, self.bus.subscribers(type(event)))) else self.publish
+        return publish(event, hold, observe=observe)
+
+    async def _until_steered(self, event: E, hold: Hold | None, *, observe: bool) -> E:
         with anyio.CancelScope() as scope:
             self.tree.judging.add(scope)
             try:
