@@ -1,4 +1,6 @@
 import asyncio
+import re
+from pathlib import Path
 
 import anyio
 import pytest
@@ -19,6 +21,8 @@ from hookbus import (
     hook,
     observer,
 )
+
+from .test_docs import programs, run
 
 
 def refund(amount=500, **fields):
@@ -187,3 +191,17 @@ def test_when_a_hook_changes_an_edit_the_reviewer_is_asked_about_what_would_run(
     approved = []
     outcome = dispatch_sync(refund(), [clamp, review], answers={"review": Answer(True, input={"amount": 900})})
     assert (outcome.verdict, approved) == ("allowed", [700])
+
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def test_the_manuals_tests_pass_under_pytest_asyncio(tmp_path):
+    command = "import pytest, sys; sys.exit(pytest.main(['-p', 'no:trio', 'test_page.py']))"
+    (tmp_path / "test_page.py").write_text("\n".join(programs(DOCS / "testing.md")))
+    assert "2 passed" in run(command, tmp_path)
+
+
+@pytest.mark.parametrize("code", [*programs(DOCS / "tutorial.md"), *programs(DOCS / "events.md")], ids=lambda _: "")
+def test_the_manuals_programs_print_what_their_comments_say(code, tmp_path):
+    assert run(code, tmp_path).splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
