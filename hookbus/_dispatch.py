@@ -1,8 +1,8 @@
 """One event's way through its hooks, its guards and its observers.
 
 The publisher runs the handlers itself, with no task and no cancel scope. `_call_each` is a bare loop over sync
-handlers. As soon as one returns a coroutine, `_Awaited` takes over the rest of the same iterator, under one scope
-for all their timeouts. `Dispatch.by` always names the handler that is running, which is how a write to the event
+handlers. As soon as one returns a coroutine, `_await_each` takes over the rest of the same iterator, under one
+scope for all their timeouts. `Dispatch.by` always names the handler that is running, which is how a write to the event
 finds its author. Once the hooks and guards are through, `_settle` gives the verdict and shows the event to the
 observers.
 """
@@ -14,7 +14,7 @@ import types
 from collections.abc import Awaitable, Coroutine, Generator, Iterable, Iterator
 from itertools import chain
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import force_setattr
 
@@ -27,6 +27,8 @@ from ._messages import Reason
 from ._questions import Questions, Unanswered
 from ._reports import code_of, report
 from ._routes import Handler, Route, timed
+
+_Pending: TypeAlias = Coroutine[Any, Any, Any]  # What an async handler returns.
 
 _ENDED = object()
 
@@ -44,9 +46,10 @@ def begin(event: Event, route: Route, observe: bool = True) -> Awaitable[None] |
     else:
         dispatch.weight = route.take_sample()
         waiting = timed(route.deciders, dispatch.weight)
-    coroutine = _call_each(event, dispatch, waiting)
-    if coroutine or route.observers or event.cancel or dispatch.questions or dispatch.failures:
-        return _settle(event, dispatch, _Awaited(event, waiting, coroutine) if coroutine else None, observe)
+    if coroutine := _call_each(event, dispatch, waiting):
+        return _settle(event, dispatch, _await_rest(event, dispatch, waiting, coroutine), observe)
+    if route.observers or event.cancel or dispatch.questions or dispatch.failures:
+        return _settle(event, dispatch, None, observe)
     return None
 
 
@@ -76,10 +79,10 @@ async def judge_again(event: Event, route: Route, questions: Questions, *, obser
 async def _run(event: Event, dispatch: Dispatch, handlers: Iterable[Handler]) -> None:
     waiting = iter(handlers)
     if coroutine := _call_each(event, dispatch, waiting):
-        await _Awaited(event, waiting, coroutine).run()
+        await _await_rest(event, dispatch, waiting, coroutine)
 
 
-def _call_each(event: Event, dispatch: Dispatch, waiting: Iterator[Handler]) -> Coroutine[Any, Any, Any] | None:
+def _call_each(event: Event, dispatch: Dispatch, waiting: Iterator[Handler]) -> _Pending | None:
     """Call handlers until all are done, or one returns a coroutine."""
     for handler in waiting:
         dispatch.by, call = handler, handler.call
@@ -96,8 +99,48 @@ def _call_each(event: Event, dispatch: Dispatch, waiting: Iterator[Handler]) -> 
     return None
 
 
-class _Awaited:
-    """The handlers from the first that returned a coroutine on.
+def _await_rest(event: Event, dispatch: Dispatch, waiting: Iterator[Handler], first: _Pending) -> Awaitable[None]:
+    """Await the coroutine that a handler has returned, and run the handlers after it."""
+    if not (dispatch.route.has_timeouts or event._closing or event._is_under_scopes):
+        return _await_each(event, dispatch, waiting, first, None)
+    timeouts = _Timeouts(event, waiting, first)
+    if event._closing:
+        return shielded(timeouts.run, timeouts.give_grace)
+    return cancel_once(timeouts.run) if event._is_under_scopes else timeouts.run()
+
+
+async def _await_each(
+    event: Event, dispatch: Dispatch, waiting: Iterator[Handler], outcome: Any, timeouts: _Timeouts | None
+) -> None:
+    """Run handlers until all are done, or one is overdue. That replaces whatever it returned or raised."""
+    outer, set_running = running.get(), running.set
+    assert dispatch.by
+    try:
+        for handler in chain((dispatch.by,), waiting):
+            dispatch.by, call = handler, handler.call
+            set_running((dispatch, handler, outer))
+            try:
+                if outcome is None:
+                    outcome = call(event)
+                if type(outcome) is CoroutineType:
+                    outcome = await outcome
+                if outcome is not None:
+                    _refuse_returned(handler, outcome)
+            except BaseException as error:
+                if not (timeouts and timeouts.scope.cancel_called and isinstance(error, Exception)):
+                    _absorb(event, dispatch, handler, error)
+            outcome = None
+            if timeouts and timeouts.timed:
+                if timeouts.scope.cancel_called:
+                    return
+                timeouts.scope.deadline, timeouts.timed = math.inf, None
+    finally:
+        dispatch.by = None
+        set_running(outer)
+
+
+class _Timeouts:
+    """Runs `_await_each`, and fails a handler that takes too long.
 
     A timer costs more than most handlers do, and most never suspend. So the loop is stepped by hand, and a handler gets
     its deadline when it first suspends. One scope serves them all, until a timeout has spent it.
@@ -105,69 +148,33 @@ class _Awaited:
 
     _latest = math.inf  # No deadline lies after this.
 
-    def __init__(self, event: Event, waiting: Iterator[Handler], coroutine: Coroutine[Any, Any, Any]) -> None:
-        self._event, self._waiting, self._first = event, waiting, coroutine
-        self._timed: Handler | None = None  # The one whose deadline the scope has.
+    def __init__(self, event: Event, waiting: Iterator[Handler], first: _Pending) -> None:
+        self._event, self._waiting, self._first = event, waiting, first
+        self.timed: Handler | None = None  # The one whose deadline the scope has.
 
-    def run(self) -> Awaitable[None]:
-        if self._event._closing:
-            return shielded(self._within_timeouts, self._give_grace)
-        if self._event._is_under_scopes:
-            return cancel_once(self._within_timeouts)
-        if self._event._dispatch.route.has_timeouts:
-            return self._within_timeouts()
-        return self._await_each(self._first)
-
-    async def _within_timeouts(self) -> None:
+    async def run(self) -> None:
         event, dispatch = self._event, self._event._dispatch
-        coroutine: Coroutine[Any, Any, Any] | None = self._first
+        coroutine: _Pending | None = self._first
         while coroutine:
-            with native_scope() as self._scope:
-                steps = self._await_each(coroutine).__await__()
+            with native_scope() as self.scope:
+                steps = _await_each(event, dispatch, self._waiting, coroutine, self).__await__()
                 trap = next(steps, _ENDED)
                 if trap is not _ENDED:
                     await self._go_on(steps, trap)  # type: ignore[misc]
-            if not self._timed:
+            if not self.timed:
                 return
-            late, self._timed = self._timed, None
+            late, self.timed = self.timed, None
             fail(event, dispatch, late, overdue(late))
             coroutine = _call_each(event, dispatch, self._waiting)
-
-    async def _await_each(self, outcome: Any) -> None:
-        """Run handlers until all are done, or one is overdue. That replaces whatever it returned or raised."""
-        event, dispatch, outer, enter = self._event, self._event._dispatch, running.get(), running.set
-        assert dispatch.by
-        try:
-            for handler in chain((dispatch.by,), self._waiting):
-                dispatch.by, call = handler, handler.call
-                enter((dispatch, handler, outer))
-                try:
-                    if outcome is None:
-                        outcome = call(event)
-                    if type(outcome) is CoroutineType:
-                        outcome = await outcome
-                    if outcome is not None:
-                        _refuse_returned(handler, outcome)
-                except BaseException as error:
-                    if not (self._timed and self._scope.cancel_called and isinstance(error, Exception)):
-                        _absorb(event, dispatch, handler, error)
-                outcome = None
-                if self._timed:
-                    if self._scope.cancel_called:
-                        return
-                    self._scope.deadline, self._timed = math.inf, None
-        finally:
-            dispatch.by = None
-            enter(outer)
 
     @types.coroutine
     def _go_on(self, steps: Generator[Any, Any, None], trap: object) -> Generator[Any, Any, None]:
         """Await a coroutine that has suspended at `trap`."""
         while True:
-            if not self._timed:
-                self._timed = self._event._dispatch.by
-                assert self._timed
-                self._scope.deadline = min(current_time() + (self._timed.timeout or math.inf), self._latest)
+            if not self.timed:
+                self.timed = self._event._dispatch.by
+                assert self.timed
+                self.scope.deadline = min(current_time() + (self.timed.timeout or math.inf), self._latest)
             resume: Any = steps.send
             try:
                 value = yield trap
@@ -178,10 +185,11 @@ class _Awaited:
             except StopIteration:
                 return
 
-    def _give_grace(self) -> None:
+    def give_grace(self) -> None:
+        """The publisher has been cancelled, so all that is left must end soon."""
         self._latest = current_time() + GRACE
-        if self._timed:
-            self._scope.deadline = min(self._scope.deadline, self._latest)
+        if self.timed:
+            self.scope.deadline = min(self.scope.deadline, self._latest)
 
 
 def _refuse_returned(handler: Handler, value: object) -> None:
@@ -227,10 +235,10 @@ def fail(event: Event, dispatch: Dispatch, handler: Handler, error: Exception, *
 # Settling.
 
 
-async def _settle(event: Event, dispatch: Dispatch, rest: _Awaited | None, observe: bool) -> None:
+async def _settle(event: Event, dispatch: Dispatch, rest: Awaitable[None] | None, observe: bool) -> None:
     """Finish judging the event, show it to the observers unless it is paused, and report the failures."""
     if rest:
-        await rest.run()
+        await rest
     if dispatch.questions and not event.cancel:
         await _conclude_questions(event, dispatch, dispatch.questions)
     if event.cancel:
@@ -247,7 +255,7 @@ async def show(event: Event, dispatch: Dispatch) -> None:
     observers = dispatch.route.observers
     waiting = timed(observers, dispatch.weight) if dispatch.weight else iter(observers)
     if coroutine := _call_each(event, dispatch, waiting):
-        await _Awaited(event, waiting, coroutine).run()
+        await _await_rest(event, dispatch, waiting, coroutine)
     if dispatch.failures:
         await report_failures(event, dispatch)
 

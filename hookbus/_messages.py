@@ -162,7 +162,10 @@ class Reason(msgspec.Struct, frozen=True):
 
 class _Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     def _freeze(self, kind: Any, *fields: str) -> None:
-        """A struct's constructor checks no types, and a value of the wrong one would be stored and never read back."""
+        """A struct's constructor checks no types, and a value of the wrong one would be stored and never read back.
+
+        The values that every turn makes skip this for fields that are plainly right.
+        """
         for field in fields:
             value = freeze(getattr(self, field))
             if not isinstance(value, kind):
@@ -178,9 +181,10 @@ class Text(_Value, frozen=True, tag="text"):
     extra: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.text, str):
-            raise TypeError(f"Text takes a str, not {type(self.text).__name__}.")
-        force_setattr(self, "text", clean(self.text))
+        if type(self.text) is not str or not self.text.isascii():
+            if not isinstance(self.text, str):
+                raise TypeError(f"Text takes a str, not {type(self.text).__name__}.")
+            force_setattr(self, "text", clean(self.text))
         if self.extra is not None:
             self._freeze(dict, "extra")
 
@@ -248,13 +252,15 @@ class ToolUse(_Value, frozen=True, tag="tool_use"):
     problem: str | None = None
 
     def __post_init__(self) -> None:
-        self._freeze(str, "id", "name")
-        self._freeze(str | None, "problem")
-        self._freeze(dict | None, "extra")
+        if not (type(self.id) is type(self.name) is str and self.id.isascii() and self.name.isascii()):
+            self._freeze(str, "id", "name")
+        if self.problem is not None or self.extra is not None:
+            self._freeze(str | None, "problem")
+            self._freeze(dict | None, "extra")
         try:
             if not isinstance(self.input, (dict, Mapping)):
                 raise ValueError("The input must be a JSON object.")
-            self._freeze(dict, "input")
+            force_setattr(self, "input", _freeze(self.input, MAX_DEPTH))
         except ValueError as error:
             force_setattr(self, "input", EMPTY)
             force_setattr(self, "problem", str(error))
@@ -270,8 +276,9 @@ class ToolResult(_Value, frozen=True, tag="tool_result"):
     def __post_init__(self) -> None:
         # The API refuses an empty block.
         force_setattr(self, "content", _blocks(self.content, (Text, Image, Document)) or (Text("(no output)"),))
-        force_setattr(self, "is_error", bool(self.is_error))
-        self._freeze(str, "call_id")
+        if type(self.is_error) is not bool or type(self.call_id) is not str or not self.call_id.isascii():
+            force_setattr(self, "is_error", bool(self.is_error))
+            self._freeze(str, "call_id")
 
     @property
     def text(self) -> str:
@@ -452,9 +459,10 @@ class Usage(_Value, frozen=True):
     tier: str | None = None
 
     def __post_init__(self) -> None:
-        if set(map(type, msgspec.structs.astuple(self)[:6])) != {int}:
+        *counts, provider, tier = msgspec.structs.astuple(self)
+        if set(map(type, counts)) != {int}:
             raise TypeError(f"A usage counts in whole numbers, so give 0 for what is not known: {self!r}")
-        if self.provider is not None or self.tier is not None:
+        if provider is not None or tier is not None:
             self._freeze(str | None, "provider", "tier")
 
     @property
