@@ -147,6 +147,9 @@ class Agent(Actor):
     async def on_stop(self) -> None:
         await protected(self._runner.close)
 
+    def _progress(self) -> int:
+        return self._journal.session.entries
+
     def _as_pool_member(self, factory: Callable[[], Actor], key: Callable[[Any], Hashable] | None) -> Actor:
         return PoolMember(self._runner, factory, key)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from threading import get_ident
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from ._actors.actor import Actor, Reply, Request
@@ -291,7 +292,7 @@ class Bus:
     async def ask(self, actor: Actor, request: object) -> Any: ...
     async def ask(self, actor: Actor, request: object) -> Any:
         """Return the reply of the actor's `@receive` method, or raise its exception."""
-        if self._loop and self._loop.is_elsewhere():  # As under `asyncio.run` in a sync tool.
+        if self._loop and self._loop.thread != get_ident():  # As under `asyncio.run` in a sync tool.
             return await self._loop.run(functools.partial(self.ask, actor, request))
         self._until_yield -= 1
         if not self._until_yield:
@@ -304,7 +305,7 @@ class Bus:
 
         An agent that the handler invokes is a delegate of the run that told, unless the message is `detached`.
         """
-        if self._loop and self._loop.is_elsewhere():
+        if self._loop and self._loop.thread != get_ident():
             return await self._loop.run(functools.partial(self.tell, actor, message, detached=detached))
         self._until_yield -= 1
         if self._until_yield:

@@ -302,7 +302,6 @@ class Run:
     async def commit(self) -> None:
         """A failure ends the whole run at its next `check`, so that what was opened is still closed."""
         tree = self.tree
-        tree.owner.note_progress()
         if tree.ending.cause:
             await tree.ending.settle()
         if tree.writer.is_open:

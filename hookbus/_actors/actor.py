@@ -56,6 +56,9 @@ class Actor:
     async def on_stop(self) -> None:
         """Called when the actor's last owner lets go of it, before its mailbox closes."""
 
+    def _progress(self) -> object:
+        """A value that changes while the work in its lane gets somewhere, so that a closing bus goes on waiting."""
+
     def _as_pool_member(self, factory: Callable[[], Actor], key: Callable[[Any], Hashable] | None) -> Actor:
         """What takes this actor's place in a `Pool`. An agent gives another, so that conversations do not mix."""
         return self

@@ -77,12 +77,15 @@ class AwaitedCall(Envelope):
 class Recipient:
     """A mailbox, as those who wait for it see it: it waits for whatever its current envelope waits for."""
 
-    __slots__ = ("active_at", "current", "name")
+    __slots__ = ("current", "name")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.current: Envelope | None = None
-        self.active_at = -math.inf  # When long work last said that it had got somewhere.
+
+    def last_active(self) -> float:
+        """When the current work was last seen to get somewhere. Only a lane can tell."""
+        return -math.inf
 
     @contextmanager
     def awaited_by(self, sender: Envelope, envelope: Envelope) -> Iterator[None]:

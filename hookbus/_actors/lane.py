@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager
 
 from .._errors import ActorDied
 from .._handlers import F
-from .._loop.core import current_time
 from .actor import Actor, mark_receiver
 from .lane_mailbox import LaneMailbox
 from .shutdown import waits_for_caller
@@ -44,10 +43,6 @@ class Lane:
         if not self.waits_for_caller():
             await self._mailbox.until(lambda: not self._mailbox.is_about_to_begin())
         return self._mailbox.holder
-
-    def note_progress(self) -> None:
-        """Say that the current work has got somewhere, so that a bus which is closing goes on waiting for it."""
-        self._mailbox.active_at = current_time()
 
     def is_empty(self) -> bool:
         """Whether nothing is queued or being done."""

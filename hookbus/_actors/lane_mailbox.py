@@ -12,7 +12,7 @@ takes a turn to end the pause.
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 
 import anyio
@@ -39,14 +39,23 @@ class Turn(Envelope):
 class LaneMailbox(Mailbox):
     """The mailbox of a lane."""
 
-    __slots__ = ("_held", "_postponed", "_retry_at", "holder")
+    __slots__ = ("_active_at", "_held", "_measure", "_measured", "_postponed", "_retry_at", "holder")
 
-    def __init__(self, name: str, capacity: int) -> None:
+    def __init__(self, name: str, capacity: int, measure: Callable[[], object]) -> None:
         super().__init__(name, capacity)
+        self._measure = measure
+        self._measured: object = None
+        self._active_at = -math.inf
         self.holder: object = None  # Whose turn it is.
         self._held = False
         self._postponed: Envelope | None = None  # Until it is back in the queue.
         self._retry_at = math.inf
+
+    def last_active(self) -> float:
+        measured = self._measure()
+        if measured != self._measured:
+            self._measured, self._active_at = measured, current_time()
+        return self._active_at
 
     @property
     def _is_stalled(self) -> bool:

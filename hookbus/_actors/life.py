@@ -65,7 +65,7 @@ class Life:
         self.mailbox = Mailbox(actor.name, actor.capacity, has_lifespan=type(actor).lifespan is not Actor.lifespan)
         self.mailboxes: tuple[Mailbox, ...] = (self.mailbox,)
         if has_lane:
-            self.lane = LaneMailbox(actor.name, actor.capacity)
+            self.lane = LaneMailbox(actor.name, actor.capacity, actor._progress)
             self.mailboxes = (self.lane, self.mailbox)
         self.owners: dict[Scope, None] = {}
         self.children: dict[Life, str | None] = {}

@@ -57,7 +57,7 @@ class Mailbox(Recipient):
 
     def progress(self) -> object:
         """A value that changes for as long as the work gets somewhere, or long work that it waits for does."""
-        active_at = max(mailbox.active_at for mailbox in self.waits_for())
+        active_at = max(mailbox.last_active() for mailbox in self.waits_for())
         return self.settled - self.timeouts, min(current_time(), active_at + _LONGEST_STEP)
 
     def done_with(self, count: int) -> bool:

@@ -63,11 +63,12 @@ class Loop:
 
     Attributes:
         call_soon: Has the loop call a function, and returns False if the loop has ended.
+        thread: The identifier of the thread that it runs in.
     """
 
     def __init__(self) -> None:
         self.call_soon = threadsafe_caller()
-        self._thread = threading.get_ident()
+        self.thread = threading.get_ident()
         self._process = os.getpid()
         self._asyncio_loop = None if on_trio() else asyncio.get_running_loop()
 
@@ -81,7 +82,7 @@ class Loop:
 
     def is_elsewhere(self) -> bool:
         """Whether it runs in another thread than the caller."""
-        return self._thread != threading.get_ident()
+        return self.thread != threading.get_ident()
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """From another loop, await work on this one. A cancellation is passed on, and waits for the work to end."""
