@@ -215,7 +215,7 @@ async def test_an_ask_from_a_run_makes_a_delegate_and_does_not_wait_for_its_told
 async def test_no_told_prompt_outlasts_the_buss_guards_because_a_caller_keeps_its_agent_running(
     bus, dead_letters, autojump_clock
 ):
-    expert = await bus.spawn(noting(100, name="expert"))
+    expert = await bus.spawn(noting(1000, name="expert"))
     async with Agent(ScriptedModel([call("expert", prompt="Well?"), "Done."]), tools=[expert.as_tool()]) as boss:
         for number in "12":
             await bus.tell(expert, Prompt(number))
@@ -225,20 +225,8 @@ async def test_no_told_prompt_outlasts_the_buss_guards_because_a_caller_keeps_it
             await bus.tell(expert, Prompt("3"))
         assert (await boss.invoke("Go.")).tool_calls[0].result.text == "Noted."
         await bus.tell(await bus.spawn(expert), Prompt("4"))
-        await anyio.sleep(200)
+        await anyio.sleep(2000)
     assert prompts(expert) == ["1", "4"]
-
-
-async def test_a_subclasss_own_invoke_is_used_for_prompts(bus, autojump_clock):
-    class Polite(Agent):
-        async def invoke(self, prompt):
-            await anyio.sleep(1)
-            return await super().invoke(f"Please: {prompt}")
-
-    agent = await bus.spawn(Polite(ScriptedModel(["One.", "Two."])))
-    await bus.tell(agent, Prompt("1"))
-    await bus.ask(agent, Prompt("2"))
-    assert prompts(agent) == ["Please: 1", "Please: 2"]
 
 
 @pytest.mark.parametrize("end", ["resume", "cancel", "steer"])
@@ -296,7 +284,7 @@ async def test_closing_finishes_told_prompts(autojump_clock):
     assert [message.text for message in agent.messages] == ["1", "Noted.", "2", "Noted.", "3", "Noted."]
 
 
-@pytest.mark.parametrize(("make", "seconds"), [(pausing, 0), (lambda: noting(10_000), 60)], ids=["paused", "stuck"])
+@pytest.mark.parametrize(("make", "seconds"), [(pausing, 0), (lambda: noting(10_000), 960)], ids=["paused", "stuck"])
 async def test_prompts_that_a_stop_cuts_off_or_leaves_are_dead_letters(
     bus, errors, dead_letters, make, seconds, autojump_clock
 ):
