@@ -11,7 +11,7 @@ from ..tool import FunctionTool, Tool
 def tool_methods(item: Any) -> list[Tool]:
     """Its `@tool` methods, bound. One that a subclass overrides keeps its options, and `None` takes it away."""
     tools: list[Tool] = []
-    for name, marked in _marked(type(item)).items():
+    for name, marked in _marked(item.__class__).items():
         member = next(vars(base)[name] for base in type(item).__mro__ if name in vars(base))
         if isinstance(member, classmethod) and member.__func__ is marked:
             tools.append(marked.__get__(type(item)))  # From Python 3.13, `classmethod` does not bind a descriptor.
