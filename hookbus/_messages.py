@@ -64,9 +64,12 @@ def freeze(value: object) -> Any:
 
 
 def json_default(value: Any) -> Any:
-    """The JSON form of what msgspec does not know, as its `enc_hook`. Raise `TypeError` if there is none."""
+    """The JSON form of what msgspec does not know, as its `enc_hook`. Raise `TypeError` if there is none.
+
+    Pydantic raises a `ValueError` for a model with a field that it cannot write.
+    """
     if hasattr(type(value), "__pydantic_serializer__"):
-        return type(value).__pydantic_serializer__.to_python(value, mode="json", by_alias=True, fallback=json_default)
+        return type(value).__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
     if isinstance(value, str):
         return clean(value)
     if type(value).__name__ in ("Row", "Record"):  # sqlite3, SQLAlchemy, asyncpg.

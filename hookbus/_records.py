@@ -78,7 +78,7 @@ def _plain(value: object) -> Any:
 def _json_or_type(value: object) -> Any:
     try:
         return json_default(value)
-    except TypeError:
+    except (TypeError, ValueError):
         return f"<{type(value).__name__}>"
 
 

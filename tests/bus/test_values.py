@@ -88,5 +88,10 @@ def test_a_pydantic_model_goes_wherever_a_value_does():
     assert (record["cards"], record["connection"]) == ([AS_JSON], "<object>")
 
 
+def test_a_model_with_no_json_form_is_only_named_in_a_record():
+    link = pydantic.create_model("Link", socket=object)(socket=object())
+    assert to_record(Charge(cards=[], connection=link), payloads=True)["connection"] == "<Link>"
+
+
 def test_the_fields_of_your_own_event_are_payloads_whatever_their_names():
     assert to_record(Charge(cards=[CARD])).keys() == {"version", "event", "cancel", "decisions"}
