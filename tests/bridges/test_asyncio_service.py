@@ -1,50 +1,108 @@
-"""The service of the asyncio guide, used as the guide says."""
+"""The service of docs/service.md: its own tests, and what it does under uvicorn when a client or the server leaves."""
 
 import json
-import runpy
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+import anyio
+import httpx
 import pytest
-from fastapi.testclient import TestClient
 
-EXAMPLE = Path(__file__).parents[2] / "docs/examples/bridge_asyncio.py"
+from actors.stores import SQLiteStore, summarize_sessions
+from tests.bridges.servers import PATIENCE
 
+EXAMPLE = Path(__file__).parents[2] / "docs/examples/service/"
 
-@pytest.fixture
-def start(tmp_path, monkeypatch):
-    """Each call loads the service afresh, so that two of them share only the database's file."""
-    monkeypatch.chdir(tmp_path)
-    return lambda: TestClient(runpy.run_path(str(EXAMPLE))["app"])
+# The example, with a model that stalls in the middle of a reply if it is told to.
+STALLING = """
+import asyncio
+from app import ScriptedModel, app, get_model, play
 
+class Stalling(ScriptedModel):
+    async def respond(self, request):
+        if request.messages[-1].text == "Stall.":
+            await request.on_text("Well")
+            try:
+                await asyncio.sleep(3600)
+            finally:
+                await asyncio.sleep(0.5)  # As a rollback might.
+                print("cancelled", flush=True)
+        return await super().respond(request)
 
-def chat(client, prompt):
-    return [json.loads(line) for line in client.post("/chat/ann", params={"prompt": prompt}).iter_lines()]
-
-
-@pytest.mark.parametrize(("approve", "text"), [(True, "It is refunded."), (False, "I may not do that.")])
-def test_a_question_is_answered_once_after_a_restart(start, approve, text):
-    (paused,) = chat(start(), "Refund A1.")
-    (asked,) = paused["questions"]
-    assert asked["input"] == {"request": {"order": "A1", "amount": 30}}
-
-    client = start()
-    assert client.get("/inbox").json() == [{"session": "ann", **asked}]
-    first, second = (client.post(f"/answer/ann/{asked['id']}", params={"approve": approve}) for _ in range(2))
-    assert (first.json()["text"], second.status_code) == (text, 409)
-    assert client.get("/inbox").json() == []
+app.dependency_overrides[get_model] = lambda: Stalling(play)
+"""
 
 
-def test_a_prompt_during_a_pause_is_refused_in_the_stream(start):
-    client = start()
-    chat(client, "Refund A1.")
-    (refusal,) = chat(client, "Hurry.")
-    assert "is paused" in refusal["error"]
+class Service:
+    def __init__(self, folder, loop, stack):
+        (folder / "stalling.py").write_text(STALLING)
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        command = [sys.executable, "-m", "uvicorn", "stalling:app", "--app-dir", EXAMPLE, "--loop", loop]
+        command += ["--fd", str(listener.fileno()), "--timeout-graceful-shutdown", "1", "--log-level", "warning"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "pass_fds": [listener.fileno()]}
+        self.process = stack.enter_context(subprocess.Popen(command, cwd=folder, text=True, **pipes))
+        stack.callback(self.process.kill)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        headers = {"Authorization": "Bearer ann-token"}
+        self.http = stack.enter_context(httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=PATIENCE))
+
+    def say(self, prompt, chat="help"):
+        return [json.loads(line) for line in self.http.post(f"/chats/{chat}", json={"prompt": prompt}).iter_lines()]
+
+    def stall(self):
+        return self.http.stream("POST", "/chats/help", json={"prompt": "Stall."})
+
+    def terminate(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.communicate(timeout=PATIENCE)
 
 
-def test_an_email_cannot_change_the_address(start):
-    *deltas, end = chat(start(), "Read my email.")
-    assert ("".join(delta["text"] for delta in deltas), end["stop_reason"]) == ("I may not do that.", "end_turn")
+@pytest.fixture(params=["asyncio", "uvloop"])
+def start(request, tmp_path):
+    with ExitStack() as stack:
+        yield lambda: Service(tmp_path, request.param, stack)
 
 
-def test_a_blank_prompt_is_refused_before_the_stream_begins(start):
-    assert start().post("/chat/ann", params={"prompt": " "}).status_code == 422
+def phases(folder):
+    async def read():
+        with closing(SQLiteStore(folder / "chats.db")) as store:
+            return {summary.id: summary.phase async for summary in summarize_sessions(store)}
+
+    return anyio.run(read)
+
+
+def test_its_own_tests_pass_under_pytest_asyncio():
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "error::ResourceWarning"]
+    done = subprocess.run(command, cwd=EXAMPLE, capture_output=True, text=True)
+    assert done.returncode == 0 and "5 passed" in done.stdout, done.stdout
+
+
+def test_a_client_that_leaves_cancels_its_run_and_the_chat_goes_on(start):
+    service = start()
+    with service.stall() as response:
+        assert json.loads(next(response.iter_lines()))["text"] == "Well"
+    assert service.process.stdout.readline() == "cancelled\n"
+    while (last := service.say("Where is A1?")[-1]) == {"error": "SessionBusy"}:  # Until its end has been saved.
+        pass
+    assert last == {"stop_reason": "end_turn"}
+    assert "Traceback" not in service.terminate()[1]
+
+
+def test_a_sigterm_closes_the_runs_and_keeps_the_questions(start, tmp_path):
+    service = start()
+    assert service.say("Refund A1.", chat="refund") == [{"stop_reason": "interrupt"}]
+    with service.stall() as response:
+        lines = response.iter_lines()
+        next(lines)
+        assert service.terminate()[0] == "cancelled\n"
+    assert phases(tmp_path) == {"ann/help": "idle", "ann/refund": "paused"}
+
+    service, manager = start(), {"Authorization": "Bearer grace-token"}
+    assert service.say("Where is A1?")[-1] == {"stop_reason": "end_turn"}
+    (question,) = service.http.get("/inbox", headers=manager).json()
+    answer = service.http.post(question["url"], params={"approve": True}, headers=manager)
+    assert answer.json()["text"] == "Refunded 30.00 on A1."
