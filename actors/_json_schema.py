@@ -65,6 +65,15 @@ class Schema:
             message = f"{message[:half]}...{message[-half:]}"
         return Problem(message, error.json_path)
 
+    def newline_past_anchor(self, value: Any) -> Problem | None:
+        """Find a text that fails its pattern and ends in a newline, which Python's `re` would have let pass."""
+        errors = list(self._validator.iter_errors(value))
+        for error in errors:
+            errors += error.context  # Those of each member of a union.
+            if error.validator == "pattern" and error.instance.endswith("\n"):
+                return Problem(error.message[-_LONGEST_PROBLEM:], error.json_path)
+        return None
+
     def validate(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the input with its defaults, or raise a `ValueError` whose text tells the model the fix."""
         if problem := self.problem(input):

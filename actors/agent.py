@@ -183,7 +183,7 @@ class Agent(Actor):
     async def remove_tools(self, *names: str) -> None:
         """Stop offering these tools, from the next request on. Calls that the model has made already still run."""
         self._runner.require_running()
-        await self._setup.toolbox.remove(self._bus, names)
+        self._setup.toolbox.remove(names)
 
     @overload
     async def invoke(self, prompt: Content, *, output: TypeForm[T], **options: Unpack[InvokeOptions]) -> Result[T]: ...

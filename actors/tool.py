@@ -212,7 +212,7 @@ class FunctionTool(Tool):
             arguments[name] = context
         if self.stoppable:
             return await self.function(**arguments)
-        work = current_work.get(Work())
+        work = current_work.get()
         value = await work.in_own_thread(functools.partial(self._call_sync, arguments))
         if inspect.iscoroutine(value):  # A plain decorator hid an async function, which can be stopped after all.
             work.goes_on = False

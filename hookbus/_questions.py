@@ -12,9 +12,9 @@ import math
 import secrets
 import sys
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -41,6 +41,10 @@ class Questions:
         askers: The names of those who have asked in earlier passes.
         is_newly_edited: Whether an answer has edited the input since the last pass.
     """
+
+    # To msgspec 7.0 is no integer and 19.99 no multiple of 0.01, though the question's schema takes both. The agents'
+    # package has a reader that goes by the schema, and sets it here.
+    read_by_schema: ClassVar[Callable[[Any, Any], Any] | None] = None
 
     def __init__(
         self,
@@ -145,9 +149,14 @@ def _schema(answer_type: Any) -> Mapping[str, Any]:
 
 
 def _convert(value: object, answer_type: Any) -> Any:
-    if _is_pydantic(answer_type):
-        return sys.modules["pydantic"].TypeAdapter(answer_type).validate_json(to_json(value))
-    return msgspec.convert(value, answer_type)
+    try:
+        if _is_pydantic(answer_type):
+            return sys.modules["pydantic"].TypeAdapter(answer_type).validate_json(to_json(value))
+        return msgspec.convert(value, answer_type)
+    except ValueError:
+        if Questions.read_by_schema is None:
+            raise
+        return Questions.read_by_schema(value, answer_type)
 
 
 def _is_pydantic(hint: Any) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hookbus import Answer, Bus, Interrupt, now
-from hookbus.lowlevel import freeze
+from hookbus.lowlevel import Questions, freeze
 
 from .. import journal as j
 from .._errors import AnswerError, SessionError
@@ -27,6 +27,15 @@ _CHANGEABLE = re.compile(
     """,
     re.VERBOSE,
 )
+
+
+def _read_by_schema(value: Any, answer_type: Any) -> Any:
+    from .._tools.reader import Reader  # Late, like every import that `import actors` can do without.
+
+    return Reader(answer_type).read(value)
+
+
+Questions.read_by_schema = _read_by_schema
 
 
 class Accepted(NamedTuple):

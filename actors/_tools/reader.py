@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from .._json_schema import Schema
 from .hints import MISSING, class_of, fields_of, is_pydantics, is_record, members, peeled, reachable
 from .values import as_json
 
@@ -61,8 +62,17 @@ class Reader:
                 raise
             value, text = self._decode(with_ints, path), with_ints
         if self._adapter:
-            self._refuse_dropped_keys(text, set(_dropped(plain, as_json(value))), path)
+            judged = as_json(value)
+            self._refuse_dropped_keys(text, set(_dropped(plain, judged)), path)
+            # Inside a model, Pydantic leaves a compiled pattern to `re`, whose `$` also matches before a last newline.
+            if b'\\n"' in text and self._patterns and (problem := self._patterns.newline_past_anchor(judged)):
+                raise ValueError(f"{problem.message} - at `{path}{problem.path[1:]}`")
         return value
+
+    @functools.cached_property
+    def _patterns(self) -> Schema | None:
+        schema = self._adapter.json_schema()
+        return Schema(schema) if "'pattern': " in repr(schema) else None
 
     def _decode(self, text: bytes, path: str) -> Any:
         try:

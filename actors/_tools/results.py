@@ -22,14 +22,14 @@ from .._secrets import scrub_keys
 _MOST_ITEMS = 10_000  # An iterator may have no end.
 _DEEPEST = 100
 _AS_THEY_ARE = frozenset({type(None), bool, float, Text, Image, Document})
-_ADDRESS = re.compile(r"<[^<>]*\bat 0x[0-9a-fA-F]+|> at 0x[0-9a-fA-F]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}[>,; ]")
 
 _log = logging.getLogger("hookbus.tools")
 
 
 def result_of(value: object, call_id: str) -> ToolResult:
     """Return texts and blocks as they are, and anything else as JSON. A part that has none is written as its `str`."""
-    plain = value if isinstance(value, ToolResult) else _Simplifier().simplified(value, _DEEPEST)
+    plain = value if isinstance(value, ToolResult) else _simplified(value)
     if isinstance(plain, list) and any(isinstance(part, Text | Image | Document) for part in plain):
         return ToolResult(tuple(block for part in plain for block in ToolResult.of(part).content), call_id=call_id)
     if isinstance(plain, str) and not isinstance(value, str):
@@ -52,7 +52,13 @@ def drained(iterator: Iterator[Any]) -> list[object]:
     return items
 
 
+def _simplified(value: object) -> Any:
+    return _Simplifier().simplified(value, _DEEPEST)
+
+
 class _Simplifier:
+    """Makes plain JSON values of any object. A part that fails, is too deep or closes a cycle becomes a note."""
+
     def __init__(self) -> None:
         self._open: dict[int, object] = {}  # It holds the objects, or their ids could be used again.
         self._met_a_cycle = False
@@ -104,7 +110,9 @@ def _contents(value: Any) -> Any:
         return list(value)
     if isinstance(value, Iterator | range):
         return drained(iter(value))
-    if dataclasses.is_dataclass(value) and not hasattr(value, "__pydantic_serializer__"):
+    if hasattr(type(value), "__pydantic_serializer__"):
+        return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True, fallback=_simplified)
+    if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame | pandas.Series):
         return _of_pandas(value, pandas)
@@ -116,14 +124,8 @@ def _contents(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, int | float) and not isinstance(value, enum.Enum):
         return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, msgspec.Struct | enum.Enum | bytes) or hasattr(value, "__attrs_attrs__"):
-        return msgspec.to_builtins(value, enc_hook=lambda inner: _Simplifier().simplified(inner, _DEEPEST))
-    try:
-        return json_default(value)
-    except ValueError:  # A model has a field that Pydantic cannot write, such as an array.
-        return value.__pydantic_serializer__.to_python(value, by_alias=True, warnings=False)
-    except TypeError:
-        return msgspec.to_builtins(value)
+    # What msgspec does not know either is a row, a path, or nothing that JSON can hold.
+    return msgspec.to_builtins(value, enc_hook=lambda part: json_default(part) if part is value else _simplified(part))
 
 
 def _of_pandas(table: Any, pandas: Any) -> Any:
@@ -145,7 +147,7 @@ def _shown(value: object) -> str:
         text = f"{name}: {value}" if isinstance(value, BaseException) else str(value)
     except Exception:
         text = object.__repr__(value)
-    if not _ADDRESS.search(text):
+    if not ("<" in text and _ADDRESS.search(text)):
         return scrub_keys(text)
     _log.warning("A tool returned a %s, which has no JSON form. Return a dict, a dataclass or a model.", name)
     return f"[The tool ran, but it returned a {name}, which cannot be shown.]"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from types import ModuleType
 from typing import Any
 
@@ -26,25 +26,16 @@ class Toolbox:
     _has_started = False
 
     def __init__(self, given: Iterable[Any], hooks: object = ()) -> None:
-        sources, self._holders = _sources(given)
-        self._set(_joined({}, (source for source in sources if isinstance(source, Tool))))
-        if holders := self.unoffered(hooks):
-            sources += _sources(holders)[0]
-            self._set(_joined({}, (source for source in sources if isinstance(source, Tool))))
-        # An iterable actor, such as a connection to a server, knows its tools only once it runs.
-        self._listings: list[_Listing] = [_Listing(source) for source in sources if not isinstance(source, Tool)]
-        self._sources = sources
+        self._holders: list[Any] = []  # The objects that have the tools, whose subscribers come along.
         self._checked: dict[type, object] = {}
+        self._set(_sources(given, self._holders))
+        if holders := self.unoffered(hooks):
+            self._set(self._sources + _sources(holders, []))
 
     async def start(self, bus: Bus) -> None:
         """Spawn the tools and the actors behind them, whose lifespans must be open and whose guards subscribed."""
-        await _enlist(bus, self._holders)
-        for listing in self._listings:
-            listing.tools = tuple(listing.actor)
-        by_name = _joined({}, self._offered())
-        for tool in by_name.values():
-            await bus.spawn(tool, parent=_owner_of(tool))
-        self._set(by_name)
+        await _start(bus, self._sources, self._holders)
+        self._set(self._sources)
         self._check(bus, bus.subscribers())
         self._has_started = True
 
@@ -53,36 +44,25 @@ class Toolbox:
 
         With no `bus` the agent is not running, and `start` will spawn them.
         """
-        sources, holders = _sources(given)
-        _joined(self.by_name, (source for source in sources if isinstance(source, Tool)))
+        holders: list[Any] = []
+        sources = _sources(given, holders)
         if bus:
-            await _enlist(bus, holders)
-        listings = [
-            _Listing(source, tuple(source) if bus else ()) for source in sources if not isinstance(source, Tool)
-        ]
-        tools = [source for source in sources if isinstance(source, Tool)]
-        tools += [tool for listing in listings for tool in listing.tools]
-        if bus:
-            for tool in tools:
-                await bus.spawn(tool, parent=_owner_of(tool))
+            _by_name(self._sources + sources)
+            await _start(bus, sources, holders)
         # Nothing waits from here on, so a change that was made in the meantime is not lost.
-        self._set(_joined(self.by_name, tools))
-        self._sources, self._holders = [*self._sources, *sources], [*self._holders, *holders]
-        self._listings = [*self._listings, *listings]
+        self._set(self._sources + sources)
+        self._holders += holders
 
-    async def remove(self, bus: Bus, names: Iterable[str]) -> None:
+    def remove(self, names: Sequence[str]) -> None:
         """Stop offering these tools. Their actors run on, with their guards, for the calls that were offered."""
-        names = list(names)
         for name in names:
             if not isinstance(name, str):
                 raise TypeError(f"remove_tools takes names, as in remove_tools('search'), not {name!r}.")
             if name not in self.by_name:
                 raise ValueError(f"There is no tool named {name!r}. The tools are: {', '.join(self.names) or 'none'}.")
-        gone = {id(self.by_name[name]) for name in names}
-        self._sources = [source for source in self._sources if id(source) not in gone]
         for listing in self._listings:
-            listing.removed.update(tool.name for tool in listing.tools if id(tool) in gone)
-        self._set({name: tool for name, tool in self.by_name.items() if name not in names})
+            listing.removed.update(tool.name for tool in listing if tool.name in names)
+        self._set([source for source in self._sources if isinstance(source, _Listing) or source.name not in names])
 
     @property
     def stale(self) -> bool:
@@ -102,29 +82,18 @@ class Toolbox:
                 continue
             for tool in tools:
                 await bus.spawn(tool, parent=_owner_of(tool))
-            by_name = {name: tool for name, tool in self.by_name.items() if tool not in listing.tools or tool in tools}
-            taken = []
-            for tool in tools:
-                if tool.name not in listing.removed and by_name.setdefault(tool.name, tool) is not tool:
-                    taken.append(tool.name)
-            listing.tools = tools
-            self._set(by_name)
-            for name in taken:
+            others = self.by_name.keys() - {tool.name for tool in listing}
+            listing.tools, listing.taken = tools, others & {tool.name for tool in tools}
+            self._set(self._sources)
+            for name in listing.taken - listing.removed:
                 warnings.warn(f"The new tool {name!r} is left out, since another has that name.", stacklevel=1)
 
-    def _offered(self) -> Iterator[Tool]:
-        listings = {id(listing.actor): listing for listing in self._listings}
-        for source in self._sources:
-            if isinstance(source, Tool):
-                yield source
-            else:
-                listing = listings[id(source)]
-                yield from (tool for tool in listing.tools if tool.name not in listing.removed)
-
-    def _set(self, by_name: dict[str, Tool]) -> None:
-        self.by_name = by_name
-        self.specs: tuple[ToolSpec, ...] = tuple(tool.spec for tool in by_name.values())
-        self.names = tuple(by_name)
+    def _set(self, sources: list[Tool | _Listing]) -> None:
+        self.by_name = _by_name(sources)
+        self.specs: tuple[ToolSpec, ...] = tuple(tool.spec for tool in self.by_name.values())
+        self.names = tuple(self.by_name)
+        self._sources: list[Tool | _Listing] = sources
+        self._listings = [source for source in sources if isinstance(source, _Listing)]
 
     def reachable(self) -> dict[str, Tool]:
         """These tools and their delegates' tools, by name."""
@@ -187,12 +156,23 @@ class Toolbox:
 
 
 class _Listing:
-    """An iterable actor, the tools that it last had, and the names among them that the user took away."""
+    """An iterable actor, such as a connection to a server, which knows its tools only once it runs.
 
-    def __init__(self, actor: Any, tools: tuple[Tool, ...] = ()) -> None:
+    Attributes:
+        tools: Those that it last had.
+        removed: The names among them that the user took away.
+        taken: The names among them that other tools had first.
+    """
+
+    tools: tuple[Tool, ...] = ()
+    taken: Set[str] = frozenset()
+
+    def __init__(self, actor: Any) -> None:
         self.actor = actor
-        self.tools = tools
         self.removed: set[str] = set()
+
+    def __iter__(self) -> Iterator[Tool]:
+        return (tool for tool in self.tools if tool.name not in self.removed and tool.name not in self.taken)
 
     @property
     def relisted(self) -> Flag | None:
@@ -200,44 +180,45 @@ class _Listing:
         return getattr(self.actor, "_relisted", None)
 
 
-def _sources(given: Iterable[Any]) -> tuple[list[Any], list[Any]]:
-    """The tools and the iterable actors; and the objects that hold them, whose subscribers come along."""
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise TypeError("tools takes a list, as in tools=[search].")
-    if isinstance(given, Actor) or (type(given) not in (list, tuple) and subscribers_of(given)):
-        given = [given]
-    holders: dict[int, Any] = {}
-    return list(_flatten(given, holders)), list(holders.values())
+def _by_name(sources: list[Tool | _Listing]) -> dict[str, Tool]:
+    by_name: dict[str, Tool] = {}
+    for source in sources:
+        for tool in source if isinstance(source, _Listing) else [source]:
+            if by_name.setdefault(tool.name, tool) is not tool:
+                fix = "Rename one: @tool(name='...'), or give its set a prefix=."
+                raise ValueError(f"Two tools are named {tool.name!r}. {fix}")
+    return by_name
 
 
-async def _enlist(bus: Bus, holders: list[Any]) -> None:
-    for holder in holders:
+async def _start(bus: Bus, sources: list[Tool | _Listing], holders: list[Any]) -> None:
+    for holder in {id(holder): holder for holder in holders}.values():
         if isinstance(holder, Actor):
             await bus.spawn(holder)
         else:
             subscribe_methods(bus, holder)
+    for source in sources:
+        if isinstance(source, _Listing):
+            source.tools = tuple(source.actor)
+    for tool in _by_name(sources).values():
+        await bus.spawn(tool, parent=_owner_of(tool))
 
 
 def _owner_of(tool: Tool) -> Actor | None:
     """The actor whose method this tool is. As its child, the tool runs only while that actor does."""
-    if isinstance(tool, FunctionTool):
-        owner = getattr(tool.function, "__self__", None)
-        if isinstance(owner, Actor):
-            return owner
-    return None
+    owner = getattr(tool.function, "__self__", None) if isinstance(tool, FunctionTool) else None
+    return owner if isinstance(owner, Actor) else None
 
 
-def _joined(present: dict[str, Tool], tools: Iterable[Tool]) -> dict[str, Tool]:
-    by_name = dict(present)
-    for tool in tools:
-        if by_name.setdefault(tool.name, tool) is not tool or tool.name in present:
-            raise ValueError(
-                f"Two tools are named {tool.name!r}. Rename one: @tool(name='...'), or give its set a prefix=."
-            )
-    return by_name
+def _sources(given: Iterable[Any], holders: list[Any]) -> list[Tool | _Listing]:
+    """What `tools=` was given, flattened. The objects that hold the tools are added to `holders`."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise TypeError("tools takes a list, as in tools=[search].")
+    if isinstance(given, Actor) or (type(given) not in (list, tuple) and subscribers_of(given)):
+        given = [given]
+    return list(_flatten(given, holders))
 
 
-def _flatten(given: Iterable[Any], holders: dict[int, Any]) -> Iterator[Any]:
+def _flatten(given: Iterable[Any], holders: list[Any]) -> Iterator[Tool | _Listing]:
     for item in given:
         if isinstance(item, FunctionTool) and item._unbound:
             raise TypeError(
@@ -245,7 +226,7 @@ def _flatten(given: Iterable[Any], holders: dict[int, Any]) -> Iterator[Any]:
             )
         holder = getattr(item.function, "__self__", None) if isinstance(item, FunctionTool) else item
         if not isinstance(holder, ModuleType | None):
-            holders[id(holder)] = holder
+            holders.append(holder)
         if isinstance(item, Tool):
             yield item
         elif isinstance(item, type):
@@ -253,7 +234,7 @@ def _flatten(given: Iterable[Any], holders: dict[int, Any]) -> Iterator[Any]:
         elif methods := tool_methods(item):
             yield from methods
         elif isinstance(item, Iterable) and not isinstance(item, str | bytes | dict):
-            yield from [item] if isinstance(item, Actor) else _flatten(item, holders)
+            yield from [_Listing(item)] if isinstance(item, Actor) else _flatten(item, holders)
         elif hasattr(item, "as_tool"):
             raise TypeError("An agent is not a tool. Use agent.as_tool().")
         elif isinstance(item, dict):

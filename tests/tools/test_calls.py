@@ -110,7 +110,7 @@ async def test_sync_tools_that_hang_past_their_timeout_hold_up_no_other(mock_clo
         release.wait()
 
     try:
-        stuck = await run(chain(0, [call("fetch")] * 50, tools=[fetch]))
+        stuck = await run(chain(0, [call("fetch")] * 50, tools=[fetch], max_parallel=50))
         other = await run(chain(0, call("one"), tools=[tool(lambda: 1, name="one")], store=store))
     finally:
         release.set()
@@ -126,7 +126,7 @@ def test_sync_tools_that_all_wait_for_delegates_leave_threads_for_those():
         with BlockingAgent(playing(call("one")), tools=[tool(lambda: 1, name="one")]) as inner:
             return inner.invoke("Go.").tool_calls[0].result.text
 
-    with BlockingAgent(playing([call("delegate")] * 50), tools=[delegate], max_turns=200) as agent:
+    with BlockingAgent(playing([call("delegate")] * 50), tools=[delegate], max_turns=200, max_parallel=50) as agent:
         assert [made.result.text for made in agent.invoke("Go.").tool_calls] == ["1"] * 50
 
 

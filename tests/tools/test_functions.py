@@ -120,7 +120,7 @@ async def test_more_sync_tools_than_a_pool_has_threads_run_together():
     def meet() -> None:
         everyone.wait(30)
 
-    result = await run(chain(0, [call("meet")] * 60, tools=[meet]))
+    result = await run(chain(0, [call("meet")] * 60, tools=[meet], max_parallel=60))
     assert {made.status for made in result.tool_calls} == {"ok"}
 
 

@@ -9,6 +9,7 @@ import ipaddress
 import itertools
 import json
 import sqlite3
+import threading
 
 import attrs
 import msgspec
@@ -164,7 +165,23 @@ class Client:
         self.password = "hunter2"
 
 
-@pytest.mark.parametrize("make", [Client, lambda: {"a": [Client()]}, lambda: cycle, lambda: Client().__init__])
+def of_a_local_class():
+    class Order: ...
+
+    return Order()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Client,
+        of_a_local_class,
+        lambda: Chart(values=[Client()]),
+        lambda: cycle,
+        lambda: Client().__init__,
+        threading.Lock,
+    ],
+)
 async def test_an_object_with_nothing_to_show_is_named_to_the_model_and_in_the_log(make, caplog):
     text = (await returning(make)).text
     assert ("cannot be shown" in text, "0x" in text, "hunter2" in text) == (True, False, False)

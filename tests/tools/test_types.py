@@ -169,6 +169,13 @@ def test_what_could_not_be_enforced_is_refused(hint, said):
         taking(hint)
 
 
+class Push(BaseModel, regex_engine="python-re"):
+    branch: str | None = Field(None, pattern=re.compile("^main$"))
+    tags: list[Annotated[str, Field(pattern=r"^v\d$")]] = []
+    fee: float = Field(0, multiple_of=0.01)
+    note: str = ""
+
+
 @pytest.mark.parametrize(
     ("hint", "good", "bad"),
     [
@@ -176,6 +183,9 @@ def test_what_could_not_be_enforced_is_refused(hint, said):
         (Box[Annotated[str, msgspec.Meta(pattern=r"^(main|[$]\$)$")]], {"item": "$$"}, {"item": "main\n"}),
         (Annotated[str, Field(pattern="^main$")], "main", "main\n"),
         (Annotated[str, Field(pattern=re.compile("^main$"))], "main", "main\n"),
+        (Push, {"branch": "main", "note": "Done.\n"}, {"branch": "main\n"}),
+        (Push, {"tags": ["v1"]}, {"tags": ["v1\n"]}),
+        (Push, {"fee": 19.99}, {"fee": 19.995}),
         (Annotated[float, msgspec.Meta(multiple_of=0.01)], 19.99, 19.995),
         (Annotated[float, Field(multiple_of=0.01)], 100_000_000.07, 100_000_000.075),
     ],
