@@ -1,5 +1,6 @@
 """The coding agent, on real files and with its tests in a real subprocess."""
 
+import asyncio
 import importlib.util
 import os
 import subprocess
@@ -7,7 +8,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import trio
 
 from actors import Claude, ModelError
 from actors.testing import ScriptedModel, call, turn
@@ -17,6 +17,8 @@ from tests.fake_api import FakeAPI, Reply, tool_use
 spec = importlib.util.spec_from_file_location("coding", Path(__file__).parents[1] / "docs/examples/coding_agent.py")
 example = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(example)
+
+pytestmark = pytest.mark.loops("asyncio")
 
 FIRST = "src/share_1.py"
 FIX = call("write_file", path=FIRST, content=example.source(1, "//"))
@@ -165,17 +167,17 @@ async def test_a_test_run_shows_its_progress(project, capsys):
 
 
 async def attended(project, model, typist):
-    """`typist` is an observer that gets the channel of typed lines too."""
-    send, lines = trio.open_memory_channel(10)
-    hooks = [example.ask_first(), observer(lambda event: typist(event, send), on=ToolProgressEvent)]
+    """`typist` is an observer that gets the queue of typed lines too."""
+    lines = asyncio.Queue()
+    hooks = [example.ask_first(), observer(lambda event: typist(event, lines), on=ToolProgressEvent)]
     async with example.coding_agent(project, model, ScriptedModel(example.judge_script), hooks) as agent:
         return await example.attend(agent, "Make the tests pass.", lines)
 
 
 async def test_a_line_typed_while_it_works_steers_it(project):
-    def typist(event, send):
+    def typist(event, lines):
         if event.text == "running the tests":
-            send.send_nowait("Leave the files alone.")
+            lines.put_nowait("Leave the files alone.")
 
     (project / FIRST).write_text(example.source(1, "//"))
     model = ScriptedModel([[call("run_tests"), call("delete_file", path=FIRST)], "As you wish."])

@@ -14,8 +14,7 @@ from tests.test_docs import PROGRAMS, ROOT
 SLIPS = """
 from pydantic import BaseModel
 
-from actors import Agent, Claude, ToolContext, query, tool
-from actors.bridges.asyncio import AsyncioAgent, BlockingAgent
+from actors import Agent, BlockingAgent, Claude, ToolContext, query, tool
 from hookbus import Actor, AfterToolCallEvent, BeforeToolCallEvent, Bus, Request, guard
 
 class Triage(BaseModel):
@@ -45,15 +44,24 @@ async def ask(bus: Bus, actor: Actor) -> str:
 def slow(context: ToolContext) -> None:
     context.progress(3)  # wrong
 
-async def run(agent: Agent, aio: AsyncioAgent, blocking: BlockingAgent) -> None:
+class Deps:
+    customer: str
+
+@tool
+def balance(context: ToolContext[Deps], untyped: ToolContext) -> int:
+    print(context.context.customer.upper(), untyped.context.anything)
+    print(context.context.custmer)  # wrong
+    print(ToolContext[Deps](context=3))  # wrong
+    return context.context.customer  # wrong
+
+async def run(agent: Agent, blocking: BlockingAgent) -> None:
     Agent("claude-sonnet")  # wrong
     Agent(Claude(), sytem="Be brief.")  # wrong
-    AsyncioAgent(Claude(), tool=[slow])  # wrong
     BlockingAgent(Claude(), max_turn=3)  # wrong
     BlockingAgent(Claude(), max_turns="3")  # wrong
     await query("Hi.", system_prompt="Be brief.")  # wrong
     await agent.invoke("Hi.", ouput=Triage)  # wrong
-    await aio.resume({}, retire=["old"])  # wrong
+    await agent.resume({}, retire=["old"])  # wrong
     agent.stream("Hi.", contxt=1)  # wrong
     blocking.invoke("Hi.", hook=[before])  # wrong
     blocking.stream(answer={})  # wrong
@@ -68,24 +76,22 @@ from typing import Any, Literal, assert_type
 
 from pydantic import BaseModel
 
-from actors import Agent, query
-from actors.bridges.asyncio import AsyncioAgent, BlockingAgent
+from actors import Agent, BlockingAgent, query
 
 class Triage(BaseModel): ...
 class Refusal(BaseModel): ...
 
-async def run(agent: Agent, aio: AsyncioAgent, blocking: BlockingAgent) -> None:
+async def run(agent: Agent, blocking: BlockingAgent) -> None:
     assert_type((await agent.invoke("Hi.")).output, Any)
     assert_type((await agent.invoke("Hi.", output=Triage, context=1)).output, Triage)
     assert_type((await agent.invoke("Hi.", output=list[Triage])).output, list[Triage])
     assert_type((await agent.invoke("Hi.", output=Triage | Refusal)).output, Triage | Refusal)
     assert_type((await agent.invoke("Hi.", output=Literal["a", "b"])).output, Literal["a", "b"])
     assert_type((await agent.resume({}, output=Triage)).output, Triage)
-    assert_type((await aio.invoke("Hi.", output=Triage)).output, Triage)
     assert_type((await query("Hi.", output=Triage, system="Be brief.")).output, Triage)
     assert_type(blocking.invoke("Hi.", output=Triage).output, Triage)
     assert_type(blocking.resume(output=Triage).output, Triage)
-    async with aio.stream("Hi.", output=Triage) as events:
+    async with agent.stream("Hi.", output=Triage) as events:
         assert_type(events.result.output, Triage)
     with blocking.stream(answers={}, output=Triage) as blocked:
         assert_type(blocked.result.output, Triage)

@@ -6,19 +6,19 @@ At a terminal it asks before a change, until you answer "always". A line that yo
 The tests run the model's code with your rights. For a model or a project that you do not trust, use a container.
 """
 
+import asyncio
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
+import threading
 from collections import Counter
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
-import trio
 
 from actors import Agent, Answer, Model, ToolContext, tool
 from actors.files import file_tools
@@ -26,9 +26,9 @@ from actors.model import ModelRequest
 from actors.policies import Approval, SlidingWindow
 from actors.testing import ScriptedModel, call
 from hookbus import (
-    AfterModelCallEvent,
     AfterToolCallEvent,
     BeforeInvocationEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     Reason,
     Result,
@@ -83,27 +83,32 @@ class Tests:
     @tool
     async def run_tests(self, context: ToolContext = NO_RUN) -> ToolResult:
         """Run the project's tests."""
-        with tempfile.TemporaryDirectory() as copy, trio.move_on_after(TEST_SECONDS):
+        with tempfile.TemporaryDirectory() as copy:
             context.progress("copying the project")
             # On a copy, so that what a test writes does not change the project behind the cache's back.
-            await trio.to_thread.run_sync(lambda: shutil.copytree(self.folder, copy, symlinks=True, dirs_exist_ok=True))
+            await asyncio.to_thread(shutil.copytree, self.folder, copy, symlinks=True, dirs_exist_ok=True)
             context.progress("running the tests")
-            done = await trio.run_process(
-                [sys.executable, "-m", "unittest", "discover", "-s", "tests"],
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "unittest", "discover", "-s", "tests"),
                 cwd=copy,
                 env={"PATH": os.defpath},  # Your API key is not for the model's code.
-                capture_stdout=True,
-                stderr=subprocess.STDOUT,
-                check=False,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.STDOUT,
             )
-            return ToolResult.of(done.stdout.decode(errors="replace")[-4_000:], is_error=done.returncode != 0)
-        return ToolResult.of(f"The tests did not end within {TEST_SECONDS} seconds.", is_error=True)
+            try:
+                printed, _ = await asyncio.wait_for(process.communicate(), TEST_SECONDS)
+            except TimeoutError:
+                return ToolResult.of(f"The tests did not end within {TEST_SECONDS} seconds.", is_error=True)
+            finally:
+                if process.returncode is None:
+                    process.kill()
+                    await process.wait()
+        return ToolResult.of(printed.decode(errors="replace")[-4_000:], is_error=process.returncode != 0)
 
-    # It removes no text, so the reply may stream. Its timeout must outlast the tests'.
-    @hook(streaming=True, timeout=2 * TEST_SECONDS)
-    async def must_pass(self, event: AfterModelCallEvent) -> None:
-        # The judge inherits this hook, and is not the one who has to fix the tests.
-        if event.depth == 0 and event.message is not None and not event.message.calls:
+    @hook(timeout=2 * TEST_SECONDS)  # It must outlast the tests.
+    async def must_pass(self, event: BeforeResultEvent) -> None:
+        if event.stop_reason == "end_turn":
             outcome = await self.run_tests()  # Never from the cache.
             if outcome.is_error:
                 event.follow_up = f"You are not done, since the tests fail:\n{outcome.text}"
@@ -116,9 +121,6 @@ class Cache:
 
     def __init__(self) -> None:
         self.results: dict[tuple[str, str], ToolResult] = {}  # Not in `event.state`, which a store would save.
-
-    def __iter__(self) -> Iterator[Callable[..., object]]:
-        yield from (self.reset, self.supply, self.update)
 
     @hook
     def reset(self, event: BeforeInvocationEvent) -> None:
@@ -156,13 +158,12 @@ def show_progress(event: ToolProgressEvent | AfterToolCallEvent) -> None:
 
 
 def coding_agent(folder: Path, model: Model, judge: Model, hooks: Subscribable = ()) -> Agent:
-    tests = Tests(folder)
     return Agent(
         model,
         name="coder",
         system="You work on a Python project. Read NOTES.md first. You are done when the tests pass.",
-        tools=[file_tools(folder), tests.run_tests],
-        hooks=[sandbox, Judge(judge).review, tests.must_pass, Cache(), SlidingWindow(40), show_progress, hooks],
+        tools=[file_tools(folder), Tests(folder)],  # An object brings its subscribers along.
+        hooks=[sandbox, Judge(judge), Cache(), SlidingWindow(40), show_progress, hooks],
         max_turns=600,  # The judge's turns count too.
     )
 
@@ -171,54 +172,52 @@ def ask_first() -> Approval:
     return Approval(["write_file", "delete_file"], remember=True)
 
 
-async def attend(agent: Agent, task: str, lines: trio.abc.ReceiveChannel[str]) -> Result:
+Lines = asyncio.Queue[str | None]  # What the user types, and then None.
+
+
+async def attend(agent: Agent, task: str, lines: Lines) -> Result:
     """A line that the user types answers the question, if one is waiting, and otherwise steers the agent."""
-    result = await steerable(agent, partial(agent.invoke, task, by="terminal"), lines)
+    result = await steerable(agent, agent.invoke(task, by="terminal"), lines)
     while result.interrupts:
         question = result.interrupts[0]
         print(f"Allow {question.tool_name} {question.input!r}? Type y, always, or why not.", file=sys.stderr)
-        try:
-            line = await lines.receive()
-        except trio.EndOfChannel:
+        line = await lines.get()
+        if line is None:
             break
         answer = {"y": True, "always": "always", "": False}.get(line, Answer(False, note=line))
-        result = await steerable(agent, partial(agent.resume, {question.id: answer}, by="terminal"), lines)
+        result = await steerable(agent, agent.resume({question.id: answer}, by="terminal"), lines)
     return result
 
 
-async def steerable(agent: Agent, work: Callable[[], Awaitable[Result]], lines: AsyncIterable[str]) -> Result:
+async def steerable(agent: Agent, work: Coroutine[Any, Any, Result], lines: Lines) -> Result:
     """Each line ends the running invocation at its next step and is the next prompt. Return the last one's result."""
-    results: list[Result] = []
-    started = 1
 
-    async def run(work: Callable[[], Awaitable[Result]]) -> None:
-        results.append(await work())
-        if len(results) == started:
-            nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(run, work)
-        async for line in lines:
+    async def listen() -> None:
+        while (line := await lines.get()) is not None:
             if line:
-                started += 1
-                nursery.start_soon(run, partial(agent.invoke, line, steer=True, by="terminal"))
-    return results[-1]
+                runs.append(tasks.create_task(agent.invoke(line, steer=True, by="terminal")))
+        lines.put_nowait(None)  # For whoever reads next.
+
+    async with asyncio.TaskGroup() as tasks:
+        runs = [tasks.create_task(work)]
+        listener = tasks.create_task(listen())
+        while not runs[-1].done():
+            await runs[-1]
+        listener.cancel()
+    return runs[-1].result()
 
 
-async def at_the_terminal(agent: Agent, task: str) -> Result:
-    send, lines = trio.open_memory_channel[str](0)
+def typed_lines() -> Lines:
+    lines, loop = Lines(), asyncio.get_running_loop()
 
-    async def read() -> None:
-        with send:
-            # Not `input`, whose thread would hold a lock that Python needs at exit.
-            while typed := await trio.to_thread.run_sync(os.read, sys.stdin.fileno(), 4096, abandon_on_cancel=True):
-                await send.send(typed.decode(errors="replace").strip())
+    def read() -> None:
+        # Not `input`, whose thread would hold a lock that Python needs at exit.
+        while typed := os.read(sys.stdin.fileno(), 4096):
+            loop.call_soon_threadsafe(lines.put_nowait, typed.decode(errors="replace").strip())
+        loop.call_soon_threadsafe(lines.put_nowait, None)
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(read)
-        result = await attend(agent, task, lines)
-        nursery.cancel_scope.cancel()
-    return result
+    threading.Thread(target=read, daemon=True).start()
+    return lines
 
 
 # The rest is a project to work on, and a script for the two models.
@@ -288,7 +287,7 @@ async def main() -> None:
         model, judge = scripted_coder(Path(folder)), ScriptedModel(judge_script)  # Or: model = judge = Claude()
         if sys.stdin.isatty():
             async with coding_agent(Path(folder), model, judge, ask_first()) as agent:
-                result = await at_the_terminal(agent, "Make the tests pass.")
+                result = await attend(agent, "Make the tests pass.", typed_lines())
         else:
             async with coding_agent(Path(folder), model, judge) as agent:
                 result = await agent.invoke("Make the tests pass.")
@@ -303,4 +302,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -200,7 +200,7 @@ async def test_a_changed_list_applies_from_the_next_request_and_no_name_changes_
     server.reply, server.before = reply, [{"method": "notifications/tools/list_changed"}]
     calls, offered = await play(server.url, call("act"), [call("act"), call("a_b")], only="a*")
     assert offered[0] == ["act", "a_b"]
-    assert [name[:4] for name in offered[1]] == ["a_b", "a_b_"]
+    assert [name[:4] for name in offered[1]] == ["a_b_", "a_b"]  # In the order of the server's list.
     assert [made.status for made in calls] == ["ok", "invalid", "ok"]
     assert [name for name, _ in server.calls] == ["act", "a.b"]
 
