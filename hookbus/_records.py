@@ -9,7 +9,7 @@ import msgspec
 
 from ._event import Event
 from ._events import UNPRINTED, AgentEvent, masked
-from ._messages import Decision, Interrupt, Result, json_default
+from ._messages import Decision, Interrupt, Result, Usage, json_default
 
 _VERSION = 1
 
@@ -64,11 +64,15 @@ def _our_field(name: str, value: Any, payloads: bool) -> dict[str, Any]:
     if name == "tools":
         return {name: [tool.name for tool in value]}
     if name == "usage":
-        return {name: msgspec.structs.asdict(value)}
+        return {name: _tokens(value)}
     fields = {name: _plain(value)} if payloads or name in _SAFE else {}
     if name == "unedited":
         fields["edited"] = value is not None
     return fields
+
+
+def _tokens(usage: Usage) -> dict[str, int]:
+    return {name: count for name, count in msgspec.structs.asdict(usage).items() if name.endswith("_tokens")}
 
 
 def _plain(value: object) -> Any:
@@ -97,7 +101,7 @@ def _result(result: Result, payloads: bool) -> dict[str, Any]:
     summary = {
         "stop_reason": result.stop_reason,
         "reason": _reason(result.reason, payloads),
-        "usage": msgspec.structs.asdict(result.usage),
+        "usage": _tokens(result.usage),
         "tool_calls": len(result.tool_calls),
     }
     return {**summary, "text": result.text, "output": _plain(result.output)} if payloads else summary
