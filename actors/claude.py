@@ -77,4 +77,4 @@ class Claude(Provider):
         prefix = write_request(body, request, loads_tools=self._server.loads_tools)
         if self._cache:
             mark_for_cache(body, self._cache)
-        return MessagesReader(request, self.id, self._allow_server_tools, prefix)
+        return MessagesReader(request, self.id, self._allow_server_tools, prefix=prefix)

@@ -26,8 +26,8 @@ class ModelReply(msgspec.Struct, frozen=True):
     served_by: str | None = None
 
 
-async def _unheard(*piece: str) -> None:
-    """The callback for pieces that nobody listens to."""
+async def _ignore(*piece: str) -> None:
+    """The default callback, which drops the piece."""
 
 
 class ModelRequest(Request[ModelReply], frozen=True):
@@ -46,8 +46,8 @@ class ModelRequest(Request[ModelReply], frozen=True):
     system: str | None
     tools: Sequence[ToolSpec]
     on_text: Callable[[str], Awaitable[None]]
-    on_thinking: Callable[[str], Awaitable[None]] = _unheard
-    on_tool_input: Callable[[str, str, str], Awaitable[None]] = _unheard
+    on_thinking: Callable[[str], Awaitable[None]] = _ignore
+    on_tool_input: Callable[[str, str, str], Awaitable[None]] = _ignore
     on_usage: Callable[[Usage], None] = lambda usage: None
     output_schema: Mapping[str, Any] | None = None
     has_called: bool = False

@@ -85,7 +85,7 @@ class OpenAI(Provider):
         self._sdk_options["security"] = {"bearer_auth": True}
 
     def _for_chat(self, options: Json, max_tokens: int | None) -> Json:
-        defaults = {self._server.bound: max_tokens, "store": False, "stream_options": {}}
+        defaults: Json = {self._server.bound: max_tokens, "store": False, "stream_options": {}}
         options = {name: value for name, value in defaults.items() if name not in self._server.omits} | options
         if options.get("stream_options") is not None:
             options["stream_options"] = {"include_usage": True, **options["stream_options"]}
@@ -94,9 +94,9 @@ class OpenAI(Provider):
     def _write(self, request: ModelRequest, body: Json) -> ChatReader | ResponsesReader:
         if self._api == "chat":
             chat_request.write_request(body, request, self._server, self._origin)
-            return ChatReader(request, self.id, self._allow_server_tools, self._origin)
+            return ChatReader(request, self.id, self._allow_server_tools, origin=self._origin)
         responses_request.write_request(body, request, self._server, self._origin)
-        return ResponsesReader(request, self.id, self._allow_server_tools, self._origin)
+        return ResponsesReader(request, self.id, self._allow_server_tools, origin=self._origin)
 
 
 def _for_responses(options: Json, max_tokens: int | None) -> Json:

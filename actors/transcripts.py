@@ -10,6 +10,7 @@ import msgspec
 
 from hookbus import Message, Thinking, ToolResult
 
+from ._providers.blocks import without_nulls
 from ._providers.claude.messages import encode_messages
 from ._providers.logged import as_dict, read_message
 from ._providers.openai import chat_request
@@ -93,9 +94,7 @@ def _tool_message(result: ToolResult, names: Mapping[str, str]) -> dict[str, Any
     written = chat_request.tool_message(result, result.call_id)
     if result.content == _NO_OUTPUT and not result.is_error:
         written["content"] = ""
-    if result.call_id in names:
-        written["name"] = names[result.call_id]
-    return written
+    return written | without_nulls({"name": names.get(result.call_id)})
 
 
 def to_anthropic(messages: Iterable[Message]) -> list[dict[str, Any]]:

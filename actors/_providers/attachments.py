@@ -64,9 +64,8 @@ def _image_type(data: bytes) -> str | None:
 
 def media_type(attachment: Image | Document) -> str:
     """An image goes by what it is. A JPEG saved as `.png` is common, and the APIs refuse the mismatch."""
-    if isinstance(attachment, Image):
-        return _image_type(attachment.data) or attachment.media_type
-    return attachment.media_type
+    found = _image_type(attachment.data) if isinstance(attachment, Image) else None
+    return found or attachment.media_type
 
 
 def as_base64(attachment: Image | Document) -> str:

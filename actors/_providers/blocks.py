@@ -46,17 +46,19 @@ def all_blocks(messages: Iterable[Message]) -> Iterator[Block]:
 
 def found_tools(request: ModelRequest) -> dict[str, list[ToolSpec]]:
     """The tools that were found by a call, by its id, as far as that call's result is in the request."""
-    found = defaultdict(list)
-    for tool in request.tools:
-        if tool.found_by:
-            found[tool.found_by].append(tool)
-    results = (result for message in request.messages if found for result in message.results)
-    return {each.call_id: found[each.call_id] for each in results if each.call_id in found and not each.is_error}
+    calls = {tool.found_by for tool in request.tools if tool.found_by}
+    results = (result for message in request.messages if calls for result in message.results)
+    answered = calls & {result.call_id for result in results if not result.is_error}
+    return {call: [tool for tool in request.tools if tool.found_by == call] for call in answered}
 
 
 def from_a_result(call_id: str) -> str:
     """What stands before a part of a result that has to travel outside it."""
     return f"[From the result of the tool call {call_id}, not from the user:]"
+
+
+def without_nulls(fields: Mapping[str, Any]) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def digest(text: str) -> str:
@@ -74,7 +76,8 @@ class CallIds:
     def of_call(self, call_id: str) -> str:
         sent = call_id
         while sent in self._taken or not self._is_valid(sent):
-            sent = digest(sent)[:9]  # Every API takes nine. If it were random, the prompt cache would always miss.
+            # Every API takes nine characters. If they were random, the prompt cache would always miss.
+            sent = digest(f"{sent} {len(self._taken)}")[:9]
         self._taken.add(sent)
         self._unanswered[call_id].append(sent)
         return sent
@@ -102,9 +105,9 @@ def read_input(written: str, *, cut_off: bool = False) -> tuple[Any, str | None]
 
 def as_written(arguments: object) -> str:
     """OpenAI gives a call's input as a text of JSON. Some of its imitators give the object, or nothing."""
-    if isinstance(arguments, str):
-        return arguments
-    return "" if arguments is None else json.dumps(arguments)
+    if isinstance(arguments, str | None):
+        return arguments or ""
+    return json.dumps(arguments)
 
 
 def read_call(call_id: str, name: str, written: str, extra: Json | None = None, *, cut_off: bool = False) -> ToolUse:

@@ -47,8 +47,8 @@ def read_message(logged: object, made_up_id: str) -> Message | None:
         case {"type": "tool_search_output", "call_id": str(call_id)}:
             return Message.user(_result(json.dumps(fields["tools"]), call_id))
         case {"type": str(kind)} if kind.endswith("_call_output"):
-            call_id = fields.get("call_id") or fields.get("id")
-            return Message.user(_result(fields.get("output"), call_id, fields.get("status") == "failed"))
+            answered = fields.get("call_id") or fields.get("id")
+            return Message.user(_result(fields.get("output"), answered, fields.get("status") == "failed"))
         case {"type": "reasoning"}:
             return Message.assistant(Thinking(fields))
         case {"type": str(kind)} if _SERVERS_ITEM.fullmatch(kind):

@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .blocks import Json
+from .blocks import Json, without_nulls
 
 _EXTRAS = ("extra_body", "extra_headers", "extra_query")
 # Those that are not the user's to set, each with what to do instead.
@@ -59,7 +59,7 @@ def check_options(owner: str, given: Json, known: Collection[str], *, allow_serv
     for name, header in _HEADERS.items():
         if value := body.pop(name, None):
             headers[header] = value if isinstance(value, str) else ",".join(value)
-    body = {name: value for name, value in (body | extra_body).items() if value is not None}
+    body = without_nulls(body | extra_body)
     for name, value in body.items():
         if name in _TAKEN:
             raise TypeError(f"{owner} sets {name!r} itself. {_TAKEN[name]}")
@@ -76,9 +76,7 @@ def for_telemetry(body: Mapping[str, Any], address: str | None) -> Json:
     settings = {_SETTINGS[name]: value for name, value in body.items() if name in _SETTINGS}
     if isinstance(settings.get("stop_sequences"), str):
         settings["stop_sequences"] = [settings["stop_sequences"]]
-    if address:
-        settings["base_url"] = address
-    return {"stream": True, **settings}
+    return without_nulls({"stream": True, **settings, "base_url": address})
 
 
 def unforced(choice: Any) -> Any:

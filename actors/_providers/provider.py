@@ -24,7 +24,7 @@ from .transport import Transport
 
 
 class Provider(Model):
-    """A subclass has `_limits` and `_path`, calls `_set_options`, and writes the body of a request."""
+    """The base of `Claude` and `OpenAI`. Each sets `_limits` and `_path`, calls `_set_options`, and has `_write`."""
 
     _limits: Limits
     _path: str
@@ -77,9 +77,7 @@ class Provider(Model):
 
     def diagnose(self, error: Exception) -> Failure:
         """Give an exception from `respond` its code, and say what the attempt cost and which blocks were refused."""
-        if error in self._failures:
-            return self._failures[error]
-        return classify(self._transport.sdk, error) or super().diagnose(error)
+        return self._failures.get(error) or classify(self._transport.sdk, error) or super().diagnose(error)
 
     def refuses(self, attachment: Image | Document) -> str | None:
         """Say why the API would not take this file, going by its type and size."""
@@ -94,16 +92,14 @@ class Provider(Model):
 
     async def _attempt(self, request: ModelRequest) -> ModelReply:
         body: Json = {}
-        reader = None
+        reader = Reader(request, self.id, self._allow_server_tools)  # It stands in if no request can be written.
         try:
             body, reader = self._prepare(request)
             reply = await self._transport.exchange(self._path, body, self._sdk_options, reader)
         except BaseException as error:
             # A provider charges for what it has begun, and reports that only at the end.
-            usage = Usage()
-            if reader:
-                has_begun = reader.written or not isinstance(error, Exception)
-                usage = self._charged(reader.estimated_usage() if has_begun else reader.usage)
+            has_begun = reader.written or not isinstance(error, Exception)
+            usage = self._charged(reader.estimated_usage() if has_begun else reader.usage)
             request.on_usage(usage)
             if not isinstance(error, self._transport.sdk.APIError | ModelError):
                 raise
@@ -117,6 +113,7 @@ class Provider(Model):
         return reply
 
     def _charged(self, usage: Usage) -> Usage:
+        """Name the provider, if it is not the API's maker, so that its own prices apply."""
         if self.provider == self._transport.sdk.__name__ or not usage.total_tokens:
             return usage
         return replace(usage, provider=self.provider)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import json
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from hookbus import Block, Document, Image, Message, Text, Thinking, ToolResult,
 
 from ..model import ModelError, ModelReply, ModelRequest
 from .blocks import Json, all_blocks
+from .sse import Splitter
 
 _CHARACTERS_A_TOKEN = 4
 _TOKENS_A_FILE = 1500
@@ -26,14 +27,9 @@ _OPEN, _CLOSE = "<think>", "</think>"
 # Some chat templates write the opening tag themselves, so that a reply has only the closing one, on its own line.
 _THOUGHTS = re.compile(r"(?:\s*<think>.*?(?:</think>\s*|\Z))+|(?!.*<think>).*?\n</think>\n\s*", re.DOTALL)
 
-_decode = msgspec.json.Decoder().decode
-
 
 class ErrorInStream(Exception):
-    """The server reported an error after it had sent the status 200."""
-
-    def __init__(self, body: object) -> None:
-        self.body = body
+    """The server reported an error after it had sent the status 200. The one argument is the error's JSON."""
 
 
 def bad_reply() -> ModelError:
@@ -41,44 +37,44 @@ def bad_reply() -> ModelError:
     return ModelError(message, code="bad_reply", retryable=True)
 
 
-class Reader(ABC):
-    """Gathers one reply from its events.
+class Reader(msgspec.Struct):
+    """Gathers one reply from the body of a response. Each API has a subclass, which writes `_take`.
 
     Attributes:
+        model: The id of the model that was asked.
         usage: What the server has reported so far.
         written: How many characters of text, reasoning and input have come.
         reply: The reply, once it is known to be whole.
     """
 
-    usage = Usage()
-    written = 0
+    request: ModelRequest
+    model: str
+    allow_server_tools: bool
+    usage: Usage = Usage()
+    written: int = 0
     reply: ModelReply | None = None
+    _splitter: Splitter = msgspec.field(default_factory=Splitter)
+    _pieces: list[tuple[Callable[..., Awaitable[None]], tuple[str, ...], list[str]]] = []
     _answering: object = None  # The model that the server names.
     _held: str | None = ""  # Text that may be a part of a think tag. It is None once the answer has begun.
-    _is_in_tags = False
-    _had_tags = False
+    _is_in_tags: bool = False
+    _had_tags: bool = False
 
-    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool) -> None:
-        self._request = request
-        self._model = model
-        self._allow_server_tools = allow_server_tools
-        self._pieces: list[tuple[Callable[..., Awaitable[None]], tuple[str, ...], list[str]]] = []
-
-    def feed(self, events: list[bytearray], *, is_last: bool = False) -> None:
-        """Take the data of the events that one read has brought."""
+    def feed(self, chunk: bytes | None) -> None:
+        """Take what one read has brought, or None at the end of the body."""
         try:
-            for data in events:
+            for data in self._splitter.finish() if chunk is None else self._splitter.feed(chunk):
                 if data == b"[DONE]":
                     self._end(told_done=True)
                 else:
                     self._take(_parse(data))
                 if self.reply:
                     return
-            if is_last:
+            if chunk is None:
                 self._end(told_done=False)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise bad_reply() from error
-        if is_last and not self.reply:
+        if chunk is None and not self.reply:
             raise ModelError("The server's reply ended before it was complete.", code="incomplete", retryable=True)
 
     async def pass_pieces_on(self) -> None:
@@ -88,8 +84,8 @@ class Reader(ABC):
         self._pieces.clear()
 
     def estimated_usage(self) -> Usage:
-        """For a reply that was cut off, or came with no counts. What the server did report is the least."""
-        usage, request = self.usage, self._request
+        """The usage of a reply that was cut off or has no counts. It is never less than the server reported."""
+        usage, request = self.usage, self.request
         if usage.total_tokens == usage.output_tokens:
             blocks = [block for block in all_blocks(request.messages) if type(block) is not ToolResult]
             words = [block for block in blocks if not isinstance(block, Image | Document)]
@@ -98,16 +94,15 @@ class Reader(ABC):
             usage = replace(usage, input_tokens=size // _CHARACTERS_A_TOKEN + files * _TOKENS_A_FILE)
         return replace(usage, output_tokens=max(usage.output_tokens, self.written // _CHARACTERS_A_TOKEN))
 
-    @abstractmethod
     def _take(self, event: Json) -> None:
-        """An event of the wrong shape may raise whatever Python raises for it."""
+        """Take one event. If it has the wrong shape, raise whatever Python raises for that."""
 
-    def _end(self, *, told_done: bool) -> None:  # noqa: B027
-        """For an API whose replies have no last event."""
+    def _end(self, *, told_done: bool) -> None:
+        """The stream has ended. Only an API whose replies have no last event needs to know."""
 
     def _begin_server_tool(self) -> None:
-        """If no option of ours asked for the tool, a gateway, the client's middleware or the model itself did."""
-        if not self._allow_server_tools:
+        """Refuse it unless it is allowed. A gateway may add such a tool though no option asked for one."""
+        if not self.allow_server_tools:
             message = "The provider began a tool of its own, which no guard can see."
             raise ModelError(f"{message} To accept that, give the model allow_server_tools=True.", code="server_tool")
 
@@ -117,13 +112,13 @@ class Reader(ABC):
     def _say(self, text: str) -> None:
         if self._held is not None:
             text = self._after_think_tags(self._held + text)
-        self._queue(self._request.on_text, text)
+        self._queue(self.request.on_text, text)
 
     def _think(self, text: str) -> None:
-        self._queue(self._request.on_thinking, text)
+        self._queue(self.request.on_thinking, text)
 
     def _write_input(self, call_id: str, name: str, text: str) -> None:
-        self._queue(self._request.on_tool_input, text, (call_id, name))
+        self._queue(self.request.on_tool_input, text, (call_id, name))
 
     def _queue(self, callback: Callable[..., Awaitable[None]], text: str, call: tuple[str, ...] = ()) -> None:
         if not require_text(text):
@@ -151,8 +146,8 @@ class Reader(ABC):
         return self._after_think_tags(answer) if closed else ""
 
     def _conclude(self, blocks: list[Block], stop_reason: str) -> None:
-        self._queue(self._request.on_thinking if self._is_in_tags else self._request.on_text, self._held or "")
-        is_another = isinstance(self._answering, str) and self._answering not in ("", self._model)
+        self._queue(self.request.on_thinking if self._is_in_tags else self.request.on_text, self._held or "")
+        is_another = isinstance(self._answering, str) and self._answering not in ("", self.model)
         usage = self.usage if self.usage.total_tokens else self.estimated_usage()
         message = Message.assistant(*_with_thoughts_apart(blocks))
         self.reply = ModelReply(message, require_text(stop_reason), usage, str(self._answering) if is_another else None)
@@ -170,12 +165,11 @@ def _with_thoughts_apart(blocks: list[Block]) -> list[Block]:
     return blocks
 
 
-def _parse(data: bytearray) -> Json:
+def _parse(data: bytearray) -> Any:
     try:
-        event: Json = _decode(data)
+        return msgspec.json.decode(data)
     except msgspec.DecodeError:
-        event = json.loads(data)  # A server may cut an emoji between two deltas, and only this reads half of one.
-    return event
+        return json.loads(data)  # A server may cut an emoji between two deltas, and only this reads half of one.
 
 
 def require_text(value: object) -> str:

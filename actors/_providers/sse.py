@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 
+import msgspec
+
 from ..model import ModelError
 
 _LONGEST_EVENT = 32 * 2**20
@@ -11,14 +13,13 @@ _LONGEST_BODY = 256 * 2**20
 _OTHER_FIELDS = (b"event:", b":", b"id:", b"retry:")
 
 
-class Splitter:
+class Splitter(msgspec.Struct):
     """Takes a body in chunks of any size. A body that is one JSON object counts as one event."""
 
-    def __init__(self) -> None:
-        self._unread = bytearray()
-        self._data = bytearray()
-        self._size = 0
-        self._is_one_object = False
+    _unread: bytearray = bytearray()
+    _data: bytearray = bytearray()
+    _size: int = 0
+    _is_one_object: bool = False
 
     def feed(self, chunk: bytes) -> list[bytearray]:
         """Return the data of each event that this chunk completes."""
@@ -48,6 +49,4 @@ class Splitter:
     def finish(self) -> list[bytearray]:
         """Return what is left when the body has ended: some servers leave out the last blank line."""
         events = self.feed(b"\n\n")
-        if self._is_one_object:
-            events.append(self._unread)
-        return events
+        return [*events, self._unread] if self._is_one_object else events

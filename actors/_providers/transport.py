@@ -28,12 +28,11 @@ from .blocks import Json
 from .connections import limit_errors, shared_pool
 from .failures import error_fields
 from .reader import ErrorInStream, Reader, bad_reply
-from .sse import Splitter
 
 _LONGEST_CONNECT = 30
 # After a whole reply, the end of the body only frees the connection for reuse. That is not worth a long wait.
 _LINGER = 1.0
-# The SDKs have no type for this.
+# The SDKs have no type of exception for a missing key.
 _LACKS_KEY = re.compile("authentication method|Missing credentials|Could not resolve authentication")
 _KEY_ADVICE = {
     "anthropic": "Set ANTHROPIC_API_KEY.",
@@ -92,8 +91,8 @@ class Transport:
                 chunks = aiter(stream) if is_bedrock else stream.response.aiter_bytes()
                 return await self._read(chunks, stream.response, reader)
         except ErrorInStream as error:
-            message = str(error_fields(error.body)["message"])
-            raise self.sdk.APIStatusError(message, response=stream.response, body=error.body) from None
+            message = str(error_fields(error.args[0])["message"])
+            raise self.sdk.APIStatusError(message, response=stream.response, body=error.args[0]) from None
         finally:
             if chunks:
                 await _drain(chunks, stream.response, _LINGER if reader.reply else 0)
@@ -126,7 +125,6 @@ class Transport:
         return clients[self][1]
 
     async def _read(self, chunks: AsyncIterator[Any], response: httpx2.Response, reader: Reader) -> ModelReply:
-        splitter = Splitter()
         while not reader.reply:
             try:
                 chunk = await anext(chunks, None)
@@ -134,12 +132,8 @@ class Transport:
                 raise
             except Exception as error:  # A user's client may be built on another HTTP library, with its own errors.
                 raise self._broken(error, response.request) from error
-            if chunk is None:
-                reader.feed(splitter.finish(), is_last=True)
-            elif isinstance(chunk, bytes):
-                reader.feed(splitter.feed(chunk))
-            else:
-                reader.feed(splitter.feed(f"data: {json.dumps(chunk)}\n\n".encode()))
+            # From Bedrock, the SDK gives whole events.
+            reader.feed(f"data: {json.dumps(chunk)}\n\n".encode() if isinstance(chunk, dict) else chunk)
             await reader.pass_pieces_on()
         return reader.reply
 

@@ -16,7 +16,7 @@ from .._journal.writer import Journal
 from .._trace import words
 from ..journal import Store
 from ..stores import open_store
-from ._import_entries import Logged
+from ._import_entries import LoggedConversation
 from ._import_file import Record, records
 from ._terminal import STORE_HELP, CommandError, Commands, note, write
 
@@ -81,18 +81,17 @@ async def _add(store: Store, record: Record, source: str) -> str:
     if record.problem:
         raise ValueError(record.problem)
     try:
-        logged = Logged(record.value)
+        logged = LoggedConversation(record.value)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if stored := await store.read(logged.session):
         if logged.is_start_of(stored[0]):
             return "already there"
         raise ValueError(f"the store has another conversation with the id {logged.session!r}")
-    entries = list(logged.entries(source, now()))
     async with Journal(store, logged.session, {}).writer() as writer:
         if writer.session.entries:
             raise ValueError(f"another process has just written the session {logged.session!r}")
-        for entry in entries:
+        for entry in logged.entries(source, now()):
             writer.record(entry)
         await writer.commit()
     if logged.orphans:

@@ -7,7 +7,7 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from itertools import pairwise
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,15 +17,20 @@ from hookbus import Block, Message, Status, ToolResult, ToolSpec, ToolUse, Usage
 from .. import journal as j
 from .. import transcripts
 from .._journal.writer import check_session_id
+from .._providers.blocks import CallIds
 
-_AGENT = "agent"
 _NO_PROMPT = Message.user("[The assistant spoke first.]")
 # OpenAI's form has no mark for a call that failed. This is what frameworks write.
 _FAILED = re.compile(r"Error\b")
 
 
-class Logged:
-    """Raises `ValueError` if `record` holds no conversation. `orphans` counts the results that answer no call."""
+class LoggedConversation:
+    """One conversation of a log. A record that holds none raises `ValueError`.
+
+    Attributes:
+        session: The id under which it is stored: the record's own, or else a digest of the conversation.
+        orphans: How many results answer no call, and so are dropped.
+    """
 
     def __init__(self, record: Any) -> None:
         if not isinstance(record, dict) or not isinstance(record.get("messages"), list):
@@ -53,15 +58,14 @@ class Logged:
     def _paired(self, messages: Sequence[Message]) -> Iterator[Message]:
         """Take the results out, and give each call an id of its own: some servers repeat theirs."""
         waiting: defaultdict[str, deque[str]] = defaultdict(deque)
-        taken: set[str] = set()
+        ids = CallIds(".+")
         for message in messages:
             content: list[Block] = []
             for call in message.calls:
                 waiting.pop(call.id, None)  # An earlier call with this id had no result.
             for block in message.content:
                 if isinstance(block, ToolUse):
-                    own = _unused(block.id, taken)
-                    taken.add(own)
+                    own = ids.of_call(block.id)
                     waiting[block.id].append(own)
                     content.append(replace(block, id=own))
                 elif not isinstance(block, ToolResult):
@@ -75,12 +79,10 @@ class Logged:
 
     def entries(self, source: str, time: float) -> Iterator[j.Entry]:
         """Each message of the user's begins an invocation."""
-        equipment: j.Equipment | None = j.Equipment(self._model, self._system, tuple(map(ToolSpec, self._tools)))
-        for number, messages in enumerate(_invocations(self._messages), 1):
+        equipment = j.Equipment(self._model, self._system, tuple(map(ToolSpec, self._tools)))
+        for number, (prompt, *replies) in enumerate(_invocations(self._messages), 1):
             invocation = f"{self._digest}-{number}"
-            yield j.Started(invocation, time, _AGENT, self._tools, equipment=equipment)
-            equipment = None
-            prompt, *replies = messages
+            yield j.Started(invocation, time, "agent", self._tools, equipment=equipment if number == 1 else None)
             yield j.Prompted(invocation, time, prompt)
             for reply in replies:
                 yield from self._reply(invocation, time, reply, is_last=reply is replies[-1])
@@ -100,29 +102,17 @@ class Logged:
             yield j.CallEnded(invocation, time, call.id, _status(call, result), result or lost)
 
 
-def _unused(call_id: str, taken: set[str]) -> str:
-    if call_id and call_id not in taken:
-        return call_id
-    return next(own for number in count(len(taken) + 1) if (own := f"{call_id}_{number}") not in taken)
-
-
 def _status(call: ToolUse, result: ToolResult | None) -> Status:
     if call.problem:
         return "invalid"
     if result is None:
         return "unknown"
-    if result.is_error or _FAILED.match(result.text):
-        return "error"
-    return "ok"
+    return "error" if result.is_error or _FAILED.match(result.text) else "ok"
 
 
-def _invocations(messages: Sequence[Message]) -> list[list[Message]]:
-    invocations: list[list[Message]] = []
-    for message in messages:
-        if message.role == "user":
-            invocations.append([])
-        invocations[-1].append(message)
-    return invocations
+def _invocations(messages: Sequence[Message]) -> list[Sequence[Message]]:
+    starts = [place for place, message in enumerate(messages) if message.role == "user"]
+    return [messages[start:end] for start, end in pairwise([*starts, len(messages)])]
 
 
 def _system(record: Mapping[str, Any]) -> str | None:
@@ -138,7 +128,5 @@ def _system(record: Mapping[str, Any]) -> str | None:
 def _session_id(given: object, digest: str) -> str:
     if given is None or given == "":
         return digest
-    if type(given) is int:
-        given = str(given)
-    check_session_id(given, '"id"')
+    check_session_id(str(given) if type(given) is int else given, '"id"')
     return str(given)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TextIO
 _CHUNK = 1 << 16
 _LONGEST = 32_000_000  # Characters of one conversation.
 _TOO_LONG = f"it is longer than the limit of {_LONGEST:,} characters"
-_BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
+_START = re.compile(r"[^\s,\[\]\ufeff]")  # Of a value, past the brackets and commas of arrays.
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 _decode_at = json.JSONDecoder().raw_decode
@@ -66,40 +66,41 @@ def _lines(text: TextIO, line: str, number: int) -> Iterator[Record]:
         number, line = number + 1, text.readline(_LONGEST + 1)
 
 
-def _spread(text: TextIO, unread: str, number: int) -> Iterator[Record]:
-    at_end = False
-    while not (at_end and _BETWEEN.fullmatch(unread)):
+def _spread(text: TextIO, buffer: str, number: int) -> Iterator[Record]:
+    at_end, done = False, 0  # The buffer is read as far as `done`, which is on the line `number`.
+    while not at_end or _START.search(buffer, done):
         try:
-            value, start, end = _next_value(unread)
+            value, start, end = _next_value(buffer, done)
         except (ValueError, RecursionError) as error:
-            if at_end or len(unread) > _LONGEST or not _is_cut_short(error):
-                problem = _TOO_LONG if len(unread) > _LONGEST else _not_json(error)
-                line = number + getattr(error, "lineno", 1) - 1
+            is_too_long = len(buffer) - done > _LONGEST
+            if at_end or is_too_long or not _is_cut_short(error):
+                problem = _TOO_LONG if is_too_long else _not_json(error)
+                line = number + buffer.count("\n", done, getattr(error, "pos", done))
                 yield Record(line, problem=f"{problem}, so the rest of the file cannot be read")
                 return
+            unread = buffer[done:]
             more = text.read(min(max(_CHUNK, len(unread)), _LONGEST + 1 - len(unread)))
-            unread, at_end = unread + more, not more
+            buffer, done, at_end = unread + more, 0, not more
         else:
-            yield _record(number + unread.count("\n", 0, start), value, unread[start:end])
-            number, unread = number + unread.count("\n", 0, end), unread[end:]
+            yield _record(number + buffer.count("\n", done, start), value, buffer[start:end])
+            number, done = number + buffer.count("\n", done, end), end
 
 
-def _next_value(unread: str) -> tuple[Any, int, int]:
+def _next_value(buffer: str, done: int) -> tuple[Any, int, int]:
     """The next value, its start and its end. An array is taken apart, unless it is the messages of one conversation."""
-    gap = _BETWEEN.match(unread)
-    assert gap
-    start = gap.end()
-    value, end = _decode_at(unread, start)
-    if "[" in gap[0] and isinstance(value, dict) and "messages" not in value and value.keys() & {"role", "type"}:
-        start = gap[0].rindex("[")
-        value, end = _decode_at(unread, start)
+    found = _START.search(buffer, done)
+    start = found.start() if found else len(buffer)
+    value, end = _decode_at(buffer, start)
+    is_message = isinstance(value, dict) and "messages" not in value and value.keys() & {"role", "type"}
+    if is_message and "[" in buffer[done:start]:
+        start = buffer.rindex("[", done, start)
+        value, end = _decode_at(buffer, start)
     return value, start, end
 
 
 def _is_cut_short(error: Exception) -> bool:
-    if not isinstance(error, json.JSONDecodeError):
-        return False
-    return error.msg.startswith("Unterminated string") or len(error.doc) - error.pos < 16
+    """Whether more of the file could mend this error."""
+    return isinstance(error, json.JSONDecodeError) and ("Unterminated" in error.msg or len(error.doc) - error.pos < 16)
 
 
 def _record(line: int, value: Any, written: str) -> Record:

@@ -4,30 +4,22 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import anyio
 import msgspec
 
-from hookbus import Block, Message, Text, Thinking, ToolUse, Usage
+from hookbus import Message, Text, Thinking, ToolUse, Usage
 
-from ..model import Model, ModelError, ModelReply, ModelRequest, _unheard
+from ..model import Model, ModelError, ModelReply, ModelRequest, _ignore
 
 # Ids differ between processes too, since a resumed session holds an earlier process's calls.
 _ids = map(f"call_{os.urandom(4).hex()}_{{}}".format, itertools.count(1))
 
 
 class _Turn(msgspec.Struct, frozen=True):
-    text: str = ""
-    calls: tuple[ToolUse, ...] = ()
-    usage: Usage = Usage()
-    chunks: tuple[str, ...] = ()
-    error: Exception | None = None
-    stop_reason: str | None = None
-    delay: float = 0.0
-    thoughts: tuple[str, ...] = ()
-    input_chunk: int | None = None
+    play: Callable[[ModelRequest], Awaitable[ModelReply]]
 
 
 def call(tool_name: str, /, **input: Any) -> ToolUse:
@@ -71,7 +63,24 @@ def turn(
     uses = tuple(calls)
     if not all(isinstance(use, ToolUse) for use in uses):
         raise TypeError("A script's calls are written call('tool_name', key=value).")
-    return _Turn("".join(pieces), uses, usage or Usage(), pieces, error, stop_reason, delay, thoughts, input_chunk)
+
+    async def play(request: ModelRequest) -> ModelReply:
+        if delay:
+            await anyio.sleep(delay)
+        made = [ToolUse(use.id or next(_ids), use.name, use.input, None, use.problem) for use in uses]
+        for thought in thoughts:
+            await request.on_thinking(thought)
+        for piece in pieces:
+            await request.on_text(piece)
+        if input_chunk:
+            await _stream_inputs(request, made, input_chunk)
+        if error is not None:
+            raise error
+        reasoning = [Thinking({"type": "thinking", "thinking": "".join(thoughts)})] if thoughts else []
+        message = Message.assistant(*reasoning, Text("".join(pieces)), *made)
+        return ModelReply(message, stop_reason or ("tool_use" if made else "end_turn"), usage or Usage())
+
+    return _Turn(play)
 
 
 def _as_turn(step: object) -> _Turn:
@@ -82,6 +91,10 @@ def _as_turn(step: object) -> _Turn:
     if isinstance(step, ToolUse | list | tuple):
         return turn(calls=[step] if isinstance(step, ToolUse) else step)
     raise TypeError(f"A script holds texts, call(...), lists of calls, turn(...) and functions, not {step!r}.")
+
+
+def _checked(step: object) -> object:
+    return step if callable(step) else _as_turn(step)
 
 
 class ScriptedModel(Model):
@@ -96,38 +109,19 @@ class ScriptedModel(Model):
             raise TypeError("ScriptedModel takes a list of turns, as in ScriptedModel(['Hello.']).")
         self.id = id
         self.requests: list[ModelRequest] = []
-        self._steps: Iterator[Any] = itertools.repeat(turns)
-        if not callable(turns):
-            self._steps = iter([step if callable(step) else _as_turn(step) for step in turns])
+        steps: Iterable[Any] = itertools.repeat(turns) if callable(turns) else list(map(_checked, turns))
+        self._steps = iter(steps)
 
     async def respond(self, request: ModelRequest) -> ModelReply:
         # Without its callbacks, which would keep the whole run alive.
         self.requests.append(
-            ModelRequest(request.messages, request.system, request.tools, _unheard, output_schema=request.output_schema)
+            ModelRequest(request.messages, request.system, request.tools, _ignore, output_schema=request.output_schema)
         )
         step = next(self._steps, None)
         if step is None:
             raise ModelError(f"The script has no turn {len(self.requests)}. Add one.", code="script_ended")
-        played = _as_turn(step(request)) if callable(step) else step
-        if played.delay:
-            await anyio.sleep(played.delay)
-        calls = [ToolUse(use.id or next(_ids), use.name, use.input, None, use.problem) for use in played.calls]
-        for thought in played.thoughts:
-            await request.on_thinking(thought)
-        for chunk in played.chunks:
-            await request.on_text(chunk)
-        if played.input_chunk:
-            await _stream_inputs(request, calls, played.input_chunk)
-        if played.error is not None:
-            raise played.error
-        blocks: list[Block] = []
-        if played.thoughts:
-            blocks.append(Thinking({"type": "thinking", "thinking": "".join(played.thoughts)}))
-        if played.text:
-            blocks.append(Text(played.text))
-        blocks += calls
-        stop_reason = played.stop_reason or ("tool_use" if played.calls else "end_turn")
-        return ModelReply(Message("assistant", tuple(blocks)), stop_reason, played.usage)
+        played: _Turn = _as_turn(step(request)) if callable(step) else step
+        return await played.play(request)
 
 
 async def _stream_inputs(request: ModelRequest, calls: list[ToolUse], size: int) -> None:

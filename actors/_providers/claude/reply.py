@@ -1,13 +1,17 @@
 """The Messages API's stream of events as our reply."""
 
+# A reader is a Struct, which copies an empty default for each instance.
+# ruff: noqa: RUF012
+
 from __future__ import annotations
 
-from typing import Any
+import json
+
+import msgspec
 
 from hookbus import Block, Opaque, Text, Thinking, ToolUse, Usage
 
-from ...model import ModelRequest
-from ..blocks import Json, read_input
+from ..blocks import Json, read_input, without_nulls
 from ..reader import ErrorInStream, Reader, count, require_text
 from .messages import CONTAINER, SERVER_CALLS, Prefix, encode_block
 
@@ -16,14 +20,13 @@ _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 _VOID_AFTER_A_FALLBACK = ("thinking", "redacted_thinking", "connector_text", "tool_use")
 
 
-class _Draft:
+class _Draft(msgspec.Struct, eq=False):
     """A block that is still arriving."""
 
-    def __init__(self, fields: Json) -> None:
-        self.fields = {key: value for key, value in fields.items() if value is not None}
-        self.kind: str = fields["type"]
-        self.pieces: list[str] = []
-        self.closed = False
+    kind: str
+    fields: Json
+    pieces: list[str] = []
+    closed: bool = False
 
     def finish(self, prefix: Prefix, *, cut_off: bool) -> Block | None:
         fields, streamed = self.fields, "".join(self.pieces)
@@ -37,37 +40,35 @@ class _Draft:
             return Thinking(fields, prefix.digest())
         if "input" not in fields and self.kind != "tool_use":
             return Opaque(fields)
-        input, problem = self._input(streamed, cut_off or not self.closed)
+        written = streamed if streamed.strip() else json.dumps(fields.get("input"))
+        input, problem = read_input(written, cut_off=cut_off or not self.closed)
         if self.kind == "tool_use":
-            call_id = require_text(fields["id"])
-            return ToolUse(call_id, fields["name"], input, self._others("id", "name", "input"), problem)
+            others = self._others("id", "name", "input")
+            return ToolUse(require_text(fields["id"]), fields["name"], input, others, problem)
         return None if problem else Opaque({**fields, "input": input})
-
-    def _input(self, streamed: str, cut_off: bool) -> tuple[Any, str | None]:
-        if streamed.strip() or cut_off:
-            return read_input(streamed, cut_off=cut_off)
-        return self.fields.get("input", {}), None
 
     def _others(self, *known: str) -> Json | None:
         return {key: value for key, value in self.fields.items() if key != "type" and key not in known} or None
 
 
-class MessagesReader(Reader):
-    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool, prefix: Prefix) -> None:
-        super().__init__(request, model, allow_server_tools)
-        self._prefix = prefix
-        self._drafts: list[_Draft] = []
-        self._by_index: dict[int, _Draft] = {}
-        self._counts: Json = {}
-        self._container: Json | None = None
-        self._stop_reason = ""
+class MessagesReader(Reader, kw_only=True):
+    """`prefix` is the digest of the request, to which the reply's thinking is bound."""
+
+    prefix: Prefix
+    _drafts: list[_Draft] = []
+    _by_index: dict[int, _Draft] = {}
+    _counts: Json = {}
+    _container: Json | None = None
+    _stop_reason: str = ""
 
     def _take(self, event: Json) -> None:
         match event.get("type"):
             case "content_block_delta":
                 self._add(self._by_index[event["index"]], event["delta"])
             case "content_block_start":
-                self._begin(event["index"], _Draft(event["content_block"]))
+                self._begin(
+                    event["index"], _Draft(event["content_block"]["type"], without_nulls(event["content_block"]))
+                )
             case "content_block_stop" if event.get("incomplete"):
                 self._drafts.remove(self._by_index.pop(event["index"]))
             case "content_block_stop":
@@ -125,7 +126,7 @@ class MessagesReader(Reader):
 
     def _count(self, usage: Json | None) -> None:
         # The counts are running totals, and a later event leaves out those that have not changed.
-        self._counts.update({key: value for key, value in (usage or {}).items() if value is not None})
+        self._counts.update(without_nulls(usage or {}))
         # Only the iterations hold what a compaction, an advisor or a model that declined has used.
         iterations = sum(map(_usage, self._counts.get("iterations", ())), Usage())
         tokens = max(_usage(self._counts), iterations, key=lambda usage: usage.total_tokens)
@@ -137,17 +138,15 @@ class MessagesReader(Reader):
         gap = ""
         for draft in self._drafts:
             cut_off = draft is self._drafts[-1] and self._stop_reason in _OUT_OF_ROOM
-            block = written = draft.finish(self._prefix, cut_off=cut_off)
+            block = written = draft.finish(self.prefix, cut_off=cut_off)
             if type(block) is Text and not block.text.strip():
                 # The space between two cited passages is a block of its own, which the API does not take back.
                 gap, block = gap + block.text, None
             elif type(block) is Text and gap:
                 gap, block = "", Text(gap + block.text, block.extra)
             # What cannot go back as the model wrote it makes the thinking after it stale.
-            if block is None or block is not written or (type(block) is ToolUse and block.problem):
-                self._prefix.add("assistant", None)
-            else:
-                self._prefix.add("assistant", encode_block(block))
+            is_changed = block is not written or (type(block) is ToolUse and block.problem)
+            self.prefix.add("assistant", None if block is None or is_changed else encode_block(block))
             if block is not None:
                 blocks.append(block)
         if self._container and self._stop_reason in ("tool_use", "pause_turn"):

@@ -1,12 +1,14 @@
 """A reply of Chat Completions, streamed or whole, in the forms that OpenAI and its imitators give it."""
 
+# A reader is a Struct, which copies an empty default for each instance.
+# ruff: noqa: RUF012
+
 from __future__ import annotations
 
 import msgspec
 
 from hookbus import Block, Text, Thinking
 
-from ...model import ModelRequest
 from ..blocks import Json, as_written, read_call, read_input
 from ..reader import ErrorInStream, require_text
 from .chat_request import REASONING
@@ -36,23 +38,22 @@ class _Call(msgspec.Struct):
     extra: Json = {}
 
     def has_whole_input(self) -> bool:
-        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
-            return False
-        return read_input("".join(self.pieces))[1] is None
+        may_be_whole = bool(self.pieces) and self.pieces[-1].rstrip().endswith("}")
+        return may_be_whole and read_input("".join(self.pieces))[1] is None
 
 
 class ChatReader(OpenAIReader):
-    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool, origin: str) -> None:
-        super().__init__(request, model, allow_server_tools, origin)
-        self._reasoning: list[str] = []
-        self._reasoning_field: str | None = None
-        self._details: list[Json] = []
-        self._calls: list[_Call] = []
-        self._by_index: dict[object, _Call] = {}
-        self._refused = False
-        self._finish_reason: str | None = None
-        self._counted_last = False
-        self._tier = None
+    """Chat Completions has no event that holds the whole reply, so this builds it from the deltas."""
+
+    _reasoning: list[str] = []
+    _reasoning_field: str | None = None
+    _details: list[Json] = []
+    _calls: list[_Call] = []
+    _by_index: dict[object, _Call] = {}
+    _refused: bool = False
+    _finish_reason: str | None = None
+    _counted_last: bool = False  # The latest event held the usage and nothing else.
+    _tier: str | None = None
 
     def _take(self, event: Json) -> None:
         self._answering = event.get("model") or self._answering
@@ -110,11 +111,10 @@ class ChatReader(OpenAIReader):
         for detail in delta.get("reasoning_details") or ():
             thought += detail.get("text") or detail.get("summary") or ""
             self._add_detail(detail)
-        for field in ("reasoning_content", "reasoning"):
+        for field in ("reasoning", "reasoning_content"):
             if delta.get(field):
                 # The details, if there are any too, say the same.
                 self._reasoning_field, thought = field, delta[field]
-                break
         if thought:
             self._add_thought(thought)
 
@@ -176,17 +176,15 @@ class ChatReader(OpenAIReader):
 
     def _end(self, *, told_done: bool) -> None:
         # Snowflake gives no reason. A proxy's [DONE] after a stream that broke has no final count before it.
-        if self._finish_reason is None and told_done and self._counted_last:
-            self._finish_reason = ""
-        if self._finish_reason is None:
+        if self._finish_reason is None and not (told_done and self._counted_last):
             return
         if self._finish_reason in _FAILED_ENDS:
             raise ErrorInStream({"message": f"The reply ended with the reason {self._finish_reason!r}."})
-        stop_reason = self._stop_reason(self._finish_reason)
+        stop_reason = self._stop_reason(self._finish_reason or "")
         blocks: list[Block] = []
         if self._reasoning or self._details or any(call.extra for call in self._calls):
             thought = {"type": REASONING, "thinking": "".join(self._reasoning), "field": self._reasoning_field}
-            blocks.append(Thinking(thought | {"details": self._details}, self._origin))
+            blocks.append(Thinking(thought | {"details": self._details}, self.origin))
         blocks.append(Text("".join(self._text)))
         for call in self._calls:
             cut_off = call is self._calls[-1] and stop_reason == "max_tokens"

@@ -4,11 +4,13 @@ A message in the phase `commentary` is held back until the reply is whole. Befor
 there are. Otherwise it is reasoning, so that it never becomes a part of the answer.
 """
 
+# A reader is a Struct, which copies an empty default for each instance.
+# ruff: noqa: RUF012
+
 from __future__ import annotations
 
 from hookbus import Block, Opaque, Text, Thinking, Usage
 
-from ...model import ModelRequest
 from ..blocks import OPENAI, Json, as_written, read_call
 from ..reader import ErrorInStream
 from .responses_request import COMMENTARY
@@ -19,13 +21,13 @@ _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
 
 
 class ResponsesReader(OpenAIReader):
-    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool, origin: str) -> None:
-        super().__init__(request, model, allow_server_tools, origin)
-        self._is_commenting = False
-        self._has_thought = False
-        self._done_items: list[Json] = []
-        self._calls: dict[object, tuple[str, str]] = {}  # The id and the name, by the place in the output.
-        self._with_input: set[str] = set()
+    """Passes the deltas on, and builds the reply from the last event."""
+
+    _is_commenting: bool = False
+    _has_thought: bool = False
+    _done_items: list[Json] = []
+    _calls: dict[object, tuple[str, str]] = {}  # The id and the name, by the place in the output.
+    _with_input: set[str] = set()  # The calls whose input has been passed on.
 
     def _take(self, event: Json) -> None:
         match event.get("type"):
@@ -81,7 +83,7 @@ class ResponsesReader(OpenAIReader):
             block = self._block(item, place, cut_off)
             if type(block) is Text and self._is_commenting and (stop_reason != "tool_use" or has_answer):
                 self._think(block.text)
-                block = Thinking({"type": COMMENTARY, "thinking": block.text, "extra": block.extra}, self._origin)
+                block = Thinking({"type": COMMENTARY, "thinking": block.text, "extra": block.extra}, self.origin)
             blocks.append(block)
         self._say_the_rest("".join(block.text for block in blocks if type(block) is Text))
         self._conclude(blocks, stop_reason)
@@ -102,11 +104,11 @@ class ResponsesReader(OpenAIReader):
             case "reasoning":
                 if not self._has_thought:
                     self._think("\n\n".join(part["text"] for part in item.get("summary") or item.get("content") or ()))
-                return Thinking(item, self._origin)
-        return Opaque({"type": OPENAI, "origin": self._origin, "item": item})
+                return Thinking(item, self.origin)
+        return Opaque({"type": OPENAI, "origin": self.origin, "item": item})
 
     def _say_the_rest(self, whole: str) -> None:
-        """Those who judge the deltas must have seen all of the text."""
+        """Pass on any text that came with no delta, so that a guard on the deltas has seen all of it."""
         said = "".join(self._text)
         if whole.startswith(said):
             self._say(whole[len(said) :])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from hookbus import Block, Message, Opaque, Text, Thinking, ToolResult, ToolSpec, ToolUse
 
 from ...model import ModelRequest
-from ..blocks import OPENAI, CallIds, Json, found_tools, traced
+from ..blocks import OPENAI, CallIds, Json, found_tools, traced, without_nulls
 from ..servers import Server
 from .shared import add_tools, call_of, function_of, kept, output_format, result_text, tool_name, user_part
 
@@ -50,8 +50,7 @@ def _reply_items(message: Message, ids: CallIds, origin: str) -> list[Json]:
     for block in blocks:
         match block:
             case Thinking() if linked:
-                fields = {key: value for key, value in block.data.items() if key != "status" and value is not None}
-                items.append(traced(block, fields))
+                items.append(traced(block, without_nulls({**block.data, "status": None})))
             case Opaque():
                 items.append(traced(block, block.data["item"]))
             case Text() if linked:

@@ -1,5 +1,8 @@
 """What Chat Completions and the Responses API have in common."""
 
+# A reader is a Struct, which copies an empty default for each instance.
+# ruff: noqa: RUF012
+
 from __future__ import annotations
 
 import re
@@ -29,20 +32,17 @@ def tool_name(name: str) -> str:
     return f"{readable[: _LONGEST_NAME - 9]}_{digest(name)[:8]}"
 
 
-class OpenAIReader(Reader):
+class OpenAIReader(Reader, kw_only=True):
     """`origin` stands for the server and the model. What they alone understand goes back only to them."""
 
-    def __init__(self, request: ModelRequest, model: str, allow_server_tools: bool, origin: str) -> None:
-        super().__init__(request, model, allow_server_tools)
-        self._origin = origin
-        self._text: list[str] = []
-        self._ids: set[str] = set()
+    origin: str
+    _text: list[str] = []
+    _ids: set[str] = set()
 
     def _own_name(self, sent_name: str) -> str:
         """Undo `tool_name`."""
-        if len(sent_name) > 9 and sent_name[-9] == "_":
-            return next((tool.name for tool in self._request.tools if tool_name(tool.name) == sent_name), sent_name)
-        return sent_name
+        tools = self.request.tools if sent_name[-9:-8] == "_" else ()
+        return next((tool.name for tool in tools if tool_name(tool.name) == sent_name), sent_name)
 
     def _new_id(self, given: str) -> str:
         """Some servers give no id, or the same to every call."""
@@ -53,16 +53,17 @@ class OpenAIReader(Reader):
 
     def _keep(self, fields: Json) -> Json | None:
         """A block's `extra`, for `kept` to read."""
-        return {OPENAI: {"origin": self._origin, "fields": fields}} if fields else None
+        return {OPENAI: {"origin": self.origin, "fields": fields}} if fields else None
 
 
 def kept(block: Text | ToolUse, origin: str) -> Json:
+    """The fields that this server and model gave the block, and want back."""
     mine = (block.extra or {}).get(OPENAI)
     return dict(mine["fields"]) if mine and mine["origin"] == origin else {}
 
 
 def read_usage(usage: Json, input_key: str, output_key: str) -> Usage:
-    """There, input includes what was cached. Output includes reasoning, but some servers add that only to the total."""
+    """OpenAI counts cached tokens as input, and reasoning as output. Some servers add reasoning only to the total."""
     total_input, details = count(usage, input_key), usage.get(f"{input_key}_details")
     read = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
     written = count(details, "cache_write_tokens")
@@ -133,6 +134,4 @@ def user_part(block: Block, api: str) -> Json:
 def result_text(result: ToolResult) -> str:
     """Neither API has a flag for a call that failed, so the text says it."""
     text = result.text
-    if result.is_error and not text.lower().startswith("error"):
-        return f"Error: {text}"
-    return text
+    return f"Error: {text}" if result.is_error and not text.lower().startswith("error") else text
