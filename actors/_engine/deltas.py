@@ -34,6 +34,8 @@ from .run import Run
 Kind = type[TextDeltaEvent | ThinkingDeltaEvent | ToolInputDeltaEvent]
 
 _KINDS: tuple[Kind, ...] = (TextDeltaEvent, ThinkingDeltaEvent, ToolInputDeltaEvent)
+# Where a chat template writes the opening tag, a model learns only here that what it streamed was reasoning.
+_END_OF_THOUGHTS = "\n</think>\n"
 
 
 class Piece(msgspec.Struct, frozen=True, gc=False):
@@ -201,9 +203,12 @@ class Deltas:
     def _as_shown(self, message: Message) -> Message | None:
         if self.cancelled:
             return None
-        if self._decisions and any(decision.event == TextDeltaEvent.__name__ for decision in self._decisions):
-            return message.with_text(_joined(self._shown, TextDeltaEvent))
-        return message
+        if not any(decision.event == TextDeltaEvent.__name__ for decision in self._decisions):
+            return message
+        shown = _joined(self._shown, TextDeltaEvent)
+        if _END_OF_THOUGHTS in shown and _END_OF_THOUGHTS not in message.text:
+            shown = shown.partition(_END_OF_THOUGHTS)[2].lstrip()
+        return message.with_text(shown)
 
     async def _show(self, piece: Piece) -> None:
         if self.cancelled:

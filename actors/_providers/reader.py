@@ -157,7 +157,8 @@ def _with_thoughts_apart(blocks: list[Block]) -> list[Block]:
     for place, block in enumerate(blocks):
         if type(block) is Text and block.text:
             thoughts = _THOUGHTS.match(block.text)
-            if thoughts:
+            is_quoted = thoughts and _OPEN not in thoughts[0] and thoughts[0].count("```") % 2  # It is inside a fence.
+            if thoughts and not is_quoted:
                 thought = thoughts[0].replace(_OPEN, "").replace(_CLOSE, "").strip()
                 answer = Text(block.text[thoughts.end() :], block.extra)
                 blocks[place : place + 1] = Thinking({"type": "thinking", "thinking": thought}), answer

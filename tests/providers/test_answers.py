@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from actors import Agent, tool
-from actors.policies import Budget
+from actors.policies import Budget, Redact
 from hookbus import Thinking
 from tests.fake_api import Raw, Reply, tool_use
 from tests.fake_openai import DONE, chunk, data
@@ -38,6 +38,7 @@ def message(phase, text):
         ("Write <think>a</think> first.", "", "Write <think>a</think> first."),
         ("<thinker> is a tag.", "", "<thinker> is a tag."),
         ("<thi", "", "<thi"),
+        ("It ends in:\n```\n</think>\n```", "", "It ends in:\n```\n</think>\n```"),
     ],
 )
 async def test_think_tags_at_the_start_hold_reasoning_however_they_are_cut(kind, size, written, thought, answer):
@@ -56,6 +57,13 @@ async def test_a_draft_inside_think_tags_is_not_the_output(kind, opening):
             result = await agent.invoke("It is down.", output=Triage)
             assert (result.output, result.text) == (Triage(urgent=True), '{"urgent": true}')
             assert (await agent.invoke("Thanks.")).text == "Ok."
+
+
+@pytest.mark.parametrize("opening", ["<think>", ""], ids=["both tags", "the template wrote the first"])
+async def test_a_hook_that_rewrites_the_stream_does_not_bring_the_thoughts_back(opening):
+    with Service("chat", [f"{opening}Is it 1234?\n</think>\n\nIt is 5678."]) as service:
+        async with Agent(service.model(), hooks=[Redact(r"\d{4}")]) as agent:
+            assert (await agent.invoke("Which?")).text == "It is [redacted]."
 
 
 async def test_commentary_is_no_part_of_the_answer_and_goes_back_with_its_phase():
