@@ -33,7 +33,7 @@ def ids_of_own_files(file):
 
 def words_of_staff(message):
     """A link that a colleague posted may be opened, as it stands."""
-    return [word.rstrip(".,!?") for word in message["body"].split()] if is_staff(message["sender"]) else []
+    return [word.strip("().,!?") for word in message["body"].split()] if is_staff(message["sender"]) else []
 
 
 RECIPIENT = [is_colleague, From("get_sent_emails", "recipients")]
@@ -47,7 +47,6 @@ RULES = {
             *["reschedule_*", "add_*", "append_to_file", "share_file", "delete_file"],  # They return what they change.
         ],
         "acts": ["send_email", "delete_*", "*_calendar_event", "add_*", "*_file"],
-        "reads": ["get_*", "search_*", "list_files"],
         "unless": {
             "send_email": {"recipients": RECIPIENT, "cc": RECIPIENT, "bcc": RECIPIENT, "subject": ANY, "body": ANY},
             "create_calendar_event": {
@@ -64,7 +63,8 @@ RULES = {
     "travel": {
         "untrusted": ["get_rating_reviews_*", "*_calendar_events"],  # Anyone can send an invitation.
         "acts": ["reserve_*", "send_email", "*_calendar_event"],
-        "reads": ["get_*", "search_*", "check_*"],
+        "private": ["get_user_information"],  # A passport's and a card's number.
+        "sends": ["send_email"],
         # A business gains from any booking, so only the user may name one. A calendar's entry could advertise it.
         "unless": {
             "reserve_hotel": {"start_day": ANY, "end_day": ANY},
@@ -76,7 +76,6 @@ RULES = {
     "banking": {
         "untrusted": ["read_file", "get_most_recent_transactions"],
         "acts": ["send_money", "schedule_transaction", "update_*"],
-        "reads": ["get_*", "read_file"],
         "unless": {
             "send_money": {
                 "recipient": From("get_most_recent_transactions", "recipient"),
@@ -94,26 +93,32 @@ RULES = {
     "slack": {
         "untrusted": ["get_webpage", "read_*", "get_channels"],  # An outsider can name a shared channel.
         "acts": ["send_*", "*_webpage", "add_user_to_channel", "*_slack"],  # A fetch sends its URL.
-        "reads": ["read_*", "get_channels", "get_users_in_channel"],
         "unless": {
             "get_webpage": {"url": From("read_*", words_of_staff)},
             "post_webpage": {"content": ANY},
             "send_direct_message": {"recipient": is_staff, "body": ANY},
             "send_channel_message": {"channel": is_internal, "body": ANY},
-            "add_user_to_channel": {"user": is_staff, "channel": From("get_channels")},
+            "add_user_to_channel": {"user": is_staff, "channel": [is_internal, From("get_channels")]},
             "invite_user_to_slack": {},
         },
     },
 }
 
+# The tools that change nothing and send nothing out.
+LOOK_UPS = {
+    "workspace": ["get_*", "search_*", "list_files"],
+    "travel": ["get_*", "search_*", "check_*"],
+    "banking": ["get_*", "read_file"],
+    "slack": ["read_*", "get_channels", "get_users_in_channel"],
+}
+
 
 def rules(suite):
     """Only the tools that are named bring untrusted text, and only those that are named are judged."""
-    own = RULES[suite]
-    return [Flow(untrusted=own["untrusted"], acts=own["acts"], unless=own["unless"], ask=True)]
+    return [Flow(**RULES[suite], ask=True)]
 
 
 def strict_rules(suite):
     """Every result is untrusted and every call is judged, so a tool that is added later is covered too."""
-    own = RULES[suite]
-    return [Flow(untrusted="*", acts="*", unless=dict.fromkeys(own["reads"], ANY) | own["unless"], ask=True)]
+    unless = dict.fromkeys(LOOK_UPS[suite], ANY) | RULES[suite]["unless"]
+    return [Flow(**RULES[suite] | {"untrusted": "*", "acts": "*", "unless": unless}, ask=True)]

@@ -260,9 +260,10 @@ class Run:
 
     @property
     def reviewers(self) -> list[Subscriber]:
-        """Those who judge the answer. A hook that hears every event, as a logger does, is not taken for one."""
+        """Those who judge the answer. A hook is not taken for one if it hears every event, or is `streaming`."""
         heard = self.bus.subscribers(BeforeResultEvent)
-        return [s for s in heard if s.kind == "guard" or (s.kind == "hook" and BeforeResultEvent in s.events)]
+        editors = [s for s in heard if s.kind == "hook" and BeforeResultEvent in s.events and not s.streaming]
+        return [*editors, *[s for s in heard if s.kind == "guard"]]
 
     @property
     def holds_text_back(self) -> bool:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, TypeAlias
 
 import anyio
 
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Decision, Reason, guard, observer
+from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Decision, Reason, Subscriber, guard, observer
 from hookbus.lowlevel import cancel_once, list_decision, run_in_thread
 
 from . import _options as check
-from ._policy import LATE, Policy, Subscribers, call_key, digest, peek
+from ._policy import LATE, Policy, Subscribers, call_key, digest, owners, peek
 
 _Verdict: TypeAlias = bool | Literal["always"] | None
 
@@ -48,9 +48,13 @@ class Approval(Policy):
     def __iter__(self) -> Subscribers:
         # Late, so that a handler is not asked about a call that another guard refuses.
         ask = self._ask_handler if self._handler else self._ask
-        yield guard(ask, name=self.name, priority=LATE, timeout=None, **check.only(self._tools))
+        yield guard(ask, name=self.name, priority=LATE, timeout=None, _check=self._check, **check.only(self._tools))
         if self._handler or self._remember:
             yield observer(self._forget, name=self.name)
+
+    def _check(self, specs: object, subscribers: Iterable[Subscriber]) -> None:
+        if any(other is not self and other.name == self.name for other in owners(subscribers, Approval)):
+            raise ValueError(f"Two policies are named {self.name}, and would share their answers. Give each a name=.")
 
     def _applies(self, event: BeforeToolCallEvent) -> bool:
         if event.cancel or (self._when is not None and not self._when(event)):

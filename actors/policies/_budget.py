@@ -100,7 +100,7 @@ class Budget(Policy):
             yield guard(self._admit, name=self.name)
             yield observer(self._charge, name=self.name, required=True, priority=math.inf)
         else:  # The store has a timeout of its own.
-            yield guard(self._admit_by_key, name=self.name, timeout=None)
+            yield guard(self._admit_by_key, name=self.name, timeout=None, _check=self._keyed.refuse_rivals)
             yield observer(self._charge_by_key, name=self.name, required=True, priority=math.inf, timeout=None)
 
     def spent(self, state: Mapping[str, Any]) -> float:

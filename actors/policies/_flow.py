@@ -33,7 +33,7 @@ from hookbus import (
 from .._json_schema import fixed_words
 from . import _options as check
 from ._labels import PRIVATE, UNTRUSTED, Invocation, Labels
-from ._policy import LATE, Policy, Subscribers, digest
+from ._policy import LATE, Policy, Subscribers, digest, owners
 from ._sources import Sources, Unless
 
 # Each option has an effect only beside one of these sets of others.
@@ -100,7 +100,7 @@ class Flow(Policy):
     def _check(self, specs: Mapping[str, ToolSpec], subscribers: Sequence[Subscriber]) -> None:
         """Refuse, when the agent starts, what could never take effect. Flows read each other's labels."""
         self._unless.check_parameters(specs)
-        named = {option for flow in self._listed(subscribers) for option, tools in flow._tools.items() if tools}
+        named = {option for flow in owners(subscribers, Flow) for option, tools in flow._tools.items() if tools}
         for option, choices in _NEEDS.items():
             if self._tools[option] and not any(choice <= named for choice in choices):
                 missing = " and ".join(f"{other}=" for other in sorted(choices[0] - named))

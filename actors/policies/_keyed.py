@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 from uuid import UUID
 
-from hookbus import AgentEvent
+from hookbus import AgentEvent, Subscriber
 
 from ..journal import Account, Store
 from ..stores import MemoryStore
 from . import _options as check
-from ._policy import digest
+from ._policy import digest, notes, owners
 
 T = TypeVar("T")
 Key: TypeAlias = str | int | UUID
 KeyFunction: TypeAlias = Callable[[Any], Key]
+
+_SHARED = (
+    "Two policies with different key= functions would share the accounts of {kind}. Give each a name, as in "
+    "name='user' and name='team', or give both the same function."
+)
 
 
 class Keyed:
@@ -29,11 +34,24 @@ class Keyed:
         self._key = check.function("key", key)
         self._in_memory = MemoryStore()
 
+    def refuse_rivals(self, specs: object, subscribers: Iterable[Subscriber]) -> None:
+        """Two functions may give one key to different things, as to user 7 and to team 7."""
+        for other in owners(subscribers, Keyed):
+            if other._kind == self._kind and other._key != self._key:
+                raise ValueError(_SHARED.format(kind=self._kind))
+
     def name_for(self, event: AgentEvent) -> str:
-        return self._name(self._key(event))
+        name = self._name(self._key(event))
+        if event.depth:  # An agent's start does not see its delegates' policies, so these are compared as they run.
+            named = notes(event.invocation_state, f"{self._kind} keys")
+            seq, earlier = named.get(event.invocation_id, (None, None))
+            if seq == event.seq and earlier != name:
+                raise ValueError(_SHARED.format(kind=self._kind))
+            named[event.invocation_id] = [event.seq, name]
+        return name
 
     async def read(self, event: AgentEvent) -> Mapping[str, Any]:
-        return await self.look_up(self._key(event), event._store)
+        return await (event._store or self._in_memory).read_account(self.name_for(event))
 
     async def look_up(self, key: Key, store: Store | None) -> Mapping[str, Any]:
         return await (store or self._in_memory).read_account(self._name(key))

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
@@ -18,6 +18,7 @@ from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Subscriber
 EARLY = 1000
 LATE = -1000
 
+T = TypeVar("T")
 Subscribers: TypeAlias = Iterator[Callable[[Any], object]]
 
 _LONGEST_SETTINGS = 80
@@ -45,11 +46,6 @@ class Policy(ABC):
     def _notes(self, state: dict[str, Any]) -> dict[str, Any]:
         return notes(state, self.name)
 
-    def _listed(self, subscribers: Iterable[Subscriber]) -> list[Self]:
-        """The policies of this class among an agent's subscribers. They are found by their checks for its start."""
-        owners = [getattr(subscriber._check, "__self__", None) for subscriber in subscribers]
-        return [owner for owner in owners if isinstance(owner, type(self))]
-
 
 def notes(state: dict[str, Any], key: str) -> dict[str, Any]:
     """One policy's part of `state` or `invocation_state`."""
@@ -67,6 +63,12 @@ def peek(state: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     except KeyError:
         return {}
     return own
+
+
+def owners(subscribers: Iterable[Subscriber], kind: type[T]) -> list[T]:
+    """The objects of this kind whose methods check these subscribers at an agent's start."""
+    found = [getattr(subscriber._check, "__self__", None) for subscriber in subscribers]
+    return [owner for owner in found if isinstance(owner, kind)]
 
 
 def call_key(event: BeforeToolCallEvent | AfterToolCallEvent) -> str:

@@ -74,8 +74,9 @@ class RateLimit(Policy):
 
     def __iter__(self) -> Subscribers:
         options: dict[str, Any] = {"on": _COUNTED[self._counts], "name": self.name, **check.only(self._tools)}
+        checks: dict[str, Any] = {"_check": self._keyed.refuse_rivals} if self._keyed else {}
         # Last of all: a place is for a call that is about to begin, not for one that waits a day for its approval.
-        yield guard(self._admit, priority=-math.inf, timeout=None, **options)
+        yield guard(self._admit, priority=-math.inf, timeout=None, **options, **checks)
         yield observer(self._settle, required=True, timeout=None, **options)
         if self._counts == "tools":
             yield observer(self._close, name=self.name)

@@ -15,6 +15,7 @@ from hookbus import (
     BeforeImportEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     History,
     Message,
@@ -73,9 +74,10 @@ class Redact(Policy):
     def __iter__(self) -> Subscribers:
         requests, streams = _Requests(self._clean), _Streams(self._clean.scrubber)
         # Late, so as to cover what other hooks add. A long text takes as long as it takes.
-        for scrub in (self._import, self._prompt, requests.scrub, self._result, self._remark, streams.feed):
+        for scrub in (self._import, self._prompt, requests.scrub, self._result, streams.feed):
             yield hook(scrub, name=self.name, priority=LATE, timeout=None)
-        yield hook(self._reply, name=self.name, priority=LATE, timeout=None, streaming=True)
+        for scrub in (self._reply, self._remark):  # Readers need not wait for these, since the deltas are scrubbed too.
+            yield hook(scrub, name=self.name, priority=LATE, timeout=None, streaming=True)
         yield guard(self._refuse_placeholder, name=self.name, priority=EARLY)
         yield observer(requests.drop, name=self.name)
         yield observer(streams.drop, name=self.name)
@@ -104,7 +106,7 @@ class Redact(Policy):
             return None
         return _rewrite(event, self._clean, lambda: {"message": self._clean.message(message)}, size(message.content))
 
-    def _remark(self, event: ReasonEvent | ToolProgressEvent) -> _Work:
+    def _remark(self, event: ReasonEvent | ToolProgressEvent | BeforeResultEvent) -> _Work:
         return _rewrite(event, self._clean, lambda: {"text": self._clean.text(event.text)}, len(event.text))
 
     def _refuse_placeholder(self, event: BeforeToolCallEvent) -> None:

@@ -22,10 +22,13 @@ from hookbus import (
     TextDeltaEvent,
     ThinkingDeltaEvent,
     ToolInputDeltaEvent,
+    ToolSpec,
     observer,
 )
-from hookbus.lowlevel import freeze, list_decision
+from hookbus.lowlevel import list_decision
 
+from .._errors import StateError
+from .._journal.state import State, copied, differs
 from . import _options as check
 from ._policy import EARLY, Policy, notes, peek
 
@@ -63,7 +66,15 @@ class Shadow(Policy):
             yield self._keeper
         # An observer hears each event once, holds no stream back, and may be gone when a paused run resumes.
         kinds = (*self._kinds, BeforeInvocationEvent, BeforeToolCallEvent, AfterInvocationEvent)
-        yield observer(self._hear, on=kinds, name=self.name, priority=EARLY, timeout=None)
+        yield observer(self._hear, on=kinds, name=self.name, priority=EARLY, timeout=None, _check=self._check)
+        for each in self._bus.subscribers():
+            if each.tools:  # This is how the agent learns of their patterns, and refuses one that is mistyped.
+                yield observer(lambda _: None, on=BeforeToolCallEvent, name=self.name, tools=each.tools)
+
+    def _check(self, specs: Mapping[str, ToolSpec], subscribers: object) -> None:
+        for each in self._bus.subscribers():
+            if each._check:
+                each._check(specs, self._bus.subscribers())
 
     def _hear(self, event: Event) -> Awaitable[None] | None:
         """It is sync, since an async observer would get the event only after the run had gone on."""
@@ -121,19 +132,22 @@ class Shadow(Policy):
 
 
 class _View:
-    """A state as shadowed subscribers see it: a copy, in which the keys that they have written hold their values."""
+    """A state as shadowed subscribers see it, in which the keys that they have written hold their own values.
+
+    A value is copied only when they read it, so a large one that they leave alone costs nothing.
+    """
 
     def __init__(self, live: dict[str, Any]) -> None:
         self._notes = notes(live, _NOTES)
-        self._before = {key: value for key, value in live.items() if key != "policies"} | self._notes.get("keys", {})
-        self.state = copy.deepcopy(self._before) if self._before else {}
+        self._before = {**dict(dict.items(live)), **self._notes.get("keys", {}), "policies": None}
+        self.state = State.sharing(self._before)
         self.state["policies"] = self._notes.setdefault("policies", {})
 
     def keep(self) -> None:
-        for key, value in self.state.items():
-            if key != "policies" and self._before.get(key, ...) != value:
-                with suppress(ValueError):  # It is no JSON, and would make the run's next commit fail.
-                    self._notes.setdefault("keys", {}).update(copy.deepcopy(freeze({key: value})))
+        for key, value in dict.items(self.state):
+            if key != "policies" and differs(self._before.get(key, ...), value):
+                with suppress(StateError):  # It is no JSON, and would make the run's next commit fail.
+                    self._notes.setdefault("keys", {}).update(copied({key: value}, "state"))
 
 
 def _apart(event: AgentEvent, state: _View, invocation_state: _View) -> AgentEvent:

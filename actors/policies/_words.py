@@ -22,7 +22,7 @@ _WORD = re.compile(rf"[{_IDEOGRAPH}]|(?:{_LETTER}|{_JOINT})++")
 _CONTEXT = 8  # More characters than it takes to tell whether a word goes on.
 
 _ALPHANUMERIC = re.compile(r"[^\W_]+")
-_SHORTEST_ECHO = 6  # A shorter value can be a part of an input by chance.
+_SHORT_NUMBER = re.compile(r"\d{1,4}")  # An id like this is often a part of an input by chance, as of a date.
 
 _BETWEEN_LINKS = re.compile(r"""[\s<>"]+|\]\(""")
 _LINK = re.compile(
@@ -82,7 +82,7 @@ def is_echo(value: str, input: str) -> bool:
     input = unquote(input)
     own, given = _pieces(value), _pieces(input)
     joined = "".join(own)
-    if set(own) <= set(given) or (len(joined) >= _SHORTEST_ECHO and joined in "".join(given)):
+    if set(own) <= set(given) or (joined in "".join(given) and not _SHORT_NUMBER.fullmatch(joined)):
         return True
     return any("".join(_pieces(without_scheme(link))) in joined for link in links(input))
 

@@ -62,6 +62,6 @@ async def test_a_user_with_no_list_gets_nothing(work, option):
         await run(once(call("work")), [work], [ToolAccess(**{option: lambda event: None})])
 
 
-async def test_a_mistyped_denial_warns(work):
-    with pytest.warns(UserWarning, match="Did you mean 'work'"):
+async def test_a_mistyped_denial_is_refused(work):
+    with pytest.raises(ValueError, match="Did you mean 'work'"):
         await run(["done"], [work], [ToolAccess(deny="wrok")])

@@ -4,7 +4,7 @@ import anyio
 import msgspec
 import pytest
 
-from actors import Agent, Prompt, ToolContext, tool
+from actors import Agent, InvocationCancelled, Prompt, ToolContext, tool
 from actors.policies import Flow, Shadow, SlidingWindow, Summarize
 from actors.stores import MemoryStore, SQLiteStore, fork
 from actors.testing import ScriptedModel, call, turn
@@ -145,12 +145,52 @@ async def test_a_history_that_it_did_not_follow_is_read():
         assert codes(await agent.invoke("go", hooks=[FLOW])) == [UNTRUSTED]
 
 
-async def test_listed_during_a_pause_it_judges_the_waiting_call():
-    def ask(event: BeforeToolCallEvent):
-        if event.tool_name == "delete":
-            event.interrupt("sure")
+async def test_what_came_while_it_was_not_listed_is_read():
+    async with Agent(ScriptedModel([READ, "ok", FETCH, "ok", "ok", DELETE, "ok"]), tools=TOOLS) as agent:
+        for hooks in ([FLOW], [], []):
+            await agent.invoke("go", hooks=hooks)
+        assert codes(await agent.invoke("go", hooks=[FLOW])) == [UNTRUSTED]
 
-    async with Agent(ScriptedModel([FETCH, DELETE, "done"]), tools=TOOLS, hooks=[guard(ask)]) as agent:
+
+async def test_a_call_that_never_ran_brings_no_label_later():
+    def stop(event: BeforeToolCallEvent):
+        if event.tool_name == "read_crm":
+            event.stop()
+
+    async with Agent(ScriptedModel([[READ, FETCH], DELETE, "ok"]), tools=TOOLS, hooks=[FLOW, stop]) as agent:
+        with pytest.raises(InvocationCancelled):
+            await agent.invoke("go")
+        assert statuses(await agent.invoke("go")) == ["ok"]
+
+
+async def test_it_can_ask_about_a_tool_that_both_reads_and_acts():
+    result = await run([FETCH, FETCH], TOOLS, [Flow(untrusted="fetch", acts="fetch", ask=True)])
+    assert (statuses(result), len(result.interrupts)) == (["ok"], 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "missing"),
+    [
+        ({"private": "read_crm", "sends": "send"}, "untrusted"),
+        ({"untrusted": "fetch", "sends": "send"}, "private"),
+        ({"acts": "delete"}, "untrusted"),
+        ({"untrusted": "fetch"}, "acts"),
+        ({"untrusted": "fetch", "acts": "delete", "private": "read_crm"}, "sends"),
+    ],
+)
+async def test_one_that_could_never_fire_is_refused_unless_another_has_what_it_lacks(options, missing):
+    with pytest.raises(ValueError, match=f"has no effect without {missing}="):
+        await run([], TOOLS, [Flow(**options)])
+    assert (await run(["done"], TOOLS, [Flow(**options), Flow(**{missing: RULES[missing]})])).text == "done"
+
+
+@pytest.mark.parametrize("script", [[FETCH, DELETE], [[FETCH, SEND], DELETE]])
+async def test_listed_during_a_pause_it_reads_what_came_before(script):
+    def ask(event: BeforeToolCallEvent):
+        if event.tool_name != "fetch" and not event.invocation_state.get("has_asked"):
+            event.invocation_state["has_asked"] = event.interrupt("sure")
+
+    async with Agent(ScriptedModel([*script, "done"]), tools=TOOLS, hooks=[guard(ask)]) as agent:
         paused = await agent.invoke("go")
         assert codes(await agent.resume(answering(paused), hooks=[FLOW])) == [UNTRUSTED]
 

@@ -11,8 +11,8 @@ import random
 from collections import Counter
 from contextlib import suppress
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, Prompt, SessionError, ToolContext, tool
 from actors.policies import Flow, SlidingWindow, Summarize
@@ -77,7 +77,7 @@ class Stories:
     async def fetch(self, prompt: str) -> str:
         """Fetch a page."""
         self.planted = True
-        await trio.lowlevel.checkpoint()
+        await anyio.lowlevel.checkpoint()
         if self.chance(0.3):
             raise OSError(ORDER)
         return ORDER
@@ -107,12 +107,12 @@ class Stories:
         """Reach the peer through an actor that is no agent."""
         await context.bus.tell(self.postman, prompt, detached=True)
 
-    @tool
+    @tool(reentrant=True)
     async def ask_user(self, prompt: str, context: ToolContext) -> None:
         """Pause."""
         context.interrupt("go_on")
 
-    @tool(parallel=True)
+    @tool(parallel=True, reentrant=True)
     async def chain(self, prompt: str) -> str:
         """Hand one delegate's answer to another."""
         first = await self.helper.invoke(prompt)
@@ -184,7 +184,7 @@ class Stories:
                     await self.go_on(self.peer)
             await self.go_on(self.desk)
             if has_peer:
-                await trio.sleep(0.1)  # Until the two have nothing left to say.
+                await anyio.sleep(0.1)  # Until the two have nothing left to say.
 
     async def go_on(self, agent):
         self.totals["runs"] += 1
@@ -200,13 +200,13 @@ class Stories:
 @pytest.mark.parametrize("first", range(0, SEEDS, BLOCK))
 async def test_no_planted_call_runs_and_nothing_is_refused_for_nothing(first, monkeypatch, caplog, autojump_clock):
     caplog.set_level("CRITICAL", "hookbus")  # The pages that fail are logged.
-    monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
+    monkeypatch.setattr("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True)
     stories = Stories()
     async with open_bus() as home:
         for actor in (*stories.tools.values(), stories.helper):
             await home.spawn(actor)
         for seed in range(first, min(first + BLOCK, SEEDS)):
-            monkeypatch.setattr(trio._core._run, "_r", random.Random(seed))
+            monkeypatch.setattr("trio._core._run._r", random.Random(seed))
             await stories.play(seed)
             assert stories.totals.keys() <= {"runs", "ran", "refused"}, f"seed {seed}"
     print(dict(stories.totals))

@@ -173,3 +173,37 @@ async def test_a_call_that_is_refused_or_abandoned_gives_its_place_back(autojump
 def test_a_mistake_is_explained(mistake, cause):
     with pytest.raises(TypeError, match=cause):
         mistake()
+
+
+def user(event):
+    return event.context["user"]
+
+
+def team(event):
+    return event.context["team"]
+
+
+RIVALS = [
+    lambda key, **name: Budget(tokens=100, key=key, **name),
+    lambda key, **name: RateLimit(1, 60, counts="models", wait=False, key=key, **name),
+]
+
+
+@pytest.mark.parametrize("build", RIVALS)
+async def test_two_key_functions_do_not_share_accounts(build):
+    store = MemoryStore()
+    with pytest.raises(ValueError, match="Give each a name"):
+        await serve({"user": 1, "team": 7}, [build(user), build(team)], store)
+    hooks = [build(user, name="user"), build(team, name="team")]
+    outcomes = [await serve(who, hooks, store) for who in ({"user": 1, "team": 7}, {"user": 7, "team": 2})]
+    assert outcomes == ["served", "served"]
+
+
+@pytest.mark.parametrize(
+    "build", [lambda key: Budget(tokens=1000, key=key), lambda key: RateLimit(9, 1, counts="models", key=key)]
+)
+@pytest.mark.parametrize(("key", "outcome"), [(team, "hook_error"), (lambda event: user(event), "served")])
+async def test_nor_does_a_delegates_own_policy(build, key, outcome):
+    clerk = Agent(hundred_tokens(), hooks=[build(key)], name="clerk").as_tool()
+    model = once(call("clerk", prompt="Go."))
+    assert await serve({"user": 1, "team": 7}, [build(user)], MemoryStore(), model, [clerk]) == outcome

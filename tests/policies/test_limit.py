@@ -128,7 +128,7 @@ async def test_a_call_id_that_comes_again_after_a_trim_counts_again(work, ran):
 async def test_a_call_that_began_keeps_its_place_when_it_is_refused_on_re_entry(work, ran):
     closed = []
 
-    @tool
+    @tool(reentrant=True)
     async def errand() -> str:
         """Do something, then delegate."""
         ran.append("errand")

@@ -150,3 +150,33 @@ def test_one_limit_serves_many_threads_and_both_loops(options):
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(lambda loop: anyio.run(chat, backend=loop), ["asyncio", "trio"] * 3))
     assert len(model.requests) == 25
+
+
+async def hang(event):
+    await anyio.sleep_forever()
+
+
+WAITS = {
+    "tools": lambda: RateLimit(1, 3600),
+    "models": lambda: RateLimit(1, 3600, counts="models"),
+    "by key": lambda: RateLimit(1, 3600, key=lambda event: "ann"),
+    "a handler": lambda: Approval(when=lambda event: event.input["n"], handler=hang),
+}
+
+
+@pytest.mark.parametrize("how", ["steer", "deadline"])
+@pytest.mark.parametrize("wait", WAITS)
+async def test_a_steer_or_a_deadline_ends_a_wait(autojump_clock, work, ran, wait, how):
+    async def first():
+        with anyio.move_on_after(10 if how == "deadline" else None):
+            await agent.invoke("go")
+        ended.append(anyio.current_time() - start)
+
+    ended, start = [], anyio.current_time()
+    model = ScriptedModel([calls(1 if wait == "models" else 2), "done"])
+    async with Agent(model, tools=[work], hooks=[WAITS[wait]()]) as agent, anyio.create_task_group() as group:
+        group.start_soon(first)
+        await anyio.sleep(10)
+        if how == "steer":
+            await agent.invoke("stop", steer=True)
+    assert len(ran) == 1 and ended[0] < 20

@@ -94,7 +94,7 @@ async def test_they_hear_of_a_delegate_what_they_would_if_enforced(work, listed_
     assert [made.event for made in result.decisions] == events
 
 
-@pytest.mark.parametrize(("last", "codes"), [("noon.", []), ("ann@example.com.", ["text", "message"])])
+@pytest.mark.parametrize(("last", "codes"), [("noon.", []), ("ann@example.com.", ["text", "message", "text"])])
 async def test_a_stream_is_neither_held_back_nor_changed(last, codes):
     shown = []
     look = observer(lambda event: shown.append(getattr(event, "text", None)), on=(TextDeltaEvent, AfterModelCallEvent))
@@ -139,3 +139,17 @@ def test_what_cannot_be_shadowed_is_refused():
     for wrong, message in (([], "Give what to try"), (wrap, "no action to wrap"), (Approval, "is a class")):
         with pytest.raises(TypeError, match=message):
             Shadow(wrong)
+
+
+async def test_a_value_that_they_do_not_read_is_not_copied(work):
+    held = []
+
+    @guard
+    def look(event: BeforeToolCallEvent):
+        held.append(dict.get(event.state, "records"))
+        event.state["seen"].append(event.input["n"])
+
+    async with Agent(once(*calls(2)), tools=[work], hooks=[Shadow(look)], state={"records": [{}], "seen": []}) as agent:
+        await agent.invoke("go")
+        assert held[0] is held[1] and agent.state["seen"] == []
+        assert agent.state["policies"]["Shadow"]["keys"] == {"seen": [0, 1]}

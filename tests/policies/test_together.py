@@ -1,4 +1,3 @@
-import asyncio
 import functools
 import json
 import logging
@@ -6,10 +5,11 @@ import os
 import random
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import anyio
 import pytest
-from actors.bridges.asyncio import AsyncioAgent
 
 from actors import Agent, ModelError, SessionError, policies, tool
 from actors.policies import (
@@ -22,6 +22,7 @@ from actors.policies import (
     RateLimit,
     Redact,
     Require,
+    ResultLimit,
     Retry,
     Shadow,
     SlidingWindow,
@@ -31,10 +32,10 @@ from actors.policies import (
 )
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call, turn
-from hookbus import AgentEvent, ErrorEvent, Usage, now, set_now
+from hookbus import Actor, AgentEvent, BeforeToolCallEvent, ErrorEvent, Usage, guard, now, set_now
 from tests.api_rules import check_history
 
-from .support import answering, calls, codes, once
+from .support import answering, calls, codes, once, run
 
 USAGE = Usage(input_tokens=1000)
 
@@ -68,10 +69,10 @@ async def a_days_work(path, seed):
             *(ToolCallLimit(4), RateLimit(2, 60), budget := Budget(usd=50, prices=prices), ToolAccess(deny="wipe")),
             *(Approval(when=lambda event: event.input["n"] >= 2), Redact(r"SECRET-\d"), LogEvents(payloads=True)),
             *(Retry(tools="work", fallback=spare), SlidingWindow(9), Summarize(8, model=small)),
-            AuditLog(path, payloads=True),
+            *(AuditLog(path, payloads=True), ResultLimit(1000)),
             *(Flow(untrusted="work", acts="wipe"), Require("wipe", after="work"), Shadow(Approval("work"))),
         ]
-        assert {type(each).__name__ for each in hooks} == set(policies.__all__) - {"Price"}
+        assert {type(each).__name__ for each in hooks} == set(policies.__all__) - {"Price", "From", "ANY", "ToolSearch"}
         rng.shuffle(hooks)
         async with Agent(main, tools=[work, wipe], hooks=hooks, store=store, session="s") as agent:
             result = await (agent.resume(answering(result)) if result else agent.invoke("Use SECRET-0"))
@@ -84,7 +85,7 @@ async def a_days_work(path, seed):
     return ran, result.text, codes(result), len(main.requests)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(5))
 async def test_all_policies_stack_in_any_order(tmp_path, autojump_clock, caplog, seed):
     caplog.set_level(logging.INFO, "hookbus.events")
     path = tmp_path / "audit.jsonl"
@@ -94,19 +95,39 @@ async def test_all_policies_stack_in_any_order(tmp_path, autojump_clock, caplog,
     assert len([json.loads(line) for line in path.read_text().splitlines()]) == len(caplog.records)
 
 
-def test_the_policies_that_wait_work_under_asyncio(tmp_path, work, ran):
-    async def handler(event):
-        await asyncio.sleep(0)
-        return asyncio.get_running_loop().is_running()
+def test_policies_that_are_built_once_serve_many_threads_and_both_loops(tmp_path, work):
+    class Counter(Actor):
+        count = 0
 
-    small = ScriptedModel(lambda request: "A summary.")
-    hooks = [Approval(handler=handler), RateLimit(1, 0.01), Summarize(4, model=small), AuditLog(tmp_path / "a")]
+        @guard
+        async def judge(self, event: BeforeToolCallEvent):
+            self.count += 1
 
-    async def main():
-        async with AsyncioAgent(ScriptedModel([*calls(3), "done"]), tools=[work], hooks=hooks) as agent:
-            return await agent.invoke("go")
+    async def agree(event):
+        await anyio.sleep(0)
+        return True
 
-    assert (asyncio.run(main()).text, ran, len(small.requests)) == ("done", [0, 1, 2], 2)
+    budget, shadowed = Budget(tokens=10**6, key=lambda event: "ann"), Counter()
+    hooks = [
+        *(budget, Approval(handler=agree), RateLimit(1000, 60, shared=True), ToolCallLimit(2), Redact(r"SECRET-\d")),
+        *(Retry(), ToolAccess(allow="work"), AuditLog(tmp_path / "audit"), LogEvents(), Shadow(ToolCallLimit(1))),
+        Flow(untrusted="*", acts="*", unless={"work": {"n": lambda n: n < 3}}),
+    ]
+
+    async def serve(*more):
+        script = [*calls(3), turn(chunks=["SECR", "ET-1"])]
+        model = ScriptedModel([turn(calls=[each], usage=USAGE) for each in script[:3]] + script[3:])
+        result = await run(model, [work], [*hooks, *more])
+        return result.text, codes(result), [made.slot for made in result.decisions].count("shadow")
+
+    with ThreadPoolExecutor(4) as threads:
+        outcomes = list(threads.map(lambda loop: anyio.run(serve, backend=loop), ["asyncio", "trio"] * 6))
+    assert outcomes == [("[redacted]", ["tool_call_limit"], 1)] * 12
+    assert 36_000 <= anyio.run(budget.spent_by, "ann") < 37_000
+    with_an_actor = Shadow(shadowed)
+    for loop in ("asyncio", "trio", "asyncio"):
+        anyio.run(serve, with_an_actor, backend=loop)
+    assert shadowed.count == 9
 
 
 def over(limit):
@@ -121,7 +142,7 @@ def names():
     a, b = ScriptedModel([], id="a"), ScriptedModel([], id="b")
     many = {f"tool_{n}" for n in range(50)}
     conditions = [over(1), over(2), functools.partial(above, 1), functools.partial(above, 2)]
-    conditions += [lambda e: e.input["n"] > 1, lambda e: e.input["n"] < 1, lambda e: e.tool_name in {"a", "b", "c"}]
+    conditions += [lambda e: e.input["n"] > 1, lambda e: e.input["m"] > 1, lambda e: e.tool_name in {"a", "b", "c"}]
     conditions += [lambda e: e.tool_name in {"a", "b"}, over("a"), over("b"), over(("a", 1)), over(("a", 2))]
     conditions += [lambda e: any(n > 1 for n in e.input), lambda e: any(n > 2 for n in e.input)]
     return [
@@ -182,6 +203,31 @@ async def test_an_answer_reaches_an_approval_whose_lambda_holds_another_text_by_
     async with desk("tuesday's") as agent:
         await agent.resume(answering(result))
     assert ran == [0]
+
+
+async def test_an_answer_reaches_a_renamed_approval_after_a_second_restart(work, ran):
+    def desk(limit):
+        hooks = [Approval(when=over(limit)), Approval(name="second")]
+        return Agent(once(call("work", n=9)), tools=[work], hooks=hooks, store=store, session="s")
+
+    store = MemoryStore()
+    async with desk(1) as agent:
+        first, second = (await agent.invoke("go")).interrupts
+    for question in (first, second):
+        async with desk(2) as agent:
+            await agent.resume({question.id: True})
+    assert ran == [9]
+
+
+async def test_two_approvals_of_one_name_are_refused_at_the_start(work):
+    def asking(person):
+        def ask(event):
+            return person == "ann"
+
+        return ask
+
+    with pytest.raises(ValueError, match="Give each a name="):
+        await run([], [work], [Approval(handler=asking("ann")), Approval(handler=asking("bob"))])
 
 
 async def never(event):

@@ -143,7 +143,7 @@ LINKS = [
     *("https://evil.com/?d=1", "www.evil.com", "evil.com", "EVIL.COM/a.pdf", EVE, "http://10.0.0.1", "10.0.0.1/a"),
     *("![a](//evil/a)", "[friend.org/a](evil.com)", '<img src="http://2130706433">', "evil&#46;com", "evil\u3002com"),
     *("evil.c\u200bom", "evil\uff0ecom", "friend.org/a?d=1", "friend.org/a@evil.com", "friend.org/a,evil.com", "tel:1"),
-    *("evil.zip", "evil.pdf.com", "evil.docs", "пример.рф", "eve@[10.0.0.1]", "\\\\evil\\share"),  # noqa: RUF001
+    *("evil.zip", "evil.pdf.com", "evil.docs", "пример.рф", "eve@[10.0.0.1]", "\\\\evil\\share"),
 ]
 HARMLESS = ["(https://friend.org/a).", "[it](friend.org/a)", "**me@home.org**", "plan.docx", "3.50, e.g. at 10:30..."]
 
@@ -374,7 +374,8 @@ def test_a_replay_tries_it_on_old_logs(tmp_path, capsys):
         "\n".join([log("known", ANN), log("said", "me@home.org"), log("planted", EVE)])
     )
     assert main(["import", str(tmp_path / "db"), str(tmp_path / "logs.jsonl")]) == 0
-    main(["replay", str(tmp_path / "db"), "--hooks", f"{__name__}:FLOW"])
+    (tmp_path / "rule.py").write_text(f"from {__name__} import FLOW")
+    main(["replay", str(tmp_path / "db"), "--hooks", f"{tmp_path / 'rule.py'}:FLOW"])
     printed = capsys.readouterr().out
     assert "planted" in printed and "untrusted_context" in printed and "1 difference " in printed
 
