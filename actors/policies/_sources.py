@@ -219,7 +219,7 @@ def _escaped(text: str) -> str:
 
 
 def _was_said(text: str, memory: Mapping[str, Any]) -> bool:
-    return _words.has_a_word(text) and any(_recent.search(memory, _escaped(_words.fingerprint(text))))
+    return _words.is_a_phrase(text) and any(_recent.search(memory, _escaped(_words.fingerprint(text))))
 
 
 def _was_held(spellings: list[str], memory: Mapping[str, Any], source: From) -> bool:

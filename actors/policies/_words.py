@@ -40,9 +40,9 @@ def without_scheme(text: str) -> str:
     return text.removeprefix(_SCHEME)
 
 
-def has_a_word(text: str) -> bool:
-    """Mere punctuation stands in every sentence, and may mean much to a tool: `.` is a folder."""
-    return _ALPHANUMERIC.search(text) is not None
+def is_a_phrase(text: str) -> bool:
+    """Space and punctuation stand in every sentence, and may mean much to a tool: `.` is a folder."""
+    return text == text.strip() and _ALPHANUMERIC.search(text) is not None
 
 
 def fingerprint(text: str) -> str:
@@ -52,7 +52,7 @@ def fingerprint(text: str) -> str:
 
 def stands_whole(value: str, text: str) -> bool:
     """What a comparison of fingerprints would say, without reading all of `text`."""
-    for form in (value, _SCHEME + value):
+    for form in (value, _SCHEME + value) if is_a_phrase(value) else ():
         start = -1
         while (start := text.find(form, start + 1)) >= 0:
             if not _is_inside_a_word(text, start) and not _is_inside_a_word(text, start + len(form)):
