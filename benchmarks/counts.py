@@ -7,21 +7,27 @@ and of the Python functions that those lines call, so that it does not move with
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import anthropic
+import httpx2
 import msgspec
 
 import actors
 import hookbus
 from actors import Agent, Prompt, tool
+from actors.stores import MemoryStore
 from hookbus import Actor, BeforeToolCallEvent, Bus, hook, observer, open_bus, receive
 
+from . import service_api
+from . import service_chats as chats
 from .dispatch import WARM_UP, Call
 from .harness import run, settle
 from .workload import HOOKS, Caller, Work
@@ -101,6 +107,23 @@ async def _serving(bus: Bus) -> Step:
     return request
 
 
+async def _chatting(bus: Bus, *, is_burst: bool) -> Step:
+    """The benchmarks' chat request. It has no socket, so each read brings the same pieces in every run."""
+
+    async def one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
+        for piece in pieces:
+            yield piece
+
+    def answer(request: httpx2.Request) -> httpx2.Response:
+        pieces = service_api.reply(request.url.path, json.loads(request.content)["messages"])
+        return httpx2.Response(200, content=one_by_one([b"".join(pieces)] if is_burst else pieces))
+
+    shop, offline = chats.Shop("http://127.0.0.1"), httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+    client = anthropic.AsyncClient(base_url=shop.url, api_key="dummy", http_client=offline)
+    chat = chats.our_chat(shop, actors.Claude(service_api.MODEL, client=client), chats.policies(), MemoryStore())
+    return partial(shop.request, chat, "chat")
+
+
 # How each is set up, and how many of its steps are counted.
 CASES: dict[str, tuple[Callable[[Bus], Awaitable[Step]], int]] = {
     "10 sync hooks": (partial(_publishing, mark=hook, is_async=False), 1000),
@@ -112,6 +135,8 @@ CASES: dict[str, tuple[Callable[[Bus], Awaitable[Step]], int]] = {
     "a told prompt": (_prompting, 50),
     f"{_TURNS} tool turns": (_invoking, 3),
     "a new agent, one turn": (_serving, 10),
+    "a chat, in a burst": (partial(_chatting, is_burst=True), 4),
+    "a chat, delta by delta": (partial(_chatting, is_burst=False), 4),
 }
 
 

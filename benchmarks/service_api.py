@@ -7,6 +7,7 @@ Completions. Its replies are encoded beforehand, so that one core can feed hundr
 from __future__ import annotations
 
 import asyncio
+import functools
 import itertools
 import json
 import subprocess
@@ -36,12 +37,13 @@ def running_api(pause: float) -> Iterator[str]:
         yield server.stdout.readline().strip()
 
 
-def _chunk(text: str) -> bytes:
-    return b"%x\r\n%s\r\n" % (len(text), text.encode())
+@functools.lru_cache(maxsize=1024)
+def _chunk(piece: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(piece), piece)
 
 
 def _event(kind: str, **fields: Any) -> bytes:
-    return _chunk(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n")
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
 
 
 def _message(block: dict[str, Any], deltas: list[dict[str, Any]], stop_reason: str) -> list[bytes]:
@@ -53,12 +55,12 @@ def _message(block: dict[str, Any], deltas: list[dict[str, Any]], stop_reason: s
         + _event("message_delta", delta={"stop_reason": stop_reason}, usage={"output_tokens": len(deltas)})
         + _event("message_stop")
     )
-    return [_HEAD + opening, *(_event("content_block_delta", index=0, delta=delta) for delta in deltas), closing + _END]
+    return [opening, *(_event("content_block_delta", index=0, delta=delta) for delta in deltas), closing]
 
 
 def _data(**fields: Any) -> bytes:
     common = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": MODEL}
-    return _chunk(f"data: {json.dumps(common | fields)}\n\n")
+    return f"data: {json.dumps(common | fields)}\n\n".encode()
 
 
 def _choice(delta: dict[str, Any], finish_reason: str | None = None) -> bytes:
@@ -67,15 +69,16 @@ def _choice(delta: dict[str, Any], finish_reason: str | None = None) -> bytes:
 
 def _completion(deltas: list[dict[str, Any]], finish_reason: str) -> list[bytes]:
     usage = {"prompt_tokens": 500, "completion_tokens": len(deltas), "total_tokens": 500 + len(deltas)}
-    closing = _choice({}, finish_reason) + _data(choices=[], usage=usage) + _chunk("data: [DONE]\n\n")
-    return [_HEAD + _choice({"role": "assistant"}), *map(_choice, deltas), closing + _END]
+    closing = _choice({}, finish_reason) + _data(choices=[], usage=usage) + b"data: [DONE]\n\n"
+    return [_choice({"role": "assistant"}), *map(_choice, deltas), closing]
 
 
 _TEXT_MESSAGE = _message({"type": "text", "text": ""}, [{"type": "text_delta", "text": w} for w in _WORDS], "end_turn")
 _TEXT_COMPLETION = _completion([{"content": word} for word in _WORDS], "stop")
 
 
-def _reply(path: str, messages: list[Any]) -> list[bytes]:
+def reply(path: str, messages: list[Any]) -> list[bytes]:
+    """The body of the reply, in the pieces in which it is sent."""
     last, call_id = messages[-1], f"call_{len(messages)}"
     if path.endswith("/chat/completions"):
         if last["role"] == "tool":
@@ -94,7 +97,8 @@ async def _serve(pause: float) -> None:
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
                 body = await reader.readexactly(int(head.partition("content-length:")[2].split()[0]))
-                pieces = _reply(head.split()[1], json.loads(body)["messages"])
+                first, *deltas, last = map(_chunk, reply(head.split()[1], json.loads(body)["messages"]))
+                pieces = [_HEAD + first, *deltas, last + _END]
                 if not pause:
                     pieces = [b"".join(pieces)]
                 for piece in pieces:

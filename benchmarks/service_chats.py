@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import actors
+from actors.journal import Store
 from actors.policies import Budget, Redact, ToolCallLimit
 from actors.stores import SQLiteStore
 from hookbus import TextDeltaEvent
@@ -69,8 +70,7 @@ class Shop:
         require("Tool calls", self._lookups, self._requests)
 
 
-@asynccontextmanager
-async def _ours(shop: Shop, model: actors.Model, hooks: list[Any]) -> AsyncIterator[Chat]:
+def our_chat(shop: Shop, model: actors.Model, hooks: list[Any], store: Store) -> Chat:
     tools = [actors.tool(shop.lookup)]
 
     async def chat(session: str) -> AsyncIterator[str]:
@@ -80,20 +80,25 @@ async def _ours(shop: Shop, model: actors.Model, hooks: list[Any]) -> AsyncItera
                 if isinstance(event, TextDeltaEvent):
                     yield event.text
 
+    return chat
+
+
+@asynccontextmanager
+async def _ours(shop: Shop, model: actors.Model, hooks: list[Any]) -> AsyncIterator[Chat]:
     with tempfile.TemporaryDirectory() as folder, closing(SQLiteStore(Path(folder, "chat.db"))) as store:
-        yield chat
+        yield our_chat(shop, model, hooks, store)
 
 
-def _policies() -> list[Any]:
+def policies() -> list[Any]:
     return [ToolCallLimit(10), Budget(tokens=100_000), Redact(*Redact.KEYS, *Redact.PERSONAL)]
 
 
 def ours(shop: Shop) -> AbstractAsyncContextManager[Chat]:
-    return _ours(shop, actors.Claude(MODEL, base_url=shop.url, api_key="dummy"), _policies())
+    return _ours(shop, actors.Claude(MODEL, base_url=shop.url, api_key="dummy"), policies())
 
 
 def ours_on_openai(shop: Shop) -> AbstractAsyncContextManager[Chat]:
-    return _ours(shop, actors.OpenAI(MODEL, base_url=f"{shop.url}/v1", api_key="dummy"), _policies())
+    return _ours(shop, actors.OpenAI(MODEL, base_url=f"{shop.url}/v1", api_key="dummy"), policies())
 
 
 def ours_unguarded(shop: Shop) -> AbstractAsyncContextManager[Chat]:
