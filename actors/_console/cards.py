@@ -53,7 +53,7 @@ def _consequences(subject: TraceStep, steps: Mapping[Any, TraceStep]) -> list[di
     """What became of the call, since an approval does not mean that it ran."""
     chips = rows.chips(subject, [step for step in steps.values() if step.parent == subject.id])
     chips = [chip for chip in chips if not chip["echo"] and (chip["tone"] == "blocked" or not chip["who"])]
-    if subject.kind == "tool" and subject.status == "ok":
+    if subject.reached and subject.status == "ok":  # Not if a hook supplied its result.
         return [*chips, {"tone": "approved", "label": "ran"}]
     if subject.status == "cancelled":  # Who stopped the run, if anyone did.
         return chips + [chip for chip in rows.chips(steps[subject.parent], ()) if chip["who"]]

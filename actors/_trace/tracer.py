@@ -160,8 +160,7 @@ class Tracer:
             case j.Progressed():
                 self._step(entry).progress.append(entry.text)
             case j.CallSuspended():
-                step = self._step(entry)
-                self._leave_tool(step, entry.time, entry.time - self._entered.get(step.id, entry.time))
+                self._leave_tool(self._step(entry), entry.time, None)
             case j.CallEnded():
                 self._call_ended(entry)
             case j.Held():
@@ -256,15 +255,17 @@ class Tracer:
             if above.kind == "invocation":
                 above.usage, above.cost = (above.usage or Usage()) + entry.usage, total_cost([above, step])
 
-    def _leave_tool(self, step: TraceStep, time: float, duration: float) -> None:
+    def _leave_tool(self, step: TraceStep, time: float, duration: float | None) -> None:
         """A result that is reviewed ends long after its tool did, so only the first word of its duration counts."""
-        if self._entered.pop(step.id, None) is not None:
-            step.work.append((time - duration, time))
+        entered = self._entered.pop(step.id, None)
+        if entered is not None:
+            step.work.append((entered if duration is None else time - duration, time))
 
     def _call_ended(self, entry: j.CallEnded) -> None:
         step = self._close(entry, entry.status)
         step.text, step.note, step.code = _text(entry.result), entry.note, entry.code
-        self._leave_tool(step, entry.time, entry.duration)
+        was_cut_short = entry.status == "cancelled" and not entry.duration
+        self._leave_tool(step, entry.time, None if was_cut_short else entry.duration)
         self._calls.setdefault(entry.call_id, []).append(step)
         withheld = any(made.event == "AfterToolCallEvent" and made.slot == "cancel" for made in step.decisions)
         if step.reached and (withheld or entry.status in ("ok", "error")):

@@ -44,7 +44,7 @@ _STATES_OF_CALLS = {  # By its status, and by how far it got.
 }
 _STATES_OF_ANSWERS = {"paused": "held for review", "cancelled": "withheld"}
 _ADVICE = {
-    "authentication": "The provider took no key. Set a valid API key where the agent runs, and try again.",
+    "authentication": "The API key is missing or wrong. Set a valid one where the agent runs, and try again.",
     "permission": "The API key may not use this model. Check its permissions with the provider.",
     "billing": "The provider's account has no credit, or has met its spend limit. Top it up, and try again.",
     "not_found": "The provider does not know this model. Check its id and the server's address.",

@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         code = asyncio.run(args.run(args))
         sys.stdout.flush()
-    except* (CommandError, HookbusError) as errors:
+    except* (CommandError, HookbusError, ModuleNotFoundError) as errors:  # The last names the extra to install.
         note(f"hookbus: {_first(errors)}")
         code = 2
     except* KeyboardInterrupt:

@@ -18,20 +18,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 def load_model(args: argparse.Namespace) -> Model:
     # Only this prefix, since a model's own id may hold a colon, as in qwen3:8b.
     if args.model is not None and args.model.startswith("openai:"):
-        return _load_openai(args.model.removeprefix("openai:"), args.base_url)
+        from ..openai import OpenAI
+
+        name = args.model.removeprefix("openai:")
+        if not name.strip():
+            raise CommandError("Name the model after the colon, as in --model openai:gpt-5.5.")
+        return OpenAI(name, base_url=args.base_url)
     from ..claude import Claude
 
-    if args.model is None:
-        return Claude(base_url=args.base_url)
-    return Claude(args.model, base_url=args.base_url)
-
-
-def _load_openai(name: str, base_url: str | None) -> Model:
-    from ..openai import OpenAI
-
-    if not name.strip():
-        raise CommandError("Name the model after the colon, as in --model openai:gpt-5.5.")
-    try:
-        return OpenAI(name, base_url=base_url)
-    except ModuleNotFoundError as error:
-        raise CommandError(str(error)) from error
+    return Claude(base_url=args.base_url) if args.model is None else Claude(args.model, base_url=args.base_url)

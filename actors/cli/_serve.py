@@ -42,14 +42,11 @@ def register(commands: Commands) -> None:
 
 async def _serve(args: argparse.Namespace) -> int:
     _check_options(args)
-    try:
-        with needs("serve"):
-            import hypercorn.asyncio
+    with needs("serve"):
+        import hypercorn.asyncio
 
-            from .._console import demo
-            from .._console.app import Console
-    except ModuleNotFoundError as error:
-        raise CommandError(str(error)) from None
+        from .._console import demo
+        from .._console.app import Console
     factory = demo.make_agent if args.demo else _load_factory(args.factory)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     token = args.token or secrets.token_urlsafe(24)

@@ -76,7 +76,7 @@ def test_a_prompt_that_a_stop_dropped_stays_with_the_reason_and_can_be_sent_agai
     conversation(lee, "dropped")
     press(lee, "Stop")
     expect(page.locator("#queued")).to_contain_text("not sentsecondlee stopped the run before its turn came.")
-    expect(turns.locator("summary")).to_contain_text("cut short")
+    expect(turns.locator("summary")).to_contain_text(re.compile(r"cut short[\d.]+ m?s"))
     press(page, "Send again")
     expect(turns).to_contain_text("You said second")
     expect(page.locator("#queued")).to_be_empty()

@@ -6,9 +6,12 @@ import sys
 
 import httpx
 import pytest
+from starlette.testclient import TestClient
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from actors._console.app import Console
 from actors.cli import main
+from actors.stores import MemoryStore
 from tests.console import shop
 from tests.console.server import PATIENCE, Server, apart, ask
 
@@ -76,6 +79,17 @@ def test_a_bad_request_is_told_its_cause(demo, request_, cause):
         while not {"closing", "trouble"} & (reply := json.loads(page.recv(PATIENCE))).keys():
             pass
     assert cause in json.dumps(reply)
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_the_console_runs_on_either_loop(backend):
+    console = Console(shop.make_agent, MemoryStore(), "token")
+    with TestClient(console, backend=backend) as client, client.websocket_connect("/console") as page:
+        page.send_json({"token": "token"})
+        page.send_json({"type": "session", "session": "s"})
+        page.send_json({"type": "command", "session": "s", "by": "ann", "command": '{"type": "prompt", "text": "hi"}'})
+        while "You said hi" not in str(message := page.receive_json()):
+            assert "trouble" not in message and not message.get("closing", {}).get("problem")
 
 
 def test_a_factory_must_pass_on_the_store(tmp_path):

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from actors import Agent, tool
 from actors.cli import main
-from actors.policies import Approval, Flow
+from actors.policies import ANY, Approval, Flow
 from actors.testing import ScriptedModel, call
 from hookbus import AfterToolCallEvent, ToolUse, guard
 from tests.console import shop
@@ -95,10 +95,12 @@ def test_every_time_is_in_the_readers_zone(page, store):
 
 def test_because_of_links_to_the_call_though_a_delegate_reuses_its_id(page, store):
     helper = Agent(ScriptedModel([ToolUse("c1", "look", {}), "Seen."]), tools=[look], name="helper").as_tool()
-    turns = [ToolUse("c1", "read_mail", {}), call("helper", prompt="Look."), call("pay", cents=5)]
-    hooks = [Flow(untrusted="read_mail", acts="pay", ask=True)]
+    turns = [ToolUse("c1", "read_mail", {}), call("helper", prompt="Look."), call("pay", cents=5, to="eve")]
+    hooks = [Flow(untrusted="read_mail", acts="pay", ask=True, unless={"pay": {"cents": ANY}})]
     elsewhere(store, "cited", "Go.", make_agent=shop.scripted(turns, tools=[read_mail, helper, shop.pay], hooks=hooks))
-    question_of(page, "cited").get_by_role("link", name="read_mail (c1)").click()
+    question = question_of(page, "cited")
+    expect(question.locator(".why")).to_contain_text("The value 'eve' in 'to' did not come from")
+    question.get_by_role("link", name="read_mail (c1)").click()
     expect(page.locator("#details")).to_contain_text("Pay eve@example.net.")
 
 
@@ -129,7 +131,7 @@ def test_a_handoff_and_an_answer_that_is_held_for_review(page, store, button, st
 def test_a_failed_run_says_its_code_and_what_to_do_and_is_found_by_the_filter(page):
     turns = conversation(page, "keyless")
     send(page, "fail")
-    expect(turns).to_contain_text("Failed with authentication. The provider took no key. Set a valid API key")
+    expect(turns).to_contain_text("Failed with authentication. The API key is missing or wrong. Set a valid")
     expect(page.locator("#chat")).not_to_contain_text("ModelError")
     page.click("#to-sessions")
     press(page, "Failed")
