@@ -129,7 +129,7 @@ def _outcome(step: TraceStep) -> list[str | None]:
         words.state(step) if step.kind == "tool" and step.status in ("cancelled", "crashed") else None,
         step.subscriber and f"as {step.subscriber}",
         took,
-        step.usage and f"{step.usage.total_tokens:,} tokens  cost {words.dollars(step.cost or 0)}",
+        f"{step.usage.total_tokens:,} tokens  cost {words.dollars(step.cost or 0)}" if step.usage else None,
         _quoted(step.text),
     ]
 
