@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from hookbus import Answer, InvocationCancelled
 
 from ._blocking import BlockingAgent, BlockingStream
+from ._engine.prompt import Prompt
 from ._engine.stream import EventStream
 from ._errors import (
     AnswerError,
@@ -16,7 +17,6 @@ from ._errors import (
     StateError,
     StoreError,
 )
-from ._prompt import Prompt
 from ._query import query
 from .agent import Agent
 from .model import Model, ModelError

@@ -18,10 +18,10 @@ from hookbus import Actor, Bus, Result, receive
 from hookbus.lowlevel import Lane, Postponed
 
 from ._engine.caller import caller
+from ._engine.prompt import Prompt
 from ._engine.runner import Runner
 from ._errors import StoreError
 from ._journal.writer import check_session_id
-from ._prompt import Prompt
 
 _SWEEP_EVERY = 60.0  # Seconds between looks for paused conversations that have been answered since.
 

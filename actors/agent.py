@@ -29,6 +29,7 @@ from hookbus.lowlevel import Lane, freeze, protected
 
 from ._engine.as_tool import AgentTool
 from ._engine.ending import Order
+from ._engine.prompt import Prompt
 from ._engine.runner import Runner
 from ._engine.setup import Setup, Task, as_message, new_id
 from ._engine.stream import EventStream, open_stream
@@ -37,7 +38,6 @@ from ._errors import InvocationPaused
 from ._journal import state as _state
 from ._journal.writer import Journal, check_session_id, check_store
 from ._pool import PoolMember
-from ._prompt import Prompt
 from ._tools.output import OutputType
 from ._tools.toolbox import Toolbox
 from ._typing import Content, Hooks, InvokeOptions, ResumeOptions, StreamOptions, System

@@ -47,6 +47,7 @@ from ._journal.entries import (
     Started,
     StateChanged,
     Stopping,
+    Told,
 )
 
 __all__ = [
@@ -93,6 +94,7 @@ __all__ = [
     "Store",
     "StoreWrapper",
     "Summary",
+    "Told",
     "decode",
     "encode",
 ]
@@ -183,7 +185,7 @@ class Store(ABC):
     """Where sessions are kept. Failures are `StoreError`s, and no method blocks the event loop.
 
     A subclass writes the first five methods. With the defaults of the others, opening, listing and searching read whole
-    journals, and a policy with `key=` fails.
+    journals, a told prompt is not stored until it begins, and a policy with `key=` fails.
     """
 
     @abstractmethod
@@ -224,6 +226,20 @@ class Store(ABC):
         """The first `limit` results of `actors.stores.find_sessions`, or None to have every journal read instead."""
         return None
 
+    async def write_told(self, session: str, prompt: Told) -> bool:
+        """Keep a prompt without the session's lease, or return False to leave it in the agent's memory alone.
+
+        It goes with its session, or in the same step as the append of the `Started` entry whose `told` is its id.
+        """
+        return False
+
+    async def read_told(self, session: str, id: str | None = None) -> Sequence[Told]:
+        """The prompts that are kept, the oldest first, or only the one with this id."""
+        return ()
+
+    async def delete_told(self, session: str, id: str) -> None:  # noqa: B027
+        """Remove a prompt that was not queued after all."""
+
     async def read_account(self, name: str) -> Mapping[str, Any]:
         """An account that does not exist is empty."""
         return await self.change_account(name, dict)
@@ -242,7 +258,8 @@ class Store(ABC):
 class StoreWrapper(Store):
     """A store that passes every call on to `inner`. Subclass it, and override what you want to watch.
 
-    Summaries and snapshots hold a session's text too. So one that encrypts entries, or changes ids, subclasses `Store`.
+    Summaries, snapshots and told prompts hold a session's text too. So a store that encrypts entries, or changes ids,
+    subclasses `Store`.
     """
 
     def __init__(self, inner: Store) -> None:
@@ -271,6 +288,15 @@ class StoreWrapper(Store):
 
     async def search(self, text: str, only: Only | None, limit: int) -> Sequence[Match] | None:
         return await self.inner.search(text, only, limit)
+
+    async def write_told(self, session: str, prompt: Told) -> bool:
+        return await self.inner.write_told(session, prompt)
+
+    async def read_told(self, session: str, id: str | None = None) -> Sequence[Told]:
+        return await self.inner.read_told(session, id)
+
+    async def delete_told(self, session: str, id: str) -> None:
+        await self.inner.delete_told(session, id)
 
     async def read_account(self, name: str) -> Mapping[str, Any]:
         return await self.inner.read_account(name)

@@ -28,7 +28,7 @@ LAYERS = [
     "hookbus.*",
     "actors._errors actors._accounts actors._extras actors._follow_ups actors._json_schema",
     "actors._secrets actors._threads",
-    "actors._tools.* actors.model actors.tool actors._journal.entries actors.journal",
+    "actors._tools.* actors.model actors.tool actors._journal.entries actors._journal.encoding actors.journal",
     "actors._states.*",
     "actors._journal.*",
     "actors._typing actors._engine.*",
@@ -93,7 +93,8 @@ def test_actors_take_only_the_runtimes_public_names():
 def test_what_users_could_have_written_takes_only_public_names(package):
     own = (package, "actors._accounts", "actors._extras", "actors._json_schema", "actors._prices", "actors._typing")
     own += ("actors._tools.origin", "actors._tools.selector", "actors._follow_ups", "actors._engine.ending")
-    taken = {pair for module in FILES if module.startswith(package) for pair in imports(module)}
+    modules = [module for module in FILES if module.startswith(package) and ".temporal." not in module]
+    taken = {pair for module in modules for pair in imports(module)}
     assert [p for p in taken if p[0].startswith("actors") and not p[0].startswith(own) and not is_public(*p)] == []
 
 

@@ -15,7 +15,6 @@ import msgspec
 from hookbus import (
     AfterInvocationEvent,
     BeforeInvocationEvent,
-    Block,
     Document,
     Image,
     InvocationCancelled,
@@ -24,7 +23,6 @@ from hookbus import (
     Reason,
     Result,
     ResumedEvent,
-    Text,
     now,
 )
 from hookbus.lowlevel import unwrap_group
@@ -43,6 +41,7 @@ from .refused import remove_refused_turn, without_unsendable
 from .replies import call_model
 from .run import Run, Suspend, deciders
 from .setup import Task, as_message
+from .told import screened
 
 _CUT_OFF = Reason(
     "cancelled",
@@ -115,7 +114,7 @@ async def _take_prompt(run: Run, task: Task) -> None:
     if run.parent and not frame.conversation.messages:
         await import_for_delegate(run, task)
     if run.parent and not frame.hold:  # Inherited hooks do not hear a delegate's `BeforeInvocationEvent`.
-        prompt = Message.user(*[await _screened(run, block) for block in prompt.content])
+        prompt = await screened(prompt, run.screen)
     attachments = tuple([block for block in prompt.content if isinstance(block, Image | Document)])
     sender = frame.started.sender
     event = run.event(
@@ -134,16 +133,6 @@ async def _take_prompt(run: Run, task: Task) -> None:
     if event.interrupts:
         raise run.hold(event, j.HeldPrompt(prompt))
     await _add_prompt(run, j.Prompted(frame.id, event.time, without_unsendable(run, prompt)))
-
-
-async def _screened(run: Run, block: Block) -> Block:
-    if isinstance(block, Text):
-        return Text(await run.screen("prompt", block.text), block.extra)
-    if isinstance(block, Document) and block.media_type == "text/plain":
-        text = block.data.decode(errors="replace")
-        if (screened := await run.screen("prompt", text)) != text:
-            return msgspec.structs.replace(block, data=screened.encode())
-    return block
 
 
 async def _take_turn(run: Run, task: Task) -> None:

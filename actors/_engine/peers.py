@@ -13,23 +13,31 @@ from hookbus import AgentEvent, DeadlockError
 from hookbus.lowlevel import on_detach
 
 from .._journal import state as states
+from ..journal import Sender
 from .caller import caller
 from .run import Run
 from .setup import Setup
 
 
 class Teller(NamedTuple):
-    origin: AgentEvent
-    hops: int  # Of the message.
+    """Where a told message came from. It has no `origin` after a restart, and no `sender` if no run told it."""
+
+    origin: AgentEvent | None = None
+    sender: Sender | None = None
+    stored_as: str | None = None  # The id of its copy in the store.
+
+    @property
+    def hops(self) -> int:
+        return self.sender.hops if self.sender else 0
 
 
-_teller: contextvars.ContextVar[Teller | None] = contextvars.ContextVar("actors.teller", default=None)
+told_by: contextvars.ContextVar[Teller | None] = contextvars.ContextVar("actors.teller", default=None)
 
 
 @on_detach
 def _leave_the_run() -> None:
     if inside := caller.get():
-        _teller.set(_teller_of(inside.run))
+        told_by.set(_teller_of(inside.run))
         caller.set(None)
 
 
@@ -44,20 +52,19 @@ def _teller_of(run: Run) -> Teller:
         _store=None,
         _on_stop=None,
     )
-    if sender := run.root.started.sender:
-        return Teller(origin, sender.hops + 1)
-    return Teller(origin, 1)
+    earlier = run.root.started.sender
+    return Teller(origin, Sender(live.agent, live.session_id, live.invocation_id, earlier.hops + 1 if earlier else 1))
 
 
 @contextmanager
 def taking_teller() -> Iterator[Teller | None]:
     """Yield who told the message that the current code handles. Code that the block starts is not told by them."""
-    teller = _teller.get()
-    token = _teller.set(None)
+    teller = told_by.get()
+    token = told_by.set(None)
     try:
         yield teller
     finally:
-        _teller.reset(token)
+        told_by.reset(token)
 
 
 def refuse_cycle(asked: Setup) -> None:

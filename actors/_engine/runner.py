@@ -37,7 +37,7 @@ from hookbus.lowlevel import (
 from .._errors import SessionBusy
 from .._journal import state as states
 from .._journal.writer import Journal, Writer
-from . import imports, peers, start
+from . import imports, peers, start, told
 from .caller import Caller, caller
 from .ending import Order
 from .output import OutputHooks
@@ -54,6 +54,7 @@ _POLL = 0.5  # Seconds between looks at a stored session that a told prompt wait
 
 class Runner:
     _loop: Loop | None = None  # The one that it was started on.
+    _has_started = False  # Until then told prompts wait, since earlier ones may yet come from the store.
 
     def __init__(self, setup: Setup, journal: Journal) -> None:
         self.setup = setup
@@ -74,6 +75,7 @@ class Runner:
             await setup.toolbox.start(bus)
             self.setup.is_running = True
             await self._start_session()
+            self._has_started = True
         except BaseException:
             await self._let_go()
             raise
@@ -88,6 +90,8 @@ class Runner:
             if imports.is_due(journal, setup):
                 with suppress(SessionBusy):  # Then it is tried again before the first prompt.
                     await self._import_history()
+            if journal.store:
+                await told.take_up(setup, journal, journal.store)
         except BaseException:
             await setup.bus.publish(session_event(SessionEndEvent, setup, journal))
             raise
@@ -98,7 +102,7 @@ class Runner:
                 await imports.import_for_session(writer, self.setup)
 
     async def close(self) -> None:
-        self.setup.is_running = False
+        self.setup.is_running = self._has_started = False
         try:
             with anyio.CancelScope(shield=True):
                 await self._cancel_here(Order(_STOPPED), starting_too=False)
@@ -165,11 +169,15 @@ class Runner:
         name, limit = self.setup.name, self.setup.max_hops
         if teller.hops > limit:
             raise Undeliverable("max_hops", f"{name!r} takes no prompt that has gone past max_hops={limit}.")
-        return msgspec.structs.replace(task, origin=teller.origin, hops=teller.hops)
+        return msgspec.structs.replace(task, origin=teller.origin, sender=teller.sender, told=teller.stored_as)
 
     async def _begin(self, tree: Tree, task: Task, team: Team) -> Result:
+        store = self.journal.store
+        if task.told and store and not await store.read_told(self.journal.session_id, task.told):
+            return Result(stop_reason="cancelled")  # Another agent has begun it, or the session was deleted.
         if tree.writer.session.phase != "idle" and self._lane.is_handling_told():
             raise self._postponed()
+        self._lane.note_begun()
         return await start.begin(tree, team, task)
 
     async def receive(self, invoke: Callable[[], Awaitable[Result]]) -> Result:
@@ -177,7 +185,12 @@ class Runner:
         if caller.get() or not self._lane.is_handling_told():
             peers.refuse_cycle(self.setup)
             return await invoke()
+        if not self._has_started:
+            raise Postponed
         try:
+            await self.journal.refresh()
+            if self.journal.session.phase != "idle":  # Taking the lease to look would turn away whoever resumes it.
+                raise self._postponed()
             return await invoke()
         except SessionBusy:
             raise self._postponed() from None

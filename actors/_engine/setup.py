@@ -13,6 +13,7 @@ from .._journal.writer import Journal
 from .._tools.output import OutputType
 from .._tools.toolbox import Toolbox
 from .._typing import Content, System
+from ..journal import Sender
 from ..model import Model
 
 E = TypeVar("E", bound=AgentEvent)
@@ -63,7 +64,8 @@ class Task(msgspec.Struct, frozen=True):
     output: OutputType | None = None
     by: str | None = None
     origin: AgentEvent | None = None  # An event of the run that told it.
-    hops: int = 0
+    sender: Sender | None = None
+    told: str | None = None  # The id of its copy in the store.
     shares_history: bool = False  # As a delegate, it starts from its caller's history.
 
 

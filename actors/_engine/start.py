@@ -51,9 +51,8 @@ def _started(tree: Tree, team: Team, task: Task, **fields: Any) -> j.Started:
     equipment = team.equipment(setup.toolbox.specs, task.output)
     if equipment != tree.writer.session._equipment.get(setup.name):
         fields["equipment"] = equipment
-    if origin := task.origin:
-        fields["sender"] = j.Sender(origin.agent, origin.session_id, origin.invocation_id, task.hops)
-    return j.Started(new_id(), now(), setup.name, setup.toolbox.names, deciders(team.bus), by=task.by, **fields)
+    fields |= {"by": task.by, "sender": task.sender, "told": task.told}
+    return j.Started(new_id(), now(), setup.name, setup.toolbox.names, deciders(team.bus), **fields)
 
 
 async def _drive(run: Run, task: Task, scope: anyio.CancelScope) -> Result:

@@ -13,8 +13,6 @@ from hookbus.lowlevel import freeze
 from .._states.calls import CALLS, EFFECTS, EFFECTS_OF_STATUS, CallEvent, CallState, Effect
 from . import entries as j
 
-_REFUSED_IN_FORMAT_1 = Reason("cancelled", "The call was refused.")
-
 
 class Hold(msgspec.Struct):
     """One event that a question keeps from settling: all that was asked about it, and all that was answered."""
@@ -105,7 +103,6 @@ class Call(msgspec.Struct):
             self.reason = entry.reason
         elif entry.verdict == "cancelled":  # The run is ending, and will give its own reason.
             self.step("drop")
-            self.reason = _REFUSED_IN_FORMAT_1
 
     def end(self, entry: j.CallEnded) -> None:
         self.step("close")

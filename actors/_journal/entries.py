@@ -44,12 +44,25 @@ class Sender(_Record, frozen=True):
     hops: int = 1
 
 
+class Told(_Record, frozen=True):
+    """A prompt that waits beside the journal for its turn, and for an `agent` that has these `subscribers`."""
+
+    id: str
+    time: float
+    agent: str
+    subscribers: tuple[str, ...]
+    message: Message
+    invocation_state: Mapping[str, Any]
+    sender: Sender | None = None
+
+
 class Started(_Entry, frozen=True):
     """A delegate has a `parent`, the `call_id` that it serves, and a `key` by which that call finds it again.
 
     `direct` is the id and the tool of a `call_tool`. `subscribers` are those that a resume must bring back.
     `equipment` is None if it is what the last agent of this name had in this session. `by` is the prompt's author.
-    `context` says that the run was given one, so that a resume must be too.
+    `context` says that the run was given one, so that a resume must be too. `told` is the id of the `Told` prompt
+    that it takes out of the store.
     """
 
     agent: str
@@ -63,6 +76,7 @@ class Started(_Entry, frozen=True):
     by: str | None = None
     sender: Sender | None = None
     context: bool = False
+    told: str | None = None
 
 
 class Copied(_Entry, frozen=True):

@@ -9,6 +9,7 @@ from hookbus import History, Interrupt, Result
 
 from ..journal import _Mark, _Spent
 from . import entries as j
+from . import format_1
 from . import state as _state
 from .fold import Conversation, Frame
 
@@ -64,6 +65,10 @@ class Session:
 
     def apply(self, entry: j.Entry) -> None:
         """Take the journal's next entry."""
+        format_1.prepare_for(entry, self._frames)
+        self._add(entry)
+
+    def _add(self, entry: j.Entry) -> None:
         self.entries += 1
         self._last = entry
         if type(entry) in _OF_THE_FRAME_ALONE:

@@ -106,7 +106,7 @@ class Writer:
         self._queue = Waiters()
 
     def record(self, entry: Entry) -> None:
-        self.session.apply(entry)
+        self.session._add(entry)
         self.unsaved.append(entry)
 
     @defer_ctrl_c  # A Ctrl-C in here would leave the waiters parked under their shields.

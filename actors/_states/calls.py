@@ -74,8 +74,7 @@ _ROWS: dict[CallState, _Row] = {
     "in_review": {**_CLOSING, "stop": "withheld", "cancel": "withheld"},
     "refused":   {**_CLOSING},
     "skipped":   {"close": "ended", "crash": "queued"},
-    # A refusal in format 1 has no reason, so it reads as `dropped`. Such a journal may judge that call again.
-    "dropped":   {**_VERDICTS},
+    "dropped":   {**_CLOSING, "drop": "dropped"},
     "cut_off":   {**_CLOSING, "crash": "lost"},
     "withheld":  {"close": "ended", "crash": "in_review"},
     "ended":     {},

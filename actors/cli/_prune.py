@@ -41,10 +41,10 @@ async def _prune(args: argparse.Namespace) -> int:
     writer = open_store(args.store, read_only=args.dry_run)
     count, moment = 0, now() - args.older_than
     async for info in list_sessions(reader, "idle", prefix=args.prefix):
-        if info.updated >= moment or info.leased:
+        if info.updated >= moment or info.leased or any(p.time >= moment for p in await reader.read_told(info.id)):
             continue
         # A transaction each, so that agents get their turns in between. One that was used since it was listed stays.
-        as_listed = "id = ? AND entries = ? AND updated = ?", (info.id, info.entries, info.updated)
+        as_listed = info.id, "entries = ? AND updated = ?", info.entries, info.updated
         if args.dry_run or await writer._delete_if_free(*as_listed):
             print(one_line(f"{info.id:24}  {words.moment(info.updated)}"))
             count += 1

@@ -23,6 +23,7 @@ class Commit(NamedTuple):
     advance: tuple[str, Sequence[object]]  # It moves the session past these rows, or else changes no row.
     entries: list[tuple[int, str, int]]  # Their numbers, JSON and checksums.
     words: list[tuple[int, str]]  # By the number of their entry.
+    told: list[str]  # The ids of the told prompts that they begin.
 
 
 class Database(ABC):
@@ -52,7 +53,7 @@ class Database(ABC):
 
     @abstractmethod
     def append(self, commit: Commit) -> bool:
-        """Run `commit.advance` and, if it changed a row, insert the entries and their words in the same transaction."""
+        """Run `commit.advance` and, if it changed a row, make the rest of the commit in the same transaction."""
 
     @abstractmethod
     def having_words(self, words: Sequence[str]) -> tuple[str, str]:

@@ -9,13 +9,17 @@ be safe to run again.
 from __future__ import annotations
 
 import functools
+import math
 import threading
 from collections.abc import Callable
+from concurrent import futures
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from hookbus.lowlevel import Flag, checkpoint_if_cancelled, defer_ctrl_c, threadsafe_caller
+import anyio
+
+from hookbus.lowlevel import Flag, checkpoint_if_cancelled, defer_ctrl_c, run_in_thread, threadsafe_caller
 
 from .._errors import StoreError
 
@@ -40,9 +44,27 @@ class Job(Future[T]):
 
     @defer_ctrl_c
     async def outcome(self) -> T:
-        done, call_soon = Flag(), threadsafe_caller()
-        self.add_done_callback(lambda _: call_soon(done.set))
-        await done.wait()
+        if not self.done():
+            done, call_soon = Flag(), threadsafe_caller()
+            self.add_done_callback(lambda _: call_soon(done.set))
+            await done.wait()
+        return self.result()
+
+    @defer_ctrl_c
+    async def finish(self, grace: float) -> T:
+        """`outcome`, which a cancel scope does not interrupt. It only limits the wait to `grace` more seconds."""
+        try:
+            return await self.outcome()
+        except anyio.get_cancelled_exc_class():
+            if anyio.current_effective_deadline() > -math.inf:  # asyncio's own cancellation would not come again.
+                raise
+        with anyio.CancelScope(shield=True):  # In a thread, since a test's mock clock would skip these seconds.
+            await run_in_thread(futures.wait, [self], grace)
+        if not self.done():
+            raise Unavailable(
+                f"The store was still locked or out of reach {grace:g} s after the run was cancelled, so the run's "
+                "end is not saved. Once the store is back, call resume() or cancel()."
+            )
         return self.result()
 
 

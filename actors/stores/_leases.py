@@ -8,18 +8,16 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
-import anyio
 import msgspec
 
 from hookbus import Reason
-from hookbus.lowlevel import defer_ctrl_c, threadsafe_caller
+from hookbus.lowlevel import GRACE, defer_ctrl_c, threadsafe_caller
 
 from .._errors import LeaseLost, SessionBusy, StoreError
 from ..journal import Entry, Lease, Phase
@@ -30,7 +28,7 @@ from ._jobs import Job, JobQueue
 _log = logging.getLogger("hookbus")
 
 _POLL = 0.25  # Seconds that a signal may wait.
-_UNDO = 0.5  # Seconds that a caller who was cancelled while its lease was being taken waits to give it back.
+_RELEASE = 1.0  # Seconds that a caller who is cancelled waits to give its lease back. The job goes on without it.
 
 
 def busy(session: str, lease_time: float) -> SessionBusy:
@@ -61,14 +59,10 @@ class Leases:
                 raise busy(session, self.lease_time)
             yield lease
         finally:
-            # One that cannot be given back lapses, and the error that matters is the commit's.
-            with anyio.move_on_after(math.inf if taking.done() else _UNDO, shield=True), suppress(StoreError):
-                try:
-                    if self.pid == os.getpid() and not taking.cancel() and await taking.outcome():
-                        lease.active = False
-                        await self.writes.submit(lease.release).outcome()
-                finally:
-                    lease.active = False
+            lease.active = False
+            with suppress(StoreError):  # One that cannot be given back lapses. The error that matters is the commit's.
+                if self.pid == os.getpid() and not taking.cancel() and await taking.finish(_RELEASE):
+                    await self.writes.submit(lease.release).finish(_RELEASE)
 
     def _keep(self, lease: _Lease, taking: Job[bool]) -> None:
         """Only once its transaction is committed. Before that, the heartbeat would find the lease missing."""
@@ -158,10 +152,9 @@ class _Lease:
     async def _as_owner(self, write: Callable[..., bool], *arguments: object) -> None:
         if self._leases.pid != os.getpid():
             raise LeaseLost(f"The lease on the session {self.session!r} stays with the process that forked this one.")
-        with anyio.CancelScope(shield=True):
-            job = self._leases.writes.submit(write, self._database, self.session, self.owner, *arguments)
-            if not await job.outcome():
-                raise LeaseLost(f"The session {self.session!r} was changed or deleted by another owner. Open it anew.")
+        job = self._leases.writes.submit(write, self._database, self.session, self.owner, *arguments)
+        if not await job.finish(GRACE):
+            raise LeaseLost(f"The session {self.session!r} was changed or deleted by another owner. Open it anew.")
 
 
 def _renew(database: Database, session: str, owner: str, expected: int) -> bool:

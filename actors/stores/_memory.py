@@ -14,7 +14,7 @@ from hookbus import Reason
 from hookbus.lowlevel import checkpoint, defer_ctrl_c, shielded_checkpoint, threadsafe_caller
 
 from .._errors import LeaseLost, SessionBusy
-from ..journal import Account, Entry, Lease, Phase, SessionInfo, Store, decode, encode
+from ..journal import Account, Entry, Lease, Phase, SessionInfo, Started, Store, Told, decode, encode
 from ._forking import reset_after_fork
 from ._texts import Texts, restore, shorten
 
@@ -49,6 +49,9 @@ class _Lease:
             kept.entries += [shorten(encode(entry), kept.texts) for entry in entries]
             kept.phase, kept.updated = phase, entries[-1].time
             self._store._sessions[self._session] = kept
+        for entry in entries:
+            if type(entry) is Started and entry.told:
+                await MemoryStore.delete_told(self._store, self._session, entry.told)
         await shielded_checkpoint()
 
 
@@ -57,6 +60,7 @@ class MemoryStore(Store):
 
     def __init__(self) -> None:
         self._sessions: dict[str, _Kept] = {}
+        self._told: dict[str, dict[str, Told]] = {}
         self._accounts: dict[str, Account] = {}
         reset_after_fork(self, MemoryStore._reset)
 
@@ -92,7 +96,18 @@ class MemoryStore(Store):
 
     async def delete(self, session: str) -> bool:
         async with MemoryStore.lease(self, session, lambda reason: None):
+            self._told.pop(session, None)
             return self._sessions.pop(session, None) is not None
+
+    async def write_told(self, session: str, prompt: Told) -> bool:
+        self._told.setdefault(session, {})[prompt.id] = prompt
+        return True
+
+    async def read_told(self, session: str, id: str | None = None) -> Sequence[Told]:
+        return [prompt for prompt in self._told.get(session, {}).copy().values() if id in (None, prompt.id)]
+
+    async def delete_told(self, session: str, id: str) -> None:
+        self._told.get(session, {}).pop(id, None)
 
     @defer_ctrl_c
     async def change_account(self, name: str, edit: Callable[[Account], T]) -> T:

@@ -102,9 +102,10 @@ class _Server(Database):
         spoken = [number for number, _ in commit.words], [words for _, words in commit.words]
         _, inserted, resent = self._send(
             f"WITH advanced AS ({advance} RETURNING id), indexed AS (INSERT INTO hookbus_words (session, number, words)"
-            " SELECT * FROM advanced, unnest(?::bigint[], ?::text[]::tsvector[])) INSERT INTO hookbus_entries"
+            " SELECT * FROM advanced, unnest(?::bigint[], ?::text[]::tsvector[])), begun AS (DELETE FROM hookbus_told"
+            " WHERE session = (SELECT id FROM advanced) AND id = ANY(?::text[])) INSERT INTO hookbus_entries"
             " SELECT * FROM advanced, unnest(?::bigint[], ?::text[], ?::bigint[])",
-            (*parameters, *spoken, numbers, entries, checksums),
+            (*parameters, *spoken, commit.told, numbers, entries, checksums),
         )
         if inserted or not resent:
             return bool(inserted)

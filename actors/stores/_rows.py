@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from .._errors import StoreError
-from ..journal import Entry, Match, Only, Phase, SessionInfo, Snapshot, Summary, decode, encode
+from ..journal import Entry, Match, Only, Phase, SessionInfo, Snapshot, Started, Summary, Told, decode, encode
 from ._database import Commit, Database
 from ._texts import Texts, read_texts, restore, shorten, write_texts
 from ._words import has_failed, said, words
@@ -20,6 +20,7 @@ from ._words import has_failed, said, words
 T = TypeVar("T")
 
 PAGE = 500
+DELETE_TOLD = "DELETE FROM hookbus_told WHERE session = ? AND id = ?"
 
 
 def append(database: Database, session: str, owner: str, expected: int, entries: Sequence[Entry], phase: Phase) -> bool:
@@ -34,7 +35,8 @@ def append(database: Database, session: str, owner: str, expected: int, entries:
         (expected + len(rows), phase, entries[-1].time, has_failed(entries), session, owner, expected),
     )
     spoken = [(number, " ".join(words(said(entry)))) for number, entry in enumerate(entries, expected)]
-    return database.append(Commit(session, owner, advance, rows, [row for row in spoken if row[1]]))
+    told = [entry.told for entry in entries if type(entry) is Started and entry.told]
+    return database.append(Commit(session, owner, advance, rows, [row for row in spoken if row[1]], told))
 
 
 def read_page(database: Database, session: str, start: int, length: int = PAGE) -> list[Entry]:
@@ -168,3 +170,30 @@ def write_summary(database: Database, session: str, summary: Summary, snapshot: 
             " AND entries < (SELECT max(entries) FROM hookbus_snapshots WHERE session = ? AND entries < ?)",
             (session, session, entries),
         )
+
+
+def write_told(database: Database, session: str, prompt: Told) -> None:
+    sql = "INSERT INTO hookbus_told (session, id, prompt) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    database.execute(sql, (session, prompt.id, msgspec.json.encode(prompt).decode()))
+
+
+def read_told(database: Database, session: str, id: str | None) -> list[Told]:
+    sql = f"SELECT prompt FROM hookbus_told WHERE session = ? AND id {'=' if id else '>'} ? ORDER BY place"
+    rows = database.query(sql, (session, id or "")) if database.version() >= 3 else []
+    try:
+        return [msgspec.json.decode(prompt, type=Told) for (prompt,) in rows]
+    except (ValueError, TypeError):
+        raise StoreError(
+            f"A prompt that waits for the session {session!r} in {database.name} is damaged. "
+            "Restore the store from a backup, or delete its row from hookbus_told."
+        ) from None
+
+
+def delete(database: Database, session: str, condition: str, parameters: Sequence[object]) -> bool:
+    """Delete the session if it is free and meets the condition. Return whether there was anything to delete."""
+    sql = f"DELETE FROM hookbus_sessions AS s WHERE id = ? AND {condition} AND NOT {database.leased}"
+    count = database.execute(sql, (session, *parameters))
+    if database.version() >= 3:
+        sql = "DELETE FROM hookbus_told WHERE session = ? AND NOT EXISTS (SELECT 1 FROM hookbus_sessions WHERE id = ?)"
+        count += database.execute(sql, (session, session))
+    return bool(count)

@@ -64,6 +64,14 @@ _STEPS = {
             words {words} NOT NULL
         )""",
         "CREATE INDEX hookbus_words_by_session ON hookbus_words (session)",
+        # Its session may have no row yet.
+        """CREATE TABLE hookbus_told (
+            place {serial},
+            session {id} NOT NULL,
+            id {id} NOT NULL,
+            prompt TEXT NOT NULL,
+            UNIQUE (session, id)
+        )""",
     ),
 }
 _TYPES = {

@@ -15,7 +15,20 @@ from hookbus import Reason
 from hookbus.lowlevel import defer_ctrl_c
 
 from .._errors import StoreError
-from ..journal import FORMAT_VERSION, Account, Entry, Lease, Match, Only, Phase, SessionInfo, Snapshot, Store, Summary
+from ..journal import (
+    FORMAT_VERSION,
+    Account,
+    Entry,
+    Lease,
+    Match,
+    Only,
+    Phase,
+    SessionInfo,
+    Snapshot,
+    Store,
+    Summary,
+    Told,
+)
 from . import _rows
 from ._database import Database
 from ._forking import reset_after_fork
@@ -76,16 +89,15 @@ class SQLStore(Store):
             return False
         find = self._database.query, "SELECT entries FROM hookbus_sessions WHERE id = ?", (session,)
         found = await self._reads.run(*find)
-        if await self._delete_if_free("id = ?", [session]):
+        if await self._delete_if_free(session):
             await self._purge()
         elif await self._reads.run(*find):
             raise busy(session, self._lease_time)
         return bool(found and found[0][0])
 
-    async def _delete_if_free(self, condition: str, parameters: Sequence[object]) -> bool:
+    async def _delete_if_free(self, session: str, condition: str = "1 = 1", *parameters: object) -> bool:
         self._require_writable()
-        sql = f"DELETE FROM hookbus_sessions AS s WHERE {condition} AND NOT {self._database.leased}"
-        return bool(await self._writes.run(self._database.execute, sql, parameters))
+        return await self._writes.run(_rows.delete, self._database, session, condition, parameters)
 
     async def _purge(self) -> None:
         await self._reads.run(self._database.purge)  # It has transactions of its own, so it joins no batch.
@@ -104,6 +116,18 @@ class SQLStore(Store):
                 return None
             await self._upgrade()
         return await self._reads.run(_rows.search, database, text, only, limit)
+
+    async def write_told(self, session: str, prompt: Told) -> bool:
+        await self._upgrade()
+        await self._writes.run(_rows.write_told, self._database, session, prompt)
+        return True
+
+    async def read_told(self, session: str, id: str | None = None) -> Sequence[Told]:
+        return await self._reads.run(_rows.read_told, self._database, session, id)
+
+    async def delete_told(self, session: str, id: str) -> None:
+        self._require_writable()
+        await self._writes.run(self._database.execute, _rows.DELETE_TOLD, (session, id))
 
     async def read_account(self, name: str) -> Mapping[str, Any]:
         return (await self._reads.run(_read_account, self._database, name))[1]

@@ -18,6 +18,7 @@ from ..journal import FORMAT_VERSION
 from ._database import Commit, Database
 from ._forking import at_fork
 from ._jobs import Unavailable
+from ._rows import DELETE_TOLD
 from ._schema import migrate
 from ._sql import SQLStore, check_seconds
 
@@ -105,6 +106,7 @@ class _File(Database):
         entries, words = ([(commit.session, *row) for row in rows] for rows in (commit.entries, commit.words))
         connection.executemany("INSERT INTO hookbus_entries VALUES (?, ?, ?, ?)", entries)
         connection.executemany("INSERT INTO hookbus_words VALUES (NULL, ?, ?, ?)", words)
+        connection.executemany(DELETE_TOLD, [(commit.session, id) for id in commit.told])
         return True
 
     def having_words(self, words: Sequence[str]) -> tuple[str, str]:

@@ -14,9 +14,9 @@ import msgspec
 
 from hookbus import Interrupt
 
-from ..journal import Copied, Ended, Entry, Held, Imported, Prompted, Replied
+from ..journal import Concluded, Copied, Ended, Entry, Held, Imported, Prompted, Replied
 
-SEARCHED = (Prompted, Replied, Held, Copied, Imported, Ended)  # All that `said` and `has_failed` look at.
+SEARCHED = (Prompted, Replied, Concluded, Held, Copied, Imported, Ended)  # All that `said` and `has_failed` look at.
 
 _MAX_CHARS = 200_000  # Of one entry. PostgreSQL takes a megabyte of words at most.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u9fff"  # Thai, Lao, Japanese and Chinese, in which each character counts as a word.
@@ -25,9 +25,11 @@ _ACCENT = re.compile("[\u0300-\u036f]")
 
 
 def said(entry: Entry) -> str:
-    """The text of a prompt, a reply, a question or a history that was brought in."""
+    """The text of a prompt, a reply, an answer, a question or a history that was brought in."""
     if isinstance(entry, Prompted | Replied) and entry.message:
         return entry.message.text
+    if isinstance(entry, Concluded):
+        return entry.text
     if isinstance(entry, Held):
         return "\n".join(map(question_text, entry.interrupts))
     if isinstance(entry, Copied | Imported):

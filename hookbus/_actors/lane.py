@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from contextvars import Context
+from typing import Any
 
 from .._errors import ActorDied
 from .._handlers import F
 from .actor import Actor, mark_receiver
 from .lane_mailbox import LaneMailbox
+from .sending import ToldMessage
 from .shutdown import waits_for_caller
 from .supervisor import supervisor_of
 
@@ -37,6 +41,24 @@ class Lane:
         if supervisor.death is not None:
             raise ActorDied(supervisor.mailbox.refusal) from supervisor.death
         return self._mailbox.turn()
+
+    def store_with(self, store: Callable[[Any, Context], AbstractAsyncContextManager[str | None]]) -> None:
+        """Have `tell` queue each message inside `store(message, context)`, which yields its id if it has stored it."""
+        self._mailbox.store = store
+
+    def restore(self, id: str, message: object) -> None:
+        """Put a stored message at the head of the queue, whether or not there is room, unless it is in it already."""
+        supervisor, mailbox = supervisor_of(self._actor), self._mailbox
+        if not any(isinstance(queued, ToldMessage) and queued.stored_as == id for queued in mailbox.queue):
+            told = ToldMessage(next(iter(supervisor.owners)), supervisor, message, True)
+            told.stored_as = id
+            mailbox.accept(told, mailbox.quota)
+            mailbox.queue.rotate()
+
+    def note_begun(self) -> None:
+        """Say that the current told message is no longer stored, so that it is a dead letter if it is cut off."""
+        if isinstance(told := self._mailbox.current, ToldMessage):
+            told.stored_as = None
 
     async def holder(self) -> object:
         """The task whose turn it is. If a told message is about to be begun, this waits for that."""

@@ -13,7 +13,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from contextvars import Context
+from typing import Any
 
 import anyio
 
@@ -39,7 +41,7 @@ class Turn(Envelope):
 class LaneMailbox(Mailbox):
     """The mailbox of a lane."""
 
-    __slots__ = ("_active_at", "_held", "_measure", "_measured", "_postponed", "_retry_at", "holder")
+    __slots__ = ("_active_at", "_held", "_measure", "_measured", "_postponed", "_retry_at", "holder", "store")
 
     def __init__(self, name: str, capacity: int, measure: Callable[[], object]) -> None:
         super().__init__(name, capacity)
@@ -47,6 +49,7 @@ class LaneMailbox(Mailbox):
         self._measured: object = None
         self._active_at = -math.inf
         self.holder: object = None  # Whose turn it is.
+        self.store: Callable[[Any, Context], AbstractAsyncContextManager[str | None]] | None = None
         self._held = False
         self._postponed: Envelope | None = None  # Until it is back in the queue.
         self._retry_at = math.inf

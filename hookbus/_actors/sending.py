@@ -13,6 +13,7 @@ from .._loop.cancellation import is_cancellation
 from .._reports import report
 from .._scope import Scope
 from .envelope import Envelope, serving
+from .lane_mailbox import LaneMailbox
 from .mailbox import Mailbox
 from .notices import DeadLetter, announce_dead_letters
 from .supervisor import Supervisor
@@ -50,6 +51,7 @@ class ToldMessage(Envelope):
     """A message that nobody waits for, so that its failure and its loss are published."""
 
     mailbox: Mailbox | None
+    stored_as: str | None = None  # The id under which its actor will find it again, so that a stop does not lose it.
     _handled = False
 
     def __init__(self, teller: Scope, supervisor: Supervisor, message: object, detached: bool) -> None:
@@ -67,11 +69,18 @@ class ToldMessage(Envelope):
         mailbox = self._supervisor.mailbox
         if self._receiver.in_lane:
             assert self._supervisor.lane
-            mailbox = self._supervisor.lane
+            mailbox = lane = self._supervisor.lane
+            if lane.store and not lane.refusal and not self.wants_reply:  # A timer's tick is not worth keeping.
+                return self._store_and_send(lane)
         if mailbox.quota.free <= 0 or mailbox.refusal or self.wants_reply:
             return mailbox.send(self, mailbox.quota)
         mailbox.accept(self, mailbox.quota)
         return None
+
+    async def _store_and_send(self, lane: LaneMailbox) -> None:
+        assert lane.store
+        async with lane.store(self._message, self.context) as self.stored_as:
+            await lane.send(self, lane.quota)
 
     async def run(self) -> None:
         serving.set(self)
@@ -95,6 +104,6 @@ class ToldMessage(Envelope):
         await report(self._teller, None, error, self._supervisor.actor.name, "actor_error")
 
     def on_loss(self) -> None:
-        if not self._handled:
-            assert self.mailbox
+        assert self.mailbox
+        if not self._handled and not self.stored_as:
             self.mailbox.lost.append(DeadLetter(self._message, self._teller))

@@ -60,7 +60,7 @@ async def test_a_secret_that_a_hook_removed_is_in_no_byte_of_the_database_or_its
         result = await agent.invoke(f"prompt {SECRET}", context={"token": SECRET})
         with pytest.raises(RuntimeError, match=SECRET):
             while True:
-                result = await agent.resume({question.id: True for question in result.interrupts})
+                result = await agent.resume({question.id: True for question in result.interrupts}, context=SECRET)
         with pytest.raises(InvocationPaused):
             await agent.call_tool("fetch", {"key": f"direct {SECRET}"})
 
@@ -124,7 +124,7 @@ async def test_nul_and_other_awkward_text_survives_everywhere_in_a_session(targe
 
     @guard
     def ask(event: BeforeToolCallEvent) -> None:
-        event.state[text] = [event.interrupt("ask", reason=text), 2**80, 0.1]
+        event.state[text] = [event.interrupt("ask", reason=text, answer_type=str), 2**80, 0.1]
 
     def agent(*turns):
         return Agent(ScriptedModel(turns), tools=[echo], hooks=[ask], store=connect(target), session="s")

@@ -72,7 +72,7 @@ async def test_a_delegates_question_takes_a_typed_and_edited_answer_in_another_p
 
 @guard(tools="refund")
 def countersign(event: BeforeToolCallEvent) -> None:
-    event.interrupt("countersign", expires_in=3600)
+    event.interrupt("countersign", answer_type=str, expires_in=3600)
 
 
 async def pause_for_two(parent, target, ledger):

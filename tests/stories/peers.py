@@ -55,7 +55,7 @@ class Peers:
         self.random = random.Random(seed)
         self.numbers = itertools.count()
         self.agents, self.accepted, self.began, self.dead = [], [], [], []
-        self.ledger = Ledger()
+        self.ledger, self.store = Ledger(), MemoryStore()
         self.open, self.unheard_cancels, self.budget = {}, 0, 50
 
     def agent(self, name):
@@ -77,7 +77,7 @@ class Peers:
                 return "Done."
             return pick([call("act"), call("act"), call("confirm"), "Done.", turn("Done.", delay=pick([1, 3, 500]))])
 
-        store = pick([None, MemoryStore()])
+        store = pick([None, self.store])
         agent = Agent(ScriptedModel(reply), tools=[act, confirm], name=name, store=store, max_hops=pick([2, 100]))
         agent.capacity = pick([1, 2, 1024])
         return agent
@@ -144,15 +144,18 @@ class Peers:
                     tasks.start_soon(self.client, f"client {number}")
         self.ledger.require(anyio.current_time() < 50_000, "it hung")
         self.ledger.require(living_tasks() == before, "a task was left")
-        self.check_prompts()
+        stored = [told.message.text for agent in self.agents for told in await self.store.read_told(agent.session_id)]
+        self.check_prompts(Counter(stored))
 
-    def check_prompts(self):
-        """Each told prompt begins once or is a dead letter, in its sender's order."""
+    def check_prompts(self, stored):
+        """Each told prompt begins once, is a dead letter or waits in the store, in its sender's order."""
         require = self.ledger.require
         began, dead = Counter(text for _, text in self.began), Counter(self.dead)
         require(all(began[text] <= 1 and dead[text] <= 1 for text in self.accepted), "a prompt came twice")
         # One that `cancel` ends before its first event is heard of by its `ErrorEvent`.
-        lost = [text for text in self.accepted if not began[text] and not dead[text]]
+        lost = [text for text in self.accepted if not began[text] and not dead[text] and not stored[text]]
+        strays = [text for text in stored if began[text] or dead[text] or text not in self.accepted]
+        require(not strays, "a prompt would come again", strays)
         require(len(lost) <= self.unheard_cancels, "a prompt was lost", lost)
         latest = {}
         for receiver, text in self.began:

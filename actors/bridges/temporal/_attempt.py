@@ -32,7 +32,7 @@ from hookbus import (
 
 from ..._failures import log_failure
 from ._record import HANDOVER, MARK, Record, as_order
-from ._workflow import Outcome, Step
+from ._workflow import StepInput, StepOutput
 
 _LAST = -(2**31)
 _SOON = 0.25
@@ -43,7 +43,7 @@ class Factory(Protocol):
 
 
 class Attempt:
-    def __init__(self, step: Step, factory: Factory, store: Store, retired: Sequence[str]) -> None:
+    def __init__(self, step: StepInput, factory: Factory, store: Store, retired: Sequence[str]) -> None:
         self._step, self._factory, self._store, self._retired = step, factory, store, retired
         self._cancel = step.cancel and as_order(step.cancel)
         self._record = Record(store, step.session, step.run)
@@ -62,7 +62,7 @@ class Attempt:
         """Write no more, so that a cancellation now leaves the session as a crash would."""
         self._lent.closed = True
 
-    async def run(self) -> Outcome | ApplicationError:
+    async def run(self) -> StepOutput | ApplicationError:
         """A failure is returned, so that it has no cause or context for Temporal to copy into its history."""
         try:
             return await self._run()
@@ -70,7 +70,7 @@ class Attempt:
             self._report(error)
             return ApplicationError("The step failed. See the worker's log.", type=type(error).__name__)
 
-    async def _run(self) -> Outcome | ApplicationError:
+    async def _run(self) -> StepOutput | ApplicationError:
         step, record = self._step, self._record
         try:
             async with self._store.lease(step.session, self._lent.pass_on) as self._lent.lease_held:
@@ -141,13 +141,13 @@ class Attempt:
             self._report(failure)
         return None
 
-    def _outcome(self) -> Outcome | None:
+    def _outcome(self) -> StepOutput | None:
         record, reply = self._record, self._step.reply
         if (result := record.result) is None or (self._cancel and not record.ended):
             return None
         expiries = [question.expires_at for question in result.interrupts if question.expires_at is not None]
         code = result.reason.code if result.reason else None
-        return Outcome(
+        return StepOutput(
             result.stop_reason,
             record.session.entries,
             record.model_failure or code if result.stop_reason == "error" else code,

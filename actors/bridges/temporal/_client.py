@@ -25,7 +25,7 @@ from ..._engine.setup import as_message
 from ...agent import _author
 from ._connection import check_options, connect_to, in_sdk, workflow_id
 from ._record import Record
-from ._workflow import Cancel, Outcome, Reply, SessionWorkflow, Start, Task
+from ._workflow import Cancel, Reply, SessionWorkflow, Start, StepOutput, Task
 
 T = TypeVar("T")
 
@@ -171,13 +171,13 @@ class _Run:
             with suppress(StoreError):  # A short cut only: the workflow's own cancel must wait for a free worker.
                 await self.record.signal(order)
 
-    async def next_outcome(self) -> Outcome | None:
+    async def next_outcome(self) -> StepOutput | None:
         """Return None once the run has closed."""
 
-        async def follow() -> Outcome | None:
+        async def follow() -> StepOutput | None:
             async for event in self._events:
                 if payloads := event.activity_task_completed_event_attributes.result.payloads:
-                    outcome: Outcome = (await self._temporal.data_converter.decode(payloads, [Outcome]))[0]
+                    outcome: StepOutput = (await self._temporal.data_converter.decode(payloads, [StepOutput]))[0]
                     return outcome
             return None
 

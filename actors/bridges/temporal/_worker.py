@@ -23,7 +23,7 @@ from hookbus.lowlevel import Job, current_loop, protected, unwrap_group
 
 from ._attempt import Attempt, Factory, handed_over
 from ._connection import check_options, connect_to, in_sdk, sdk_loop
-from ._workflow import ADVANCE, Outcome, SessionWorkflow, Step
+from ._workflow import ADVANCE, SessionWorkflow, StepInput, StepOutput
 
 
 @asynccontextmanager
@@ -79,10 +79,10 @@ async def _require_namespace(temporal: Client) -> None:
 class _Host:
     """It is made on the caller's loop, and its methods run on the SDK's."""
 
-    def __init__(self, new_attempt: Callable[[Step], Attempt]) -> None:
+    def __init__(self, new_attempt: Callable[[StepInput], Attempt]) -> None:
         self.draining = asyncio.Event()
         self._loop, self._new_attempt = current_loop(), new_attempt
-        self._attempts: dict[Attempt, Job[Outcome | ApplicationError]] = {}
+        self._attempts: dict[Attempt, Job[StepOutput | ApplicationError]] = {}
 
     async def serve(self, temporal: Client, task_queue: str, max_sessions: int, grace: float) -> None:
         async with Worker(
@@ -108,7 +108,7 @@ class _Host:
                     job.cancel()
 
     @activity.defn(name=ADVANCE)
-    async def _advance(self, step: Step) -> Outcome:
+    async def _advance(self, step: StepInput) -> StepOutput:
         if self.draining.is_set():
             raise handed_over()
         attempt = self._new_attempt(step)

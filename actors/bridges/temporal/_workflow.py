@@ -56,7 +56,7 @@ class Cancel:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepInput:
     """`run` marks the invocation in the journal, which had `entries` entries when the previous step ended."""
 
     session: str
@@ -68,7 +68,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepOutput:
     """Where the invocation stands. `unused` names the answers of the reply `receipt` that did not count."""
 
     stop_reason: str
@@ -87,7 +87,7 @@ class SessionWorkflow:
     @workflow.init
     def __init__(self, start: Start) -> None:
         self._heartbeat_timeout = timedelta(seconds=start.heartbeat_timeout)
-        self._step = Step(start.session, workflow.info().first_execution_run_id, task=start.task)
+        self._step = StepInput(start.session, workflow.info().first_execution_run_id, task=start.task)
         self._replies: list[Reply] = []
         self._cancel: Cancel | None = None
         self._steer: Cancel | None = None
@@ -104,7 +104,7 @@ class SessionWorkflow:
             self._cancel = self._cancel or cancel
 
     @workflow.run
-    async def run(self, start: Start) -> Outcome:
+    async def run(self, start: Start) -> StepOutput:
         outcome = None
         with suppress(asyncio.CancelledError):  # Temporal's own cancel must end the invocation too.
             outcome = await self._until_end()
@@ -119,13 +119,13 @@ class SessionWorkflow:
     def _must_end(self) -> bool:
         return bool(self._cancel or self._steer)
 
-    async def _until_end(self) -> Outcome | None:
+    async def _until_end(self) -> StepOutput | None:
         """Return None as soon as the run is to be cancelled or steered."""
         while not self._must_end():
             outcome = await self._unless(self._must_end, self._advance(self._step))
             if outcome is None or outcome.stop_reason != "interrupt":
                 return outcome
-            self._step = Step(self._step.session, self._step.run, outcome.entries)
+            self._step = StepInput(self._step.session, self._step.run, outcome.entries)
             with suppress(TimeoutError):  # A step with no reply expires what is overdue.
                 await workflow.wait_condition(
                     lambda: bool(self._replies) or self._must_end(), timeout=outcome.expires_in
@@ -135,8 +135,8 @@ class SessionWorkflow:
         return None
 
     async def _unless(
-        self, overtaken: Callable[[], bool], activity: workflow.ActivityHandle[Outcome]
-    ) -> Outcome | None:
+        self, overtaken: Callable[[], bool], activity: workflow.ActivityHandle[StepOutput]
+    ) -> StepOutput | None:
         try:
             await workflow.wait_condition(lambda: activity.done() or overtaken())
             return activity.result() if activity.done() else None
@@ -144,11 +144,11 @@ class SessionWorkflow:
             if activity.cancel():
                 activity.add_done_callback(lambda done: done.cancelled() or done.exception())  # Else asyncio logs it.
 
-    def _advance(self, step: Step) -> workflow.ActivityHandle[Outcome]:
+    def _advance(self, step: StepInput) -> workflow.ActivityHandle[StepOutput]:
         return workflow.start_activity(
             ADVANCE,
             step,
-            result_type=Outcome,
+            result_type=StepOutput,
             heartbeat_timeout=self._heartbeat_timeout,
             start_to_close_timeout=timedelta(days=1),  # Temporal wants one. The next attempt goes on from there.
             retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=30)),

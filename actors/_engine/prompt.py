@@ -9,10 +9,10 @@ from msgspec.structs import force_setattr
 
 from hookbus import Request, Result
 
-from ._engine.setup import as_message
-from ._journal import state as states
-from ._tools.output import OutputType
-from ._typing import Content
+from .._journal import state as states
+from .._tools.output import OutputType
+from .._typing import Content
+from .setup import as_message
 
 
 class _Options(Request[Result], frozen=True, kw_only=True):
