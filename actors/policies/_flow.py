@@ -116,7 +116,7 @@ class Flow(Policy):
     def _import(self, event: BeforeImportEvent) -> None:
         invocation = Invocation(event)
         if event.depth and event.source:  # A copy of its caller's history, whose labels it has.
-            invocation.bookmark(self._follower).move_past(event.messages)
+            invocation.bookmark(self._follower).unread(event.messages, move=True)
         invocation.add(self._labels_in(invocation.bookmark(self._follower).unread(event.messages)))
 
     def _prompt(self, event: BeforeInvocationEvent) -> None:
@@ -131,14 +131,14 @@ class Flow(Policy):
     def _request(self, event: BeforeModelCallEvent) -> None:
         invocation = Invocation(event)
         self._catch_up(event, invocation)
-        invocation.bookmark(self._follower).move_past(event.history)
         invocation.show_to_model()
         if event.depth and event.output_schema and (words := fixed_words(event.output_schema)) is not None:
             invocation.quarantine(words)
 
     def _catch_up(self, event: AgentEvent, invocation: Invocation) -> None:
         """Read the results that came while this policy was not listed."""
-        if results := invocation.bookmark(self._follower).unread(event.history):
+        results = invocation.bookmark(self._follower).unread(event.history, move=type(event) is BeforeModelCallEvent)
+        if results:
             invocation.add(self._labels_in(results))
             invocation.show_to_model()
         for call, result in results:

@@ -39,28 +39,30 @@ class Bookmark:
         self._note = note
         self.closed: list[str] = note.setdefault("closed", [])
 
-    def unread(self, history: Sequence[Message]) -> list[tuple[ToolUse, ToolResult]]:
-        """The results that the policy has not seen, in order, each with its call."""
-        messages = self._after(history)
-        calls = {call.id: call for message in messages for call in message.calls if call.id not in self.closed}
-        return [
-            (calls[each.call_id], each) for message in messages for each in message.results if each.call_id in calls
+    def unread(self, history: Sequence[Message], *, move: bool = False) -> list[tuple[ToolUse, ToolResult]]:
+        """The results that the policy has not seen, in order, each with its call. With `move`, it now has."""
+        (length, prompt), known = self._note.get("prompt", (0, "")), self._note.get("batch")
+        batches = []
+        for place in range(len(history) - 1, -1, -1):
+            calls = history[place].calls
+            if (calls and calls[0].id == known) or (place + 1 == length and digest(history[place].text) == prompt):
+                break
+            if calls and place + 1 < len(history):
+                batches.append((calls, history[place + 1]))
+        unread = [
+            (call, result)
+            for calls, answer in reversed(batches)
+            for call in calls
+            if call.id not in self.closed
+            for result in answer.results
+            if result.call_id == call.id
         ]
-
-    def move_past(self, history: Sequence[Message]) -> None:
-        self._note.update(("batch", message.calls[0].id) for message in self._after(history) if message.calls)
-        if history and not history[-1].results:
-            self._note["prompt"] = [len(history), digest(history[-1].text)]
-        self.closed.clear()
-
-    def _after(self, history: Sequence[Message]) -> Sequence[Message]:
-        length, prompt = self._note.get("prompt", (0, ""))
-        for place in range(len(history), 0, -1):
-            message = history[place - 1]
-            is_the_batch = any(call.id == self._note.get("batch") for call in message.calls)
-            if is_the_batch or (place == length and digest(message.text) == prompt):
-                return history[place:]
-        return history
+        if move:
+            self._note.update(("batch", calls[0].id) for calls, _ in batches[:1])
+            if history and not history[-1].results:
+                self._note["prompt"] = [len(history), digest(history[-1].text)]
+            self.closed.clear()
+        return unread
 
 
 class Invocation:

@@ -13,8 +13,9 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from types import GeneratorType
 from typing import Any, Final, TypeAlias, final
 
 import msgspec
@@ -30,6 +31,9 @@ _SAID = "said"
 # The characters that are remembered of one prompt, and of one result's values.
 _LONGEST_PROMPT = 20_000
 _LONGEST_RESULT = 200_000
+
+_SCALARS = (str, int, float)
+_CONTAINERS = (dict, list, tuple, set, frozenset, GeneratorType)
 
 
 class _Any(enum.Enum):
@@ -54,14 +58,17 @@ class From:
         self.tools = check.globs("From", tools)
         self.field = field if isinstance(field, str) else check.function("field", field, of=("record",))
 
-    def _values(self, content: object) -> Iterator[Any]:
+    def _values(self, content: object) -> list[Any]:
+        records = _records(content)
         if self.field is None:
-            yield from _scalars(content)
-            yield from (key for record in _records(content) for key in record)
-            return
-        for record in _records(content):
+            return _scalars([content, *dict.fromkeys(key for record in records for key in record)])
+        if isinstance(self.field, str):
+            return _scalars([record.get(self.field) for record in records])
+        trusted = []
+        for record in records:
             with suppress(KeyError):  # It is another kind of record.
-                yield from _scalars(record[self.field] if isinstance(self.field, str) else self.field(record))
+                trusted += _scalars(self.field(record))
+        return trusted
 
 
 Source: TypeAlias = From | _Any | Callable[[Any], object]
@@ -167,21 +174,21 @@ def _chosen(input: Mapping[str, Any], schema: Mapping[str, Any]) -> Iterator[tup
                     yield key, name
 
 
-def _scalars(value: Any) -> Iterator[Any]:
-    """Those that are not empty, at any depth."""
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _scalars(item)
-    elif value not in (None, ""):
-        yield value
+def _parts(value: object) -> list[Any]:
+    """A value and all that is in it, at any depth."""
+    parts = [value]
+    for part in parts:
+        if isinstance(part, _CONTAINERS):
+            parts += part.values() if isinstance(part, dict) else part
+    return parts
 
 
-def _records(value: Any) -> Iterator[Mapping[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        if isinstance(item, dict | list):
-            yield from _records(item)
+def _scalars(value: object) -> list[Any]:
+    return [part for part in _parts(value) if isinstance(part, _SCALARS) and part != ""]
+
+
+def _records(value: object) -> list[dict[str, Any]]:
+    return [part for part in _parts(value) if isinstance(part, dict)]
 
 
 def _parsed(text: str) -> object:
@@ -192,9 +199,9 @@ def _parsed(text: str) -> object:
 
 def _text(scalar: object) -> str:
     """One tool may return as 7.0 what another takes as 7 or as "7"."""
-    if isinstance(scalar, float) and scalar.is_integer():
-        return str(int(scalar))
-    return _words.without_scheme(scalar) if isinstance(scalar, str) else str(scalar).lower()
+    if isinstance(scalar, str):
+        return scalar.removeprefix(_words.SCHEME)
+    return str(scalar).lower().removesuffix(".0")
 
 
 def _spellings(value: Any) -> list[str]:

@@ -11,7 +11,7 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
-_SCHEME = "https://"
+SCHEME = "https://"  # It makes no difference at the start of a word.
 
 # Chinese and Japanese put no space between words, so each of their characters counts as one.
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff"
@@ -36,10 +36,6 @@ _LINK = re.compile(
 )
 
 
-def without_scheme(text: str) -> str:
-    return text.removeprefix(_SCHEME)
-
-
 def is_a_phrase(text: str) -> bool:
     """Space and punctuation stand in every sentence, and may mean much to a tool: `.` is a folder."""
     return text == text.strip() and _ALPHANUMERIC.search(text) is not None
@@ -47,12 +43,12 @@ def is_a_phrase(text: str) -> bool:
 
 def fingerprint(text: str) -> str:
     """`text` with a digest for each word. One text stands whole in another if its fingerprint is in the other's."""
-    return _WORD.sub(lambda word: "w" + hashlib.sha256(without_scheme(word[0]).encode()).hexdigest()[:20], text)
+    return _WORD.sub(lambda word: "w" + hashlib.sha256(word[0].removeprefix(SCHEME).encode()).hexdigest()[:20], text)
 
 
 def stands_whole(value: str, text: str) -> bool:
     """What a comparison of fingerprints would say, without reading all of `text`."""
-    for form in (value, _SCHEME + value) if is_a_phrase(value) else ():
+    for form in (value, SCHEME + value) if is_a_phrase(value) else ():
         start = -1
         while (start := text.find(form, start + 1)) >= 0:
             if not _is_inside_a_word(text, start) and not _is_inside_a_word(text, start + len(form)):
@@ -84,7 +80,7 @@ def is_echo(value: str, input: str) -> bool:
     joined = "".join(own)
     if set(own) <= set(given) or (joined in "".join(given) and not _SHORT_NUMBER.fullmatch(joined)):
         return True
-    return any("".join(_pieces(without_scheme(link))) in joined for link in links(input))
+    return any("".join(_pieces(link.removeprefix(SCHEME))) in joined for link in links(input))
 
 
 def _pieces(text: str) -> list[str]:
