@@ -4,7 +4,8 @@ It follows a conversation's calls as they end, and labels the conversation by th
 judged by the labels that the model had before it when it chose that call, and then by `unless` (`_sources.py`).
 
 A conversation may also go on where the policy is not listed: before an import, in another process, with another agent.
-So the policy notes how far it has followed, and before each request reads the rest from the history.
+So when an invocation begins or may have changed hands, the policy reads the history from its bookmark on. To read a
+result twice does no harm, which spares it a note of each call that it has heard.
 """
 
 from __future__ import annotations
@@ -130,14 +131,18 @@ class Flow(Policy):
 
     def _request(self, event: BeforeModelCallEvent) -> None:
         invocation = Invocation(event)
-        self._catch_up(event, invocation)
+        if self._follower not in invocation.followers:
+            self._catch_up(event, invocation)
         invocation.show_to_model()
         if event.depth and event.output_schema and (words := fixed_words(event.output_schema)) is not None:
             invocation.quarantine(words)
 
     def _catch_up(self, event: AgentEvent, invocation: Invocation) -> None:
         """Read the results that came while this policy was not listed."""
-        results = invocation.bookmark(self._follower).unread(event.history, move=type(event) is BeforeModelCallEvent)
+        is_between_batches = isinstance(event, BeforeModelCallEvent)
+        results = invocation.bookmark(self._follower).unread(event.history, move=is_between_batches)
+        if is_between_batches:
+            invocation.followers.append(self._follower)
         if results:
             invocation.add(self._labels_in(results))
             invocation.show_to_model()
@@ -151,7 +156,7 @@ class Flow(Policy):
 
     def _judge(self, event: BeforeToolCallEvent) -> None:
         invocation = Invocation(event)
-        if _is_the_models(event):  # The policy may have been listed during a pause.
+        if self._follower not in invocation.followers and _is_the_models(event):  # It was listed during a pause.
             self._catch_up(event, invocation)
         labels = invocation.chosen
         if event.cancel or UNTRUSTED not in labels:
@@ -173,13 +178,16 @@ class Flow(Policy):
     def _close(self, event: AfterToolCallEvent) -> None:
         invocation = Invocation(event)
         labels = invocation.close_call(event.call_id, event.result)
-        if event.status not in ("cancelled", "invalid") and not event.cancel:
+        if event.status in ("cancelled", "invalid") or event.cancel:
+            invocation.bookmark(self._follower).skipped.append(event.call_id)
+        else:
             labels = {**labels, **self._labels_of(event.tool_name, event.call_id)}
         if event.status in ("ok", "supplied") and not event.result.is_error:  # A withheld result is an error.
             self._unless.note_result(event, event.tool_name, event.input, event.result)
         if event.depth or _is_the_models(event):
             invocation.add(labels)
-            invocation.bookmark(self._follower).closed.append(event.call_id)
+        if event._tool_origin and event._tool_origin.kind == "agent":  # It may be a handoff.
+            invocation.followers.clear()
 
     def _end(self, event: AfterInvocationEvent) -> None:
         """A delegate that ends with no output leaves no quarantine, since its caller gets its words or its error."""
@@ -187,7 +195,7 @@ class Flow(Policy):
             Invocation(event).answer(event.result.text)
         # A call that the run never reached has a result, but has had no event.
         refused = [call.call_id for call in event.result.tool_calls if call.status == "cancelled"]
-        Invocation(event).bookmark(self._follower).closed.extend(refused)
+        Invocation(event).bookmark(self._follower).skipped.extend(refused)
 
 
 def _is_the_models(event: BeforeToolCallEvent | AfterToolCallEvent) -> bool:

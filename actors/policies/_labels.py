@@ -29,18 +29,19 @@ _NONE: Mapping[str, Any] = {}
 
 
 class Bookmark:
-    """How far one policy has followed a conversation.
+    """How far one policy has read a conversation's history.
 
-    It knows the latest batch by its first call, which outlasts a trim, and the calls that have `closed` since. It also
-    knows the latest prompt by its place, which spares it a walk back through a long chat that has had no call.
+    It knows the latest batch by its first call, which outlasts a trim. It also knows the latest prompt by its place,
+    which spares it a walk back through a long chat that has had no call. `skipped` has the calls since then whose
+    results are the runtime's own words, which the history does not show.
     """
 
     def __init__(self, note: dict[str, Any]) -> None:
         self._note = note
-        self.closed: list[str] = note.setdefault("closed", [])
+        self.skipped: list[str] = note.setdefault("skipped", [])
 
     def unread(self, history: Sequence[Message], *, move: bool = False) -> list[tuple[ToolUse, ToolResult]]:
-        """The results that the policy has not seen, in order, each with its call. With `move`, it now has."""
+        """The results after the bookmark, in order, each with its call. With `move`, it then lies after them."""
         (length, prompt), known = self._note.get("prompt", (0, "")), self._note.get("batch")
         batches = []
         for place in range(len(history) - 1, -1, -1):
@@ -53,7 +54,7 @@ class Bookmark:
             (call, result)
             for calls, answer in reversed(batches)
             for call in calls
-            if call.id not in self.closed
+            if call.id not in self.skipped
             for result in answer.results
             if result.call_id == call.id
         ]
@@ -61,7 +62,7 @@ class Bookmark:
             self._note.update(("batch", calls[0].id) for calls, _ in batches[:1])
             if history and not history[-1].results:
                 self._note["prompt"] = [len(history), digest(history[-1].text)]
-            self.closed.clear()
+            self.skipped.clear()
         return unread
 
 
@@ -116,6 +117,12 @@ class Invocation:
     def bookmark(self, policy: str) -> Bookmark:
         own = self._write(self._id) if self._event.depth else notes(self._event.state, NOTES)
         return Bookmark(own.setdefault(f"read by {policy}", {}))
+
+    @property
+    def followers(self) -> list[str]:
+        """The policies that have heard every call of this invocation since they last read its history."""
+        followers: list[str] = self._write(self._id).setdefault("followers", [])
+        return followers
 
     def everything(self) -> Labels:
         """What the invocation's code may have read: its conversation, and the results that are on their way there."""

@@ -12,15 +12,16 @@ A call is judged one scalar at a time, by a search of those memories, newest fir
 from __future__ import annotations
 
 import enum
-import itertools
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import accumulate
 from types import GeneratorType
 from typing import Any, Final, TypeAlias, final
 
 import msgspec
 
-from hookbus import AgentEvent, BeforeToolCallEvent, Text, ToolResult, ToolSpec
+from hookbus import AfterToolCallEvent, AgentEvent, BeforeToolCallEvent, Text, ToolResult, ToolSpec
 
 from . import _options as check
 from . import _recent, _words
@@ -132,22 +133,24 @@ class Sources:
     def note_prompt(self, event: AgentEvent, prompt: str) -> None:
         if len(prompt) > _LONGEST_PROMPT:  # The start of a word must not pass for a whole one.
             prompt = prompt[:_LONGEST_PROMPT].rpartition(" ")[0]
-        _remember(event, _SAID, _words.fingerprint(prompt))
+        words = _escaped(_words.fingerprint(prompt))
+        _recent.put(_memory(event, _SAID), digest(words)[:16], words)
 
     def note_result(self, event: AgentEvent, tool: str, input: Mapping[str, Any], result: ToolResult) -> None:
         for name, source in self.memories.items():
-            if check.matches(tool, source.tools):
+            if not check.matches(tool, source.tools):
+                continue
+            memory, key = _memory(event, name), digest([result.call_id, result.text])[:16]
+            if isinstance(event, AfterToolCallEvent) or _recent.get(memory, key) is None:  # A history may repeat it.
                 content = [_parsed(block.text) for block in result.content if isinstance(block, Text)]
-                values = [" ".join(map(_text, _scalars(input))), *dict.fromkeys(map(_text, source._values(content)))]
-                sizes = itertools.accumulate(map(len, values))
-                kept = [value for value, size in zip(values, sizes, strict=True) if size <= _LONGEST_RESULT]
-                if len(kept) > 1:
-                    _remember(event, name, kept)
+                texts = [" ".join(map(_text, _scalars(input))), *dict.fromkeys(map(_text, source._values(content)))]
+                kept = bisect_right(list(accumulate(map(len, texts))), _LONGEST_RESULT)
+                _recent.put(memory, key, msgspec.json.encode(texts[:kept] or [""]).decode())
 
     def learn_from(self, origin: AgentEvent, event: AgentEvent) -> None:
         """Take over what the session knew from which a prompt was told."""
         for name in peek(origin.state, _KNOWN).keys() & {_SAID, *self.memories}:
-            _recent.merge(notes(event.state, _KNOWN).setdefault(name, {}), peek(origin.state, _KNOWN)[name])
+            _recent.merge(_memory(event, name), peek(origin.state, _KNOWN)[name])
 
     def objection(self, event: BeforeToolCallEvent) -> str | None:
         """None if the call may run. Otherwise a sentence on the value that has no source, if the tool has an entry.
@@ -216,9 +219,9 @@ def _memory_name(source: From, place: str) -> str:
     return digest([source.tools, [shown(source.field), place] if callable(source.field) else source.field])[:12]
 
 
-def _remember(event: AgentEvent, name: str, entry: object) -> None:
-    line = msgspec.json.encode(entry).decode()
-    _recent.put(notes(event.state, _KNOWN).setdefault(name, {}), digest(line)[:16], line)
+def _memory(event: AgentEvent, name: str) -> dict[str, Any]:
+    memory: dict[str, Any] = notes(event.state, _KNOWN).setdefault(name, {})
+    return memory
 
 
 def _escaped(text: str) -> str:
