@@ -90,7 +90,8 @@ _FLOOR = "the floor", chats.floor, None
 _PYDANTIC_AI = "Pydantic AI", chats.pydantic_ai, "pydantic_ai"
 _STRANDS = "Strands", chats.strands, "strands"
 _AGENTS = "OpenAI Agents", chats.openai_agents, "agents"
-_ON_CLAUDE = _OURS, (f"{US}, no policies", chats.ours_unguarded, None), _FLOOR, _PYDANTIC_AI, _STRANDS, _AGENTS
+_VARIANTS = (f"{US}, fsync", chats.ours_with_fsync, None), (f"{US}, no policies", chats.ours_unguarded, None)
+_ON_CLAUDE = _OURS, *_VARIANTS, _FLOOR, _PYDANTIC_AI, _STRANDS, _AGENTS
 _ON_OPENAI = (US, chats.ours_on_openai, None), ("Pydantic AI", chats.pydantic_ai_on_openai, "pydantic_ai"), _AGENTS
 
 CASES = [
@@ -144,8 +145,8 @@ CASES = [
     ),
     Case(
         "chat-load",
-        f"{SESSIONS} paced chats at a time: the time between two finished requests, and one request's p99",
-        tuple(_under_load(*each) for each in (_OURS, _STRANDS, _PYDANTIC_AI)),
+        f"{SESSIONS} paced chats, with fsync: the time between two finished requests, and one request's p99",
+        tuple(_under_load(*each) for each in ((US, chats.ours_with_fsync, None), _STRANDS, _PYDANTIC_AI)),
         # Two thirds of the time is 1.5 times the requests a second.
         (Target(2 / 3, ("Strands",)), Target(0.7, ("Strands, p99",), f"{US}, p99")),
         unit="ms",

@@ -84,8 +84,8 @@ def our_chat(shop: Shop, model: actors.Model, hooks: list[Any], store: Store) ->
 
 
 @asynccontextmanager
-async def _ours(shop: Shop, model: actors.Model, hooks: list[Any]) -> AsyncIterator[Chat]:
-    with tempfile.TemporaryDirectory() as folder, closing(SQLiteStore(Path(folder, "chat.db"))) as store:
+async def _ours(shop: Shop, model: actors.Model, hooks: list[Any], fsync: bool = False) -> AsyncIterator[Chat]:
+    with tempfile.TemporaryDirectory() as folder, closing(SQLiteStore(Path(folder, "chat.db"), fsync=fsync)) as store:
         yield our_chat(shop, model, hooks, store)
 
 
@@ -95,6 +95,11 @@ def policies() -> list[Any]:
 
 def ours(shop: Shop) -> AbstractAsyncContextManager[Chat]:
     return _ours(shop, actors.Claude(MODEL, base_url=shop.url, api_key="dummy"), policies())
+
+
+def ours_with_fsync(shop: Shop) -> AbstractAsyncContextManager[Chat]:
+    """The store's default. Under load, its flushes decide how many requests get through."""
+    return _ours(shop, actors.Claude(MODEL, base_url=shop.url, api_key="dummy"), policies(), fsync=True)
 
 
 def ours_on_openai(shop: Shop) -> AbstractAsyncContextManager[Chat]:

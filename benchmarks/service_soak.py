@@ -20,7 +20,11 @@ from .harness import US
 from .service import PAUSE, SESSIONS, Load
 from .service_api import running_api
 
-_SERVICES: dict[str, chats.Service] = {US: chats.ours, "strands": chats.strands, "pydantic-ai": chats.pydantic_ai}
+_SERVICES: dict[str, chats.Service] = {
+    US: chats.ours_with_fsync,
+    "strands": chats.strands,
+    "pydantic-ai": chats.pydantic_ai,
+}
 _READINGS = 10
 
 
