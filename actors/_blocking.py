@@ -56,18 +56,21 @@ def _can_wait_for(loop: Loop) -> bool:
     return loop.is_elsewhere() and not sys.is_finalizing()
 
 
-def _wait(job: Job[T], *until: concurrent.futures.Future[Any]) -> None:
-    """Wait for the job's end, or for another future. Ctrl-C cancels the job and waits for it; a second one does not."""
+@contextmanager
+def _cancelled_by_ctrl_c(job: Job[T]) -> Iterator[None]:
+    """Ctrl-C cancels the job and waits for it. A second one does not wait."""
     try:
-        concurrent.futures.wait([job.outcome, *until], return_when=concurrent.futures.FIRST_COMPLETED)
+        yield
     except BaseException:
-        job.cancel()
-        concurrent.futures.wait([job.outcome])
+        if job.cancel():
+            concurrent.futures.wait([job.outcome])
         raise
 
 
 def _block(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
-    _wait(job := Job(loop, work))
+    job = Job(loop, work)
+    with _cancelled_by_ctrl_c(job):
+        concurrent.futures.wait([job.start().outcome])
     return job.outcome.result()
 
 
@@ -186,10 +189,10 @@ class BlockingAgent:
         loop, self._opened_on = self._opened_on, None
         if loop is None or not loop.is_running():
             loop = background_loop()
-        closing = Job(loop, self._agent.__aexit__)
         if _can_wait_for(loop):
-            _wait(closing)
-            closing.outcome.result()
+            _block(loop, self._agent.__aexit__)
+        else:
+            Job(loop, self._agent.__aexit__).start()
 
     @overload
     def stream(
@@ -211,14 +214,17 @@ class BlockingAgent:
                 await left.wait()
 
         holder = Job(loop, hold_open)
-        _wait(holder, opened)
+        with _cancelled_by_ctrl_c(holder):
+            either: list[concurrent.futures.Future[Any]] = [holder.start().outcome, opened]
+            concurrent.futures.wait(either, return_when=concurrent.futures.FIRST_COMPLETED)
         try:
             if opened.done():
                 yield BlockingStream(loop, opened.result())
         finally:
             loop.call_soon(left.set)
             if _can_wait_for(loop):
-                _wait(holder)
+                with _cancelled_by_ctrl_c(holder):
+                    concurrent.futures.wait([holder.outcome])
         holder.outcome.result()
 
     def as_tool(self, **options: Unpack[DelegateOptions]) -> Tool:

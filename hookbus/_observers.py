@@ -85,7 +85,7 @@ class _Observation(Envelope):
         is_overdue = False
         if self._deadline is not None:
             mailbox.scope.deadline = math.inf
-            is_overdue = error is not None and is_cancellation(error) and current_time() >= self._deadline
+            is_overdue = error is not None and is_cancellation(error) and mailbox.has_timed_out()
         error = error and as_failure(error)
         if is_overdue:
             mailbox.timeouts += 1

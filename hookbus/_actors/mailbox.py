@@ -140,7 +140,7 @@ class Mailbox(Recipient):
                 with self.scope:
                     while await self._empty():
                         await self._linger()
-                if not self.scope.cancel_called or self.paused:
+                if not self.has_timed_out():
                     return
                 self.scope = native_scope()  # An envelope's timeout has spent the last one.
         finally:
@@ -269,6 +269,10 @@ class Mailbox(Recipient):
         self.pause()
         if self.scope:
             self.scope.cancel()
+
+    def has_timed_out(self) -> bool:
+        """Whether the task was cancelled by an envelope's deadline, and not by `cancel`."""
+        return self.scope is not None and self.scope.cancel_called and not self.paused
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for something that an envelope's end, or the task's, makes true."""

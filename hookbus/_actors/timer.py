@@ -48,7 +48,7 @@ class Timer:
             with self._scope:
                 await self._tell_when_due()
                 while self._every is not None:
-                    missed = (current_time() - self._due) // self._every
+                    missed = max(current_time() - self._due, 0) // self._every  # uvloop may wake a little early.
                     self._due += (missed + 1) * self._every
                     await self._tell_when_due()
         finally:

@@ -20,7 +20,7 @@ from typing import Any, Protocol, Self, TypeVar, TypeVarTuple
 import anyio
 import trio
 
-from .core import Flag, current_task, current_time, on_trio, spawn
+from .core import Flag, current_task, current_time, on_trio, running_task, spawn
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -36,7 +36,7 @@ def is_cancellation(error: BaseException) -> bool:
         return any(map(is_cancellation, error.exceptions))
     if on_trio():
         return isinstance(error, trio.Cancelled)
-    return isinstance(error, asyncio.CancelledError) and _running_task().cancelling() > 0
+    return isinstance(error, asyncio.CancelledError) and running_task().cancelling() > 0
 
 
 def as_failure(error: BaseException) -> BaseException:
@@ -52,12 +52,6 @@ def _stray(cancellation: BaseException) -> RuntimeError:
     failure = RuntimeError("An asyncio task that this code waited for was cancelled, though its own caller was not.")
     failure.__cause__ = cancellation
     return failure
-
-
-def _running_task() -> asyncio.Task[Any]:
-    task = asyncio.current_task()
-    assert task
-    return task
 
 
 class CancelScope(Protocol):
@@ -90,7 +84,7 @@ class _AsyncioScope:
         self._deadline = deadline
 
     def __enter__(self) -> Self:
-        self._task = _running_task()
+        self._task = running_task()
         self._cancelling = self._task.cancelling()
         if self._deadline < math.inf:
             self.deadline = self._deadline

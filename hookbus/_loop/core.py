@@ -7,7 +7,7 @@ import contextvars
 import functools
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar, final
 
 import anyio
@@ -43,13 +43,12 @@ def current_task() -> object:
     """A value that identifies the running task. It stays the same inside `protected` and `cancel_once`."""
     if on_trio():
         return trio.lowlevel.current_task()
-    task = asyncio.current_task()
-    assert task
+    task = running_task()
     return _tasks.get(task) or task
 
 
 def spawn(
-    work: Callable[[], Coroutine[Any, Any, None]],
+    work: Callable[[], Awaitable[None]],
     *,
     name: str | None = None,
     context: contextvars.Context | None = None,
@@ -64,10 +63,30 @@ def spawn(
     if on_trio():
         trio.lowlevel.spawn_system_task(work, name=name, context=context)
         return
+    coroutine = _begin_regardless(work)
+    coroutine.send(None)
     # The loop's task factory is passed over: an eager one would run the work before its starter is ready for that.
-    task = asyncio.Task(work(), name=name, context=context)
+    task = asyncio.Task(coroutine, name=name, context=context)
     _tasks[task] = on_behalf_of
     task.add_done_callback(_tasks.pop)
+
+
+async def _begin_regardless(work: Callable[[], Awaitable[None]]) -> None:
+    """asyncio never begins a task that is cancelled first, so no `finally` of its would wake those who wait for it.
+
+    `spawn` takes this as far as its first wait, where the task then finds it.
+    """
+    try:
+        await asyncio.sleep(0)
+    except asyncio.CancelledError:
+        running_task().cancel()
+    await work()
+
+
+def running_task() -> asyncio.Task[Any]:
+    task = asyncio.current_task()
+    assert task
+    return task
 
 
 def threadsafe_caller() -> Callable[[Callable[[], object]], bool]:

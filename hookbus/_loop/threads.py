@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import Any, Generic, TypeVar, TypeVarTuple, final
+from typing import Any, Generic, Self, TypeVar, TypeVarTuple, final
 
 import trio
 
@@ -87,7 +87,7 @@ class Loop:
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """From another loop, await work on this one. A cancellation is passed on, and waits for the work to end."""
         done, call_back = Flag(), threadsafe_caller()
-        job = Job(self, work)
+        job = Job(self, work).start()
         job.outcome.add_done_callback(lambda _: call_back(done.set))
         try:
             await done.wait()
@@ -103,30 +103,38 @@ current_loop = LoopLocal(Loop).get
 
 @final
 class Job(Generic[T]):
-    """Work that any thread has started on a loop."""
+    """Work that any thread may start on a loop, and cancel."""
 
     _scope: CancelScope | None = None
 
     def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]]) -> None:
         self.outcome: Future[T] = Future()
         self._loop = loop
-        if not loop.call_soon(functools.partial(self._start, work, contextvars.copy_context())):
+        self._work = work
+
+    def start(self) -> Self:
+        """It is a step of its own, so that whoever catches a Ctrl-C in the middle of it has the job to cancel."""
+        if not self._loop.call_soon(functools.partial(self._spawn, contextvars.copy_context())):
             raise RuntimeError("The event loop that this was started on has ended. Start it again on one that runs.")
+        return self
 
-    def _start(self, work: Callable[[], Awaitable[T]], context: contextvars.Context) -> None:
+    def _spawn(self, context: contextvars.Context) -> None:
         self._scope = native_scope()
-        spawn(functools.partial(self._run, work, self._scope), context=context)
+        spawn(functools.partial(self._run, self._scope), context=context)
 
-    async def _run(self, work: Callable[[], Awaitable[T]], scope: CancelScope) -> None:
+    async def _run(self, scope: CancelScope) -> None:
         try:
             with scope:
-                self.outcome.set_result(await work())
+                self.outcome.set_result(await self._work())
         except BaseException as error:
             self.outcome.set_exception(error)
         if not self.outcome.done():
-            self.outcome.cancel()
-            self.outcome.set_running_or_notify_cancel()
+            self._end_as_cancelled()
 
-    def cancel(self) -> None:
-        """Cancel the work, from any thread. Its `outcome` is done once it has ended."""
-        self._loop.call_soon(lambda: self._scope and self._scope.cancel())
+    def _end_as_cancelled(self) -> None:
+        self.outcome.cancel()
+        self.outcome.set_running_or_notify_cancel()
+
+    def cancel(self) -> bool:
+        """Cancel the work, whose `outcome` is done once it has ended. Return False if the loop has ended."""
+        return self._loop.call_soon(lambda: self._scope.cancel() if self._scope else self._end_as_cancelled())

@@ -116,3 +116,16 @@ def test_each_loop_has_its_own_local_value():
         return {local.get(), local.get()}
 
     assert len(set().union(*(run(loop, twice) for loop in (*LOOPS, *LOOPS, "uvloop")))) == 5
+
+
+@pytest.mark.parametrize("way", [protected, cancel_once])
+def test_asyncio_run_ends_though_it_cancels_our_task_before_that_has_begun(way):
+    tasks = []
+
+    async def main():
+        tasks.append(asyncio.create_task(way(asyncio.Event().wait)))
+
+    thread = threading.Thread(target=asyncio.run, args=[main()], daemon=True)
+    thread.start()
+    thread.join(3)
+    assert not thread.is_alive() and tasks[0].cancelled()

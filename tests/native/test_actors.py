@@ -19,6 +19,7 @@ from hookbus import (
     Bus,
     DeadLetterEvent,
     DeadlockError,
+    ErrorEvent,
     Event,
     Pool,
     Slot,
@@ -285,3 +286,26 @@ async def test_an_action_of_ones_own_runs_on_the_loop_inside_what_surrounds_it()
         bus.subscribe(locked)
         event = await bus.publish(BeforeToolCallEvent(tool_name="mine", call_id="1", input={}))
         assert await bus.around(event, action)
+
+
+async def test_a_timer_ticks_once_though_the_loop_wakes_it_early():
+    clock, every = asyncio.get_running_loop().time, 0.0104  # uvloop rounds that to 10 ms.
+    async with open_bus() as bus:
+        desk, began = await bus.spawn(Desk()), clock()
+        bus.schedule(desk, 1, every=every)
+        for _ in range(20):
+            await desk.taken.get()
+        assert clock() - began > 18 * every
+
+
+async def test_an_observers_timeout_is_reported_though_the_loop_ends_it_early():
+    @observer(timeout=0.0024)
+    async def hang(event: BeforeToolCallEvent):
+        await asyncio.Event().wait()
+
+    codes = []
+    async with open_bus() as bus:
+        bus.subscribe([hang, observer(lambda event: codes.append(event.code), on=ErrorEvent)])
+        for _ in range(20):
+            await bus.publish(BeforeToolCallEvent(tool_name="mine"))
+    assert codes == ["hook_timeout"] * 20

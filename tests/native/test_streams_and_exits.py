@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from actors import Agent, BlockingAgent, InvocationCancelled, Model
+from actors._blocking import background_loop
 from actors.model import ModelReply
 from actors.testing import ScriptedModel, call, turn
 from hookbus import AfterInvocationEvent, BeforeToolCallEvent, Message, TextDeltaEvent, guard, observer
@@ -161,3 +162,26 @@ for work, hooks in [
 def test_no_exit_takes_the_shared_threads_down():
     done = subprocess.run([sys.executable, "-c", EXITS], capture_output=True, text=True, timeout=PATIENCE)
     assert done.stdout.split() == ["stayed"] * 6, done.stderr
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_ctrl_c_while_a_call_is_handed_to_the_loop_leaves_no_run_going(has_begun, monkeypatch):
+    began, endings = threading.Event(), []
+
+    async def hang(event: BeforeToolCallEvent):
+        began.set()
+        await asyncio.Event().wait()
+
+    def interrupted(function):
+        monkeypatch.undo()
+        if has_begun:
+            loop.call_soon(function)
+            began.wait(PATIENCE)
+        raise KeyboardInterrupt
+
+    closing = observer(lambda event: endings.append(event.result.stop_reason), on=AfterInvocationEvent)
+    with BlockingAgent(calling(), tools=[echo], hooks=[hang, closing]) as agent:
+        monkeypatch.setattr(loop := background_loop(), "call_soon", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            agent.invoke("Go.")
+        assert endings == ["cancelled"] * has_begun

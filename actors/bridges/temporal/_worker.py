@@ -112,7 +112,7 @@ class _Host:
         if self.draining.is_set():
             raise handed_over()
         attempt = self._new_attempt(step)
-        job = self._attempts[attempt] = Job(self._loop, functools.partial(protected, attempt.run))
+        job = self._attempts[attempt] = Job(self._loop, functools.partial(protected, attempt.run)).start()
         done = asyncio.wrap_future(job.outcome)
         interval = (activity.info().heartbeat_timeout or timedelta(seconds=30)).total_seconds() / 4
         while not done.done():
