@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hookbus import AfterModelCallEvent
+from hookbus import AfterModelCallEvent, BeforeResultEvent
 
 
-def follow_up_counted_in_a_row(event: AfterModelCallEvent, text: str) -> None:
+def follow_up_counted_in_a_row(event: AfterModelCallEvent | BeforeResultEvent, text: str) -> None:
     """Send the model back, under a count that starts again after each tool call."""
     key = _key(event.invocation_id)
     earlier = [own for own in event.invocation_state.get(key, ()) if own in event.follow_up]

@@ -43,6 +43,7 @@ async def test_a_block_skips_the_call_and_names_its_author(key):
     assert [(d.subscriber, d.slot, d.code) for d in result.decisions] == [("pre_tool_use:no_curl", "cancel", "blocked")]
 
 
+@pytest.mark.loops("asyncio", "uvloop", "trio")
 async def test_an_unchanged_call_is_judged_once_and_leaves_no_state():
     seen = []
     result = await run({"pre_tool_use": [seen.append, no_curl]})

@@ -361,6 +361,20 @@ async def test_a_stop_hook_sends_the_model_back_once_it_knows_that_it_has(projec
     assert model.requests[1].messages[-1].text == "Run the tests."
 
 
+@pytest.mark.parametrize(("last", "answer"), [(call("submit", text=""), "(no output)"), ("Done.", "Done."), ("", "")])
+async def test_a_final_tool_is_no_way_round_a_stop_hook(project, last, answer):
+    @tool(final=True)
+    def submit(text: str) -> str:
+        """Hand the work in."""
+        return text
+
+    once = "grep -q '\"stop_hook_active\":true' || { echo Run the tests. >&2; exit 2; }"
+    model = ScriptedModel([call("submit", text="Untested."), call("Bash", command="test"), last])
+    result = await query("Go.", model=model, tools=[submit, bash], hooks=project.load(Stop=[once, LOG]))
+    assert (result.text, model.requests[1].messages[-1].text) == (answer, "Run the tests.")
+    assert [entry["last_assistant_message"] for entry in project.log] == ["Untested.", answer]
+
+
 async def test_a_stop_hook_that_never_relents_meets_the_limit(project):
     model = ScriptedModel(lambda request: "Done.")
     result = await query("Go.", model=model, hooks=project.load(Stop="exit 2"), max_follow_ups=2)

@@ -99,6 +99,7 @@ def one_call(text="hi"):
     return ScriptedModel([call("echo", text=text), "Done."])
 
 
+@pytest.mark.loops("asyncio", "uvloop", "trio")
 async def test_spans_nest_under_the_callers_and_carry_the_conventions_attributes(otel):
     model = ScriptedModel([turn(calls=[call("echo", text="hi")], usage=Usage(10, 5, 100, 20)), "Done."])
     with otel.span("request"):

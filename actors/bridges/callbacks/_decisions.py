@@ -22,6 +22,7 @@ from hookbus import (
     AgentEvent,
     BeforeInvocationEvent,
     BeforeModelCallEvent,
+    BeforeResultEvent,
     BeforeToolCallEvent,
     Message,
     PausedEvent,
@@ -90,6 +91,9 @@ class Rule(ABC):
         if self.point == "PreToolUse":
             yield guard(self._confirm, name=f"{self.name}.guard", **options)
             yield hook(self._annotate_result, name=f"{self.name}.context", priority=-1)
+        elif self.point == "Stop":  # A final tool ends the run with no last reply.
+            name = f"{self.name}.final"
+            yield hook(self._hear, on=BeforeResultEvent, name=name, streaming=True, on_error=on_error, **options)
         elif self.point == "SessionStart":
             yield hook(self._forget_context, name=f"{self.name}.reset", priority=1)
             yield hook(self._annotate_system, name=f"{self.name}.context")
@@ -158,7 +162,7 @@ class Rule(ABC):
         if not refuse(event, verdict) and (verdict.context or verdict.prompt is not None):
             event.prompt = paragraphs(prompt, verdict.context) or ""
 
-    def _finish(self, event: AfterModelCallEvent, verdict: Verdict) -> None:
+    def _finish(self, event: AfterModelCallEvent | BeforeResultEvent, verdict: Verdict) -> None:
         # The run is about to end, so `stop` has only to let it.
         if not verdict.stop and (work := paragraphs(verdict.block, verdict.context)):
             if self.restarts_follow_ups:
@@ -221,7 +225,10 @@ def _failed(event: AfterToolCallEvent) -> bool:
     return event.status not in ("cancelled", "invalid") and not _succeeded(event)
 
 
-def _is_last_reply(event: AfterModelCallEvent) -> bool:
+def _is_last_reply(event: AfterModelCallEvent | BeforeResultEvent) -> bool:
+    if isinstance(event, BeforeResultEvent):  # Whether a final tool's result stands for one.
+        # An empty reply also leaves results at the end of the history, but no result is empty.
+        return bool(event.stop_reason == "end_turn" and event.text and event.history[-1].results)
     if event.message is None or event.retry or event.cancel or event.stop_reason == "pause_turn":
         return False
     return not (event.message.calls and event.stop_reason in ("tool_use", "error"))

@@ -74,7 +74,8 @@ class Occasion:
                 fields["message"] = f"{event.agent} needs your permission: {waiting}"
                 fields["notification_type"] = self._subject()
             case "Stop" | "SubagentStop":
-                fields |= {"stop_hook_active": continuing, "last_assistant_message": event.message.text}
+                answer = getattr(event, "message", event).text  # A reply's, or a final tool's.
+                fields |= {"stop_hook_active": continuing, "last_assistant_message": answer}
                 if event.depth:
                     fields["agent_transcript_path"] = transcript_path
         return fields
