@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -44,7 +44,7 @@ class Schema:
         if formats:
             checks["format"] = _check_format
         extended: Any = jsonschema.validators.extend(kind, checks)  # type: ignore[no-untyped-call]
-        self._validator = extended(_with_anchored_keys(self._schema), registry=referencing.Registry())
+        self._validator = extended(rewritten(self._schema, _anchor_keys), registry=referencing.Registry())
         root = referencing.jsonschema.DRAFT202012.create_resource(self._schema)
         self._resolver = referencing.Registry[Any]().resolver_with_root(root)
 
@@ -171,16 +171,20 @@ def _anchored(pattern: str) -> str:
     return re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", lambda found: r"\Z" if found[0] == "$" else found[0], pattern)
 
 
-def _with_anchored_keys(schema: Any) -> Any:
+def _anchor_keys(schema: dict[str, Any]) -> None:
     """jsonschema matches `patternProperties` in several places of its own."""
+    if isinstance(schema.get("patternProperties"), dict):
+        schema["patternProperties"] = {_anchored(key): part for key, part in schema["patternProperties"].items()}
+
+
+def rewritten(schema: Any, change: Callable[[dict[str, Any]], None]) -> Any:
+    """A copy of a schema, in which `change` has edited each object, from the inside out."""
     if isinstance(schema, list):
-        return [_with_anchored_keys(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    copy = {keyword: _with_anchored_keys(part) for keyword, part in schema.items()}
-    if isinstance(copy.get("patternProperties"), dict):
-        copy["patternProperties"] = {_anchored(key): part for key, part in copy["patternProperties"].items()}
-    return copy
+        return [rewritten(part, change) for part in schema]
+    if isinstance(schema, Mapping):
+        schema = {keyword: rewritten(part, change) for keyword, part in schema.items()}
+        change(schema)
+    return schema
 
 
 def target(reference: str, root: Any) -> Any:

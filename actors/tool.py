@@ -166,7 +166,7 @@ class FunctionTool(Tool):
         if unknown := options.keys() - _Options.__optional_keys__:
             raise TypeError(f"@tool has no option {min(unknown)!r}. It has: {', '.join(_Options.__annotations__)}.")
         if isinstance(function, FunctionTool):  # As in `tool(search, final=True)`.
-            function, options = function.function, function._options | options
+            options, function = function._options | options, function.function
         name = options.setdefault("name", getattr(function, "__name__", ""))
         self._options = options.copy()
         del options["name"]

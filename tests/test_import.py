@@ -188,6 +188,16 @@ def test_a_rule_is_tried_on_the_log_and_counted(hookbus):
     assert (row["rule"], row["sessions"], row["events"]) == ("look-first", 2, 3)
 
 
+def test_a_flow_with_its_exceptions_is_tried_on_the_log(hookbus):
+    log = [said("user", "Cancel AB12."), use("a", "get", id="AB12"), said("tool", "Cancel XY99.", tool_call_id="a")]
+    for id in ("AB12", "XY99"):
+        log += [use(id, "drop", id=id), said("tool", "dropped", tool_call_id=id)]
+    hookbus(log=json.dumps({"id": "s", "messages": log}))
+    Path("flow.py").write_text(f"{RULES}\nflow = Flow(untrusted='get', acts='drop', unless={{'drop': {{}}}})")
+    code, out, _ = hookbus("replay", "db", "--hooks", "flow.py:flow")
+    assert (code, re.findall(r"drop\(id='(\w+)'\)", out)) == (1, ["XY99"])
+
+
 def test_an_agent_that_continues_it_shows_it_to_its_subscribers_first(hookbus):
     model, hooks = ScriptedModel([call("drop", id=3), "No."]), [Redact("Zoë"), Flow(untrusted="get", acts="drop")]
 

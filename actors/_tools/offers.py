@@ -10,7 +10,7 @@ import msgspec
 
 from hookbus import ToolSpec
 
-from .._json_schema import target
+from .._json_schema import rewritten, target
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_THE_ROOT = (*_COMBINATORS, "$ref", "not", "enum")
@@ -23,7 +23,7 @@ def offered(spec: ToolSpec) -> tuple[ToolSpec, dict[str, str]]:
         raise ValueError(f"The input of the tool {spec.name} must be an object. Make its schema a property of one.")
     schema = {**spec.input_schema, "type": "object"}
     if "2020-12" not in schema.get("$schema", "2020-12"):
-        schema = _modern(schema)
+        schema = rewritten(schema, _modernize)
     description = spec.description
     if rules := {keyword: schema.pop(keyword) for keyword in _REFUSED_AT_THE_ROOT if keyword in schema}:
         schema["properties"], schema["required"] = _gathered(schema | rules, schema, ())
@@ -39,19 +39,14 @@ def offered(spec: ToolSpec) -> tuple[ToolSpec, dict[str, str]]:
     return ToolSpec(spec.name, description, schema), {usable: real for real, usable in names.items()}
 
 
-def _modern(schema: Any) -> Any:
+def _modernize(schema: dict[str, Any]) -> None:
     """The APIs check a schema against the draft 2020-12, in which tuples and exclusive bounds have another form."""
-    if isinstance(schema, list):
-        return [_modern(part) for part in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    modern = {keyword: _modern(part) for keyword, part in schema.items() if keyword != "$schema"}
-    if isinstance(modern.get("items"), list):
-        modern["prefixItems"], modern["items"] = modern["items"], modern.pop("additionalItems", True)
+    schema.pop("$schema", None)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", True)
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if isinstance(modern.get(exclusive), bool) and modern.pop(exclusive) and bound in modern:
-            modern[exclusive] = modern.pop(bound)
-    return modern
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
 
 
 def _gathered(schema: Any, root: Mapping[str, Any], above: tuple[int, ...]) -> tuple[dict[str, Any], list[str]]:

@@ -17,7 +17,7 @@ from hookbus import Bus, Subscriber
 from hookbus.lowlevel import Maybe, is_own
 
 from ..tool import Tool
-from .selector import Selector
+from .origin import Selector
 
 _NO_GLOB = re.compile(r"[|,\s$(\\]|\.[*+]|^\^")  # As in a regular expression, or a list in one text.
 

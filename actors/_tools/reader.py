@@ -32,7 +32,7 @@ class Reader:
     def __init__(self, hint: Any) -> None:
         self._hint = hint
         try:
-            self._adapter = None if _is_simple(hint) else _adapter(hint, bare=False)
+            self._adapter: Any = None if _is_simple(hint) else _adapter(hint, bare=False)
         except RecursionError:
             raise TypeError("it is an alias that holds itself. Make it a class") from None
 

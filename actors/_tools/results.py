@@ -107,7 +107,7 @@ def _contents(value: Any) -> Any:
     if isinstance(value, tuple) and hasattr(value, "_fields"):  # msgspec would write it as a list.
         return by_column(value._fields, value)
     if isinstance(value, list | tuple | deque | Set | MappingView):
-        return list(value)
+        return list(value)  # type: ignore[arg-type]  # Each view of a mapping is iterable.
     if isinstance(value, Iterator | range):
         return drained(iter(value))
     if hasattr(type(value), "__pydantic_serializer__"):

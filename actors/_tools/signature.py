@@ -1,17 +1,23 @@
-"""A function's parameters: their schema, the JSON that guards judge, and the arguments that the function gets."""
+"""A function's parameters: their schema, the JSON that guards judge, and the arguments that the function gets.
+
+Each parameter has a `Reader` of its own. So an edit of one leaves the others as they were validated, and a plain text
+or number needs no library at all.
+"""
 
 from __future__ import annotations
 
 import copy
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import docstring_parser
+
 from hookbus.lowlevel import freeze
 
-from .docstrings import parted
 from .hints import MISSING, Field, class_of, members, peeled, reachable, resolved, with_field_info
 from .reader import Reader
 from .values import as_json
@@ -20,6 +26,15 @@ from .work import Work
 _SCALARS = (str, int, float, bool)
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _BY_PLACE = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY)
+
+_TITLES = "Args|Arguments|Parameters|Params"
+_DEEPER = r"(?:\n+[ \t]+.*)"
+_SECTIONS = {
+    docstring_parser.DocstringStyle.NUMPYDOC: rf"^(?:{_TITLES})\n-+(?:\n+[\w*, ]+(?:: .*)?$(?!\n-+$){_DEEPER}+)+",
+    docstring_parser.DocstringStyle.GOOGLE: rf"^(?:{_TITLES}):{_DEEPER}+",
+    docstring_parser.DocstringStyle.REST: rf"^:(?:param|parameter|arg|argument|key|keyword|type) .*{_DEEPER}*",
+    docstring_parser.DocstringStyle.EPYDOC: rf"^@(?:param|keyword|type) .*{_DEEPER}*",
+}
 
 
 class Parameters:
@@ -34,7 +49,7 @@ class Parameters:
         parameters, source = _open_parameters(function)
         self.takes_instance = isinstance(function, classmethod) or _opens_with_instance(parameters)
         self.hidden_names: list[str] = []
-        self.description, described = parted(_docstring(function, source))
+        self.description, described = _split_docstring(_docstring(function, source))
         name = getattr(source, "__name__", type(source).__name__)
         self._fields: dict[str, tuple[Field, Reader]] = {}  # By key.
         for parameter in parameters[self.takes_instance :]:
@@ -166,6 +181,28 @@ def _docstring(function: Any, source: Any) -> str:
     if inspect.isfunction(function) and function.__doc__ not in (None, functools.partial.__doc__):
         source = function
     return inspect.getdoc(source) or ""
+
+
+def _split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """Return what describes the tool, and what describes each parameter.
+
+    The parser gets only the parameters' section, since it drops text that it has no place for.
+    """
+    # Where a docstring opens with the section, its entries have lost their indent.
+    if re.match(rf"(?:{_TITLES}):\n\S", docstring):
+        section, blank, rest = docstring.partition("\n\n")
+        docstring = section.replace("\n", "\n    ") + blank + rest
+    described: dict[str, str] = {}
+    for style, pattern in _SECTIONS.items():
+        for section in re.findall(pattern, docstring, re.MULTILINE):
+            try:
+                parameters = docstring_parser.parse(f"\n{section}", style).params
+            except docstring_parser.ParseError:
+                continue
+            if parameters or section[1:].startswith("type "):
+                described |= {each.arg_name: each.description for each in parameters if each.description}
+                docstring = re.sub(rf"{re.escape(section)}\n*", "", docstring, count=1)
+    return docstring.strip(), described
 
 
 def _require_named_and_annotated(name: str, parameter: inspect.Parameter) -> None:

@@ -14,8 +14,8 @@ from hookbus.lowlevel import Flag, is_own, subscribe_methods, subscribers_of
 
 from ..tool import FunctionTool, Tool
 from .methods import refuse_hidden_tool, tool_methods
+from .origin import Selector
 from .patterns import check_subscribers
-from .selector import Selector
 
 _LONGEST_RELISTING = 5  # Seconds. After them a request goes out with the tools that are known.
 

@@ -31,7 +31,10 @@ from .limits import Limit, limits_of
 from .values import as_json
 
 # Pydantic would check an `Iterable` only while the tool reads it.
-_CONCRETE = {abc.Iterable: list, abc.Collection: list, abc.Set: set}
+_CONCRETE: dict[Any, Any] = {abc.Iterable: list, abc.Collection: list, abc.Set: set}
+# Type checkers would take a call to either for the definition of a class.
+_named_tuple: Any = collections.namedtuple
+_typed_dict: Any = typing_extensions.TypedDict
 
 
 class Translation:
@@ -66,7 +69,7 @@ class Translation:
 
     def _union(self, choices: list[Any]) -> Any:
         """Records that have a tag are picked by it. Trying each member of a recursive union could take for ever."""
-        union = typing.Union[*map(self.of, choices)]
+        union: Any = typing.Union[*map(self.of, choices)]
         tags = [_tags(choice) for choice in choices if choice is not type(None)]
         for key in tags[0] if len(tags) > 1 else ():
             values = [value for each in tags for value in each.get(key, ())]
@@ -193,15 +196,14 @@ def _tags(hint: Any) -> dict[str, tuple[Any, ...]]:
 
 def _stand_in(kind: Any, fields: list[Field]) -> Any:
     """A class with the record's outline. The types of its fields are filled in afterwards."""
-    stand_in: Any
     if is_listed(kind):
         defaults = [msgspec.UNSET for field in fields if not field.required]
         names = [field.name for field in fields]
-        stand_in = collections.namedtuple(kind.__name__, names, rename=True, defaults=defaults)  # type: ignore[misc]
+        stand_in = _named_tuple(kind.__name__, names, rename=True, defaults=defaults)
         stand_in.__annotations__ = dict.fromkeys(stand_in._fields, Any)
         return stand_in
     outline = {field.key: Any if field.required else NotRequired[Any] for field in fields}
-    stand_in = typing_extensions.TypedDict(kind.__name__, outline)  # type: ignore[operator]
+    stand_in = _typed_dict(kind.__name__, outline)
     if kind.__doc__ and not kind.__doc__.startswith(f"{kind.__name__}("):  # Python writes that for a class with none.
         stand_in.__doc__ = inspect.cleandoc(kind.__doc__)
     takes_extras = getattr(kind, "model_config", {}).get("extra") == "allow"

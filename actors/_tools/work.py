@@ -60,10 +60,11 @@ class Work:
         """Validate an edit. The parameters that it leaves alone pass no validator again."""
         token = current_work.set(self)
         try:
-            self.judged = freeze(self.tool.validate(input))
+            judged: Mapping[str, Any] = freeze(self.tool.validate(input))
         finally:
             current_work.reset(token)
-        return self.judged
+        self.judged = judged
+        return judged
 
     def resume(self, written: Mapping[str, Any], judged: Mapping[str, Any]) -> None:
         """Go on with an input that was validated before a pause."""

@@ -99,7 +99,7 @@ class Nowhere(Model, Caller):
         self._bus.has_judge = True
         raise NoModelInReplay("A replay calls no model.")
 
-    async def respond(self, request: ModelRequest) -> NoReturn:
+    async def respond(self, request: ModelRequest) -> Any:
         return self.run
 
 
@@ -138,7 +138,7 @@ class ReplayBus:
     def event(self, kind: type[E], frame: Frame, **fields: Any) -> E:
         if issubclass(kind, self.subscribers.unobserved):
             self.mark(Unseen.OBSERVERS)
-        shared = self._shared | {
+        shared: dict[str, Any] = self._shared | {
             "agent": frame.agent,
             "invocation_id": frame.id,
             "parent_id": frame.started.parent,

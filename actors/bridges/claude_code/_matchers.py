@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hookbus.lowlevel import Maybe
 
-from ..._tools.origin import Origin
-from ..._tools.selector import Selector
+from ..._tools.origin import Origin, Selector
 from ._aliases import PATH_FIELDS, READERS, WRITERS, Aliases
 
 # What a matcher is compared with: at these events a tool's names, at those an occasion, and else an agent's name.

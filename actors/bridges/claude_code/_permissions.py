@@ -11,8 +11,7 @@ from typing import Any
 
 from hookbus import BeforeToolCallEvent, Reason, guard
 
-from ..._tools.origin import Origin
-from ..._tools.selector import Selector
+from ..._tools.origin import Origin, Selector
 from ..callbacks._decisions import put_question
 from ._aliases import READERS, WRITERS, AliasedCall, Aliases
 from ._matchers import no_such_tool
