@@ -120,7 +120,7 @@ def test_only_the_slips_are_errors(checker, tmp_path):
         (_typing.AgentOptions, [Agent.__init__], {"model", "hooks"}),
         (_typing.InvokeOptions, [Agent.invoke], {"prompt", "output"}),
         (_typing.ResumeOptions, [Agent.resume], {"answers", "output"}),
-        (_typing.StreamOptions, [Agent.invoke, Agent.resume], {"prompt", "output"}),
+        (_typing.StreamOptions, [Agent.invoke, Agent.resume, Agent.stream], {"prompt", "output", "options"}),
         (_typing.QueryOptions, [query, Agent.__init__], {"prompt", "output", "options"}),
         (_typing.DelegateOptions, [Agent.as_tool], set()),
     ],
