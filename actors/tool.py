@@ -168,7 +168,7 @@ class FunctionTool(Tool):
         if isinstance(function, FunctionTool):  # As in `tool(search, final=True)`.
             options, function = function._options | options, function.function
         name = options.setdefault("name", getattr(function, "__name__", ""))
-        self._options = options.copy()
+        self._options: _Options = options.copy()
         del options["name"]
         if isinstance(function, staticmethod):
             function = function.__func__
