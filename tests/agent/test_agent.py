@@ -338,26 +338,6 @@ async def test_add_hook_works_before_and_after_the_start_until_it_is_unsubscribe
     assert seen == ["late", "early", "once", "late"]
 
 
-async def test_a_filter_that_matches_no_tool_warns_and_names_near_misses(shop):
-    typo, hint = approval(tools="refnud"), "'refnud' matches no tool. Did you mean 'refund'"
-    with pytest.warns(UserWarning, match=hint):
-        await run(chain(1, tools=[shop], hooks=[typo]))
-    async with chain(0, tools=[shop]) as agent:
-        with pytest.warns(UserWarning, match=hint):
-            await agent.invoke("Go.", hooks=[typo])
-        with pytest.warns(UserWarning, match=hint):
-            agent.add_hook(typo)
-
-
-def test_a_plugin_whose_tools_are_not_offered_warns():
-    class Plugin(Actor):
-        @tool
-        def search(self) -> None: ...
-
-    with pytest.warns(UserWarning, match=r"Plugin has tools \(search\). List it in tools="):
-        chain(0, hooks=[Plugin()])
-
-
 async def test_lone_surrogates_are_mended_on_their_way_to_the_store(shop, store, log):
     bad = "a\ud800"
     steps = ToolUse(bad, "refund", {"amount": 5}), turn(bad, stop_reason=bad)

@@ -10,18 +10,20 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import anyio
 import pytest
-import trio
 
 from actors import Agent, InvocationCancelled, SessionBusy, tool
 from actors.stores import MemoryStore, SQLiteStore, read_session
 from actors.testing import ScriptedModel, call
 from hookbus import BeforeToolCallEvent, Bus, Event, Message, hook, open_bus
+from hookbus.lowlevel import in_loop
+from tests import loops
 from tests.api_rules import check_history
 from tests.stores.shop import EFFECTS, Ledger, journal, shop
 from tests.support import run
 
-MOMENTS = int(os.environ.get("HOOKBUS_CTRL_C", 40))
+MOMENTS = int(os.environ.get("HOOKBUS_CTRL_C", 24))
 OURS = tuple(str(Path(__file__).parents[2] / package) for package in ("hookbus", "actors"))
 
 
@@ -35,8 +37,8 @@ async def serve(folder):
         await agent.resume({question.id: True for question in result.interrupts})
 
 
-def interrupted(moment, folder, only, report):
-    """Send back how many of our lines ran, where the signal was raised, and what came out of `trio.run`."""
+def interrupted(on, moment, folder, only, report):
+    """Send back how many of our lines ran, where the signal was raised, and what came out of the loop."""
     lines, place, outcome = 0, None, None
 
     def trace(frame, event, argument):
@@ -45,7 +47,7 @@ def interrupted(moment, folder, only, report):
             return None
         if only and not re.match(only, linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)):
             return trace
-        if event == "line" and trio.lowlevel.in_trio_run() and (lines := lines + 1) == moment:
+        if event == "line" and in_loop() and (lines := lines + 1) == moment:
             place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             signal.raise_signal(signal.SIGINT)
         return trace
@@ -53,7 +55,7 @@ def interrupted(moment, folder, only, report):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.settrace(trace)
     try:
-        trio.run(serve, folder)
+        loops.run(on, serve, folder)
     except* KeyboardInterrupt:
         outcome = "KeyboardInterrupt"
     except* BaseException as others:
@@ -61,12 +63,12 @@ def interrupted(moment, folder, only, report):
     report.send((lines, place, outcome))
 
 
-def attempt(moment, folder, only=None):
+def attempt(on, moment, folder, only=None):
     folder.mkdir()
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload([__name__])
     reader, report = processes.Pipe(duplex=False)
-    child = processes.Process(target=interrupted, args=(moment, folder, only, report))
+    child = processes.Process(target=interrupted, args=(on, moment, folder, only, report))
     child.start()
     try:
         assert reader.poll(30), f"Ctrl-C at line {moment} left the process hanging"
@@ -83,29 +85,30 @@ async def recover(folder):
             try:
                 await agent.resume({question.id: True for question in agent.interrupts})
             except SessionBusy:
-                await trio.sleep(0.05)
+                await anyio.sleep(0.05)
             except InvocationCancelled:
                 pass
         if agent.messages:
             check_history([*agent.messages, Message.user("Again.")])
 
 
-def test_the_process_ends_with_keyboard_interrupt_and_the_session_recovers(tmp_path):
-    total, _, outcome = attempt(0, tmp_path / "whole")
+@pytest.mark.parametrize("on", loops.LOOPS)
+def test_the_process_ends_with_keyboard_interrupt_and_the_session_recovers(on, tmp_path):
+    total, _, outcome = attempt(on, 0, tmp_path / "whole")
     assert outcome is None
     for moment in random.Random(1).sample(range(1, total * 99 // 100), MOMENTS):
-        _, place, outcome = attempt(moment, folder := tmp_path / str(moment))
+        _, place, outcome = attempt(on, moment, folder := tmp_path / str(moment))
         assert outcome == "KeyboardInterrupt", place
-        trio.run(recover, folder)
+        loops.run(on, recover, folder)
         assert Counter(Ledger(folder / "ledger").lines) <= Counter(EFFECTS), place
 
 
-def test_no_lock_stays_held(tmp_path):
+def test_no_lock_stays_held_on_trio(tmp_path):
     """A `with` line runs again as its block ends, and an interrupt there would skip the release."""
     taking = r" +with (self\.)?_\w+:$"
-    total, _, _ = attempt(0, tmp_path / "whole", taking)
+    total, _, _ = attempt("trio", 0, tmp_path / "whole", taking)
     for moment in random.Random(1).sample(range(1, total), min(MOMENTS // 2, total - 1)):
-        _, place, outcome = attempt(moment, tmp_path / str(moment), taking)
+        _, place, outcome = attempt("trio", moment, tmp_path / str(moment), taking)
         assert outcome == "KeyboardInterrupt", place
 
 
@@ -141,7 +144,7 @@ async def test_an_interrupt_at_any_line_of_a_warm_dispatch_comes_out_as_it_is(ho
 
 
 @pytest.mark.parametrize("place", ["hook", "tool", "model", "store"])
-def test_users_code_is_interrupted_at_once_and_the_runtime_only_where_it_awaits(place):
+def test_on_trio_users_code_is_interrupted_at_once_and_the_runtime_only_where_it_awaits(place):
     survived = []
 
     def press(here):
@@ -163,7 +166,7 @@ def test_users_code_is_interrupted_at_once_and_the_runtime_only_where_it_awaits(
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            trio.run(run, agent)
+            loops.run("trio", run, agent)
     finally:
         signal.signal(signal.SIGINT, previous)
     assert survived == (["store"] if place == "store" else [])

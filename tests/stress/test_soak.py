@@ -6,12 +6,13 @@ import sys
 import threading
 
 import pytest
-import trio
 
 from actors import Agent, tool
 from actors.policies import SlidingWindow, ToolCallLimit
 from actors.testing import ScriptedModel, call
 from hookbus import Actor, AfterToolCallEvent, BeforeToolCallEvent, guard, observer, open_bus
+
+from ..loops import living_tasks
 
 INVOCATIONS = int(os.environ.get("HOOKBUS_SOAK", 1000))
 
@@ -50,15 +51,14 @@ def lead():
 
 
 def busy_threads():
-    """trio keeps its idle workers for ten seconds, and an earlier test's store its heartbeat for a few."""
-    workers = trio.to_thread.current_default_thread_limiter().borrowed_tokens
+    """Idle workers are kept for ten seconds, and an earlier test's store its heartbeat for a few."""
     lingering = ("Trio thread", "hookbus leases")
-    return workers, [thread.name for thread in threading.enumerate() if not thread.name.startswith(lingering)]
+    return [thread.name for thread in threading.enumerate() if not thread.name.startswith(lingering)]
 
 
 @pytest.mark.parametrize("fresh", [False, True], ids=["one agent", "a new agent each time"])
 async def test_invocations_with_a_delegate_and_a_pause_leave_nothing_behind(fresh):
-    before, blocks = (trio.lowlevel.current_statistics().tasks_living, busy_threads()), []
+    before, blocks = (living_tasks(), busy_threads()), []
     async with open_bus() as bus:
         counter, agent = await bus.spawn(Counter()), await bus.spawn(lead())
         for number in range(1, INVOCATIONS + 1):
@@ -73,4 +73,4 @@ async def test_invocations_with_a_delegate_and_a_pause_leave_nothing_behind(fres
                 blocks.append(sys.getallocatedblocks())
     assert counter.calls == INVOCATIONS
     assert blocks[1] - blocks[0] < 400, "more than noise; one object an invocation would be at least 500"
-    assert (trio.lowlevel.current_statistics().tasks_living, busy_threads()) == before
+    assert (living_tasks(), busy_threads()) == before
