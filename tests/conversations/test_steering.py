@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from actors import Agent, Model, tool
-from actors.policies import Redact
+from actors.policies import Approval, RateLimit, Redact
 from actors.stores import MemoryStore, read_session
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
@@ -80,6 +80,39 @@ async def test_steering_does_not_wait_out_a_retrys_delay(shop, autojump_clock):
     async with chain(0, call("fail"), tools=[shop], hooks=hooks) as agent:
         await steered(agent, 1)
     assert (anyio.current_time(), shop.ran) == (1, ["fail"])
+
+
+async def never(event):
+    await anyio.sleep_forever()
+
+
+WAITS = {"a handler": lambda: Approval("refund", handler=never), "a limit": lambda: RateLimit(1, per=3600, tools="*")}
+
+
+@any_depth
+@pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.parametrize("ending", ["steer", "deadline"])
+async def test_a_wait_before_a_call_is_ended_and_the_call_never_runs(ending, wait, depth, shop, autojump_clock):
+    began = anyio.current_time()
+    batch = [call("look", item="a"), call("refund", amount=5)]
+    async with chain(depth, batch, tools=[shop], hooks=[WAITS[wait]()]) as agent:
+        with anyio.move_on_after(2 if ending == "deadline" else None):
+            await (steered(agent, 1) if ending == "steer" else agent.invoke("Go."))
+    assert 5 not in shop.ran
+    assert anyio.current_time() - began < 3
+
+
+async def test_prompts_that_steer_at_once_from_several_processes_all_enter(shop, autojump_clock):
+    async def say(text, after):
+        await anyio.sleep(after)
+        async with chain(0, call("look", item="a", seconds=5), tools=[shop], store=store, session="s") as agent:
+            await agent.invoke(text, steer=True)
+
+    store = MemoryStore()
+    async with anyio.create_task_group() as tasks:
+        for text, after in [("One.", 0), ("Two.", 1), ("Three.", 1)]:
+            tasks.start_soon(say, text, after)
+    assert {message.text for message in (await read_session(store, "s")).messages} >= {"One.", "Two.", "Three."}
 
 
 async def test_with_nothing_to_steer_it_is_an_ordinary_prompt(log):

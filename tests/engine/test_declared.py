@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from actors import Agent, SessionError, tool
-from actors.policies import TokenBudget
+from actors.policies import Budget
 from actors.stores import MemoryStore, read_entries
 from actors.testing import ScriptedModel, call, turn
 from hookbus import BeforeModelCallEvent, BeforeToolCallEvent, Usage, guard
@@ -72,7 +72,7 @@ async def test_a_prompt_that_a_budget_turned_away_is_not_sent_with_the_next_one(
     def agent(model, *hooks):
         return Agent(model, hooks=hooks, store=store, session="s")
 
-    async with agent(playing(turn("One.", usage=Usage(50))), TokenBudget(10, per="session")) as first:
+    async with agent(playing(turn("One.", usage=Usage(50))), Budget(tokens=10, per="session")) as first:
         await first.invoke("First.")
         await cancelled(first.invoke("Delete everything."))
     await run(agent(model := playing()), "Third.")

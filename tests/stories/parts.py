@@ -6,7 +6,7 @@ from functools import partial
 import anyio
 
 from actors import Agent, InvocationCancelled, ToolContext, tool
-from actors.policies import Redact, ToolCallLimit
+from actors.policies import Redact, ResultLimit, ToolCallLimit, ToolSearch
 from actors.testing import ScriptedModel, turn
 from hookbus import (
     AfterModelCallEvent,
@@ -87,6 +87,7 @@ class Plan:
         self.imports = random.random() < 0.2
         self.hands_off = random.random() < 0.3
         self.reviews = random.random() < 0.3
+        self.searches = random.random() < 0.15
         self.max_parallel = random.choice([1, 2, 8])
 
 
@@ -145,6 +146,10 @@ class Parts:
         return turn(chunks=chunks, calls=calls, delay=delay, **streams)
 
     def call(self, name, round, agent):
+        if name == "search_tools":
+            self.ledger.seen["a search"] += 1
+            query = self.random.choice(["pay", "ship", "nothing like it"])
+            return ToolUse(self.ledger.issue(name, round, agent).id, name, {"query": query})
         if name not in WORKERS:
             ticket = self.ledger.issue("delegate", round, agent)
             return ToolUse(ticket.id, name, {"prompt": ticket.id})
@@ -198,7 +203,7 @@ class Parts:
         if self.chance(0.2):
             raise Outage(SECRET)
         ticket.succeeded = True
-        return f"Done with {ticket.id}, {SECRET}."
+        return f"Done with {ticket.id}, {SECRET}." * (30 if self.plan.searches else 1)
 
     def confirm(self, ticket, amount, context):
         try:
@@ -221,6 +226,8 @@ class Parts:
             yield self.subscriber(guard, self.judge(name), slow, name=name, on=BeforeToolCallEvent)
         for mark, slow, options in self.plan.meddlers:
             yield self.subscriber(mark, self.meddle if mark is hook else self.object, slow, **options)
+        if self.plan.searches:
+            yield from (ToolSearch(["pay", "ship"]), ResultLimit(200))
         if self.plan.reviews:
             yield self.subscriber(guard, self.review, True, name="review", on=BeforeResultEvent)
         if self.plan.limit is not None:

@@ -8,7 +8,7 @@ from . import tell
 ON_ANY_LOOP = {
     *("effect", "crash", "stop", "cancel", "steer", "fork", "no", "edit", "a tool's question", "a swallowed pause"),
     *("a swallowed cancel", "a failed @around", "handoff", "a final result", "a held answer", "a told prompt"),
-    "a dead letter",
+    *("a dead letter", "a search"),
 }
 
 

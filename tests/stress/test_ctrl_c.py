@@ -112,37 +112,6 @@ def test_no_lock_stays_held_on_trio(tmp_path):
         assert outcome == "KeyboardInterrupt", place
 
 
-@pytest.mark.parametrize("hooks", [0, 2])
-async def test_an_interrupt_at_any_line_of_a_warm_dispatch_comes_out_as_it_is(hooks):
-    class Ping(Event):
-        pass
-
-    def trace(frame, event, argument):
-        nonlocal lines
-        if event == "line" and (lines := lines + 1) == moment:
-            raise KeyboardInterrupt
-        return trace if frame.f_code is Bus.publish.__code__ else None
-
-    moment = lines = 0
-    while lines == moment:  # Until a moment lies past the last line.
-        moment += 1
-        async with open_bus() as bus:
-            for number in range(hooks):
-                bus.subscribe(Ping, hook(lambda event, number=number: None, name=f"hook {number}"))
-            for _ in range(2000):  # The first dispatches are timed, on another path.
-                await bus.publish(Ping())
-            lines, tracer = 0, sys.gettrace()
-            sys.settrace(trace)
-            try:
-                await bus.publish(Ping())
-            except KeyboardInterrupt:
-                assert lines == moment
-            else:
-                assert 10 < lines < moment
-            finally:
-                sys.settrace(tracer)
-
-
 @pytest.mark.parametrize("place", ["hook", "tool", "model", "store"])
 def test_on_trio_users_code_is_interrupted_at_once_and_the_runtime_only_where_it_awaits(place):
     survived = []

@@ -121,7 +121,8 @@ async def test_odd_characters_pass_through_prompts_results_errors_and_reasons(st
     result, requests = await talk(store, script, odd, tools, refuse)
     text, encoded, error, refused = [each.result.text for each in result.tool_calls]
     assert requests[0]["messages"][0]["content"][0]["text"] == kept
-    assert (text, json.loads(encoded), error, refused) == (kept, {kept: kept}, f"ValueError: {kept}", kept)
+    assert (text, json.loads(encoded), error) == (kept, {kept: kept}, f"ValueError: {kept}")
+    assert refused.endswith(f"withheld. {kept}")
 
 
 async def test_odd_characters_from_the_model_do_not_end_the_run(store):

@@ -51,8 +51,8 @@ def lead():
 
 
 def busy_threads():
-    """Idle workers are kept for ten seconds, and an earlier test's store its heartbeat for a few."""
-    lingering = ("Trio thread", "hookbus leases")
+    """Idle workers are kept for ten seconds, and an earlier test's store has threads of its own."""
+    lingering = ("Trio thread", "hookbus leases", "hookbus store")
     return [thread.name for thread in threading.enumerate() if not thread.name.startswith(lingering)]
 
 
