@@ -13,7 +13,7 @@ from ._actors.budget import one_shutdown
 from ._actors.mailbox import YIELD_EVERY, Mailbox
 from ._actors.pool import Pool, member_for
 from ._actors.sending import ToldMessage, ask
-from ._actors.shutdown import close, drain, waits_for_caller
+from ._actors.shutdown import close, drain
 from ._actors.supervisor import Supervisor, supervisor_of
 from ._actors.timer import Timer
 from ._around import surround
@@ -57,7 +57,7 @@ class Bus:
         self._scope = Scope(self)
         self._routes = self._scope.routes
         self._listed: dict[Supervisor, None] = {}  # Started whenever this bus opens.
-        self._actors: dict[Supervisor, Subscription | None] = {}  # Running, in order of their start.
+        self._actors: dict[Supervisor, None] = {}  # Running, in order of their start.
         self._leaving: list[Mailbox] = []  # Of observers that were unsubscribed with events still queued.
         self._stopping: tuple[Supervisor, ...] = ()  # Let go of, and perhaps still at work.
         self._scope_of: Supervisor | None = None  # If this is an actor's own scope.
@@ -96,7 +96,7 @@ class Bus:
             of_actors = [mailbox for actor in self._actors for mailbox in actor.awaited_by(self._scope)]
             await drain([*self._own_mailboxes(), *of_actors])
             while self._actors:
-                supervisor, subscription = self._actors.popitem()
+                supervisor, _ = self._actors.popitem()
                 try:
                     await drain(supervisor.awaited_by(self._scope))
                     await supervisor.release(self._scope)
@@ -104,12 +104,10 @@ class Bus:
                     failures.append(error)
                 if supervisor.late_stop:
                     self._stopping += (supervisor,)
-                if subscription:  # It stays subscribed for now, so that a stopped guard denies.
-                    self._listed[supervisor] = None
             for supervisor in self._stopping:
                 with suppress(ActorDied):  # Whoever stopped it hears of that.
                     await supervisor.release(self._scope)
-                if supervisor.late_stop and not waits_for_caller(supervisor.mailbox):
+                if supervisor.late_stop and not supervisor.mailbox.waits_for_caller():
                     await supervisor.wait_for(supervisor.late_stop.done)
             self._stopping = ()
             await self._close_own_mailboxes()
@@ -153,9 +151,7 @@ class Bus:
                     raise TypeError(f"{supervisor.actor.name} has to be started. Use: await bus.spawn(actor).")
                 self._actors[supervisor] = None
             self._listed[supervisor] = None
-        return self._add([handler for handler in found if isinstance(handler, Handler)])
-
-    def _add(self, handlers: list[Handler]) -> Subscription:
+        handlers = [handler for handler in found if isinstance(handler, Handler)]
         self._scope.add(handlers)
         return Subscription(functools.partial(self._remove, handlers))
 
@@ -194,8 +190,7 @@ class Bus:
         change that input, leave these questions out of any later resume. Pass `observe=False` if its observers have
         seen it.
         """
-        route = self._routes.get(type(event)) or self._route(type(event))
-        await judge_again(event, route, Questions(event, asked, answers, waiting), observe=observe)
+        await judge_again(event, self._route(type(event)), Questions(event, asked, answers, waiting), observe=observe)
         return event
 
     async def observe(self, event: Event) -> None:
@@ -216,7 +211,7 @@ class Bus:
         if not issubclass(kind, Event):
             raise TypeError(f"publish takes an instance of a hookbus.Event subclass, not a {kind.__name__}.") from None
         self._require_open()
-        route = self._scope.route(kind)
+        route = self._routes.get(kind) or self._scope.route(kind)
         if self._scope.is_stable:
             self._routes[kind] = route
         return route
@@ -239,9 +234,13 @@ class Bus:
         if handlers:
             present = {handler.identity for handler in self._scope.handlers}
             if missing := [handler for handler in handlers if handler.identity not in present]:
-                self._actors[supervisor] = self._add(missing)
+                self._scope.add(missing)
+                self._listed[supervisor] = None  # It stays subscribed after a closing, so that a stopped guard denies.
         if parent is not None:
-            await self._give_child(supervisor_of(parent), supervisor)
+            if refusal := supervisor_of(parent).mailbox.refusal:  # It has ended while the child started.
+                await self.stop(actor)
+                raise ActorDied(refusal)
+            await supervisor_of(parent).adopt(supervisor)
         return actor
 
     async def _start(self, supervisor: Supervisor) -> None:
@@ -251,12 +250,6 @@ class Bus:
                 await supervisor.release(self._scope)
                 self._require_open()
             self._actors.setdefault(supervisor)
-
-    async def _give_child(self, parent: Supervisor, child: Supervisor) -> None:
-        if refusal := parent.mailbox.refusal:  # It has ended while the child started.
-            await self.stop(child.actor)
-            raise ActorDied(refusal)
-        await parent.adopt(child)
 
     async def stop(self, actor: Actor) -> None:
         """Unsubscribe the actor and let go of it. It stops, after its queued messages, unless another bus owns it.

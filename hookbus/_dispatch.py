@@ -10,8 +10,7 @@ observers.
 from __future__ import annotations
 
 import math
-import types
-from collections.abc import Awaitable, Coroutine, Generator, Iterable, Iterator
+from collections.abc import Awaitable, Coroutine, Iterable, Iterator
 from itertools import chain
 from types import CoroutineType
 from typing import Any, TypeAlias
@@ -22,7 +21,7 @@ from ._delivery import overdue, running
 from ._event import Dispatch, Event, NoEffect, Write
 from ._events import AgentEvent, ReasonEvent, follow_on
 from ._loop.cancellation import GRACE, as_failure, cancel_once, native_scope, shielded
-from ._loop.core import current_time
+from ._loop.core import await_stepwise, current_time
 from ._messages import Reason
 from ._questions import Questions, Unanswered
 from ._reports import code_of, report
@@ -160,30 +159,18 @@ class _Timeouts:
                 steps = _await_each(event, dispatch, self._waiting, coroutine, self).__await__()
                 trap = next(steps, _ENDED)
                 if trap is not _ENDED:
-                    await self._go_on(steps, trap)  # type: ignore[misc]
+                    await await_stepwise(steps, trap, self._start_timer)
             if not self.timed:
                 return
             late, self.timed = self.timed, None
             fail(event, dispatch, late, overdue(late))
             coroutine = _call_each(event, dispatch, self._waiting)
 
-    @types.coroutine
-    def _go_on(self, steps: Generator[Any, Any, None], trap: object) -> Generator[Any, Any, None]:
-        """Await a coroutine that has suspended at `trap`."""
-        while True:
-            if not self.timed:
-                self.timed = self._event._dispatch.by
-                assert self.timed
-                self.scope.deadline = min(current_time() + (self.timed.timeout or math.inf), self._latest)
-            resume: Any = steps.send
-            try:
-                value = yield trap
-            except BaseException as error:  # That is how asyncio cancels.
-                resume, value = steps.throw, error
-            try:
-                trap = resume(value)
-            except StopIteration:
-                return
+    def _start_timer(self) -> None:
+        if not self.timed:
+            self.timed = self._event._dispatch.by
+            assert self.timed
+            self.scope.deadline = min(current_time() + (self.timed.timeout or math.inf), self._latest)
 
     def give_grace(self) -> None:
         """The publisher has been cancelled, so all that is left must end soon."""

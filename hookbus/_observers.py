@@ -71,7 +71,8 @@ class _Observation(Envelope):
 
     def on_suspend(self) -> None:
         timeout = self._handler.options.get("timeout", TIMEOUT)
-        if timeout is not None and not self._ended and not self._handler.is_method:  # An actor's is never cut.
+        is_first_wait = self._deadline is None and not self._ended
+        if timeout is not None and is_first_wait and not self._handler.is_method:  # An actor's is never cut.
             assert self.mailbox and self.mailbox.scope
             self.mailbox.scope.deadline = self._deadline = current_time() + timeout
 

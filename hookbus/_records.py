@@ -93,7 +93,7 @@ def _reason(reason: Any, payloads: bool) -> dict[str, str] | None:
 
 
 def _interrupts(interrupts: Sequence[Interrupt], payloads: bool) -> list[dict[str, Any]]:
-    hidden = () if payloads else ("reason", "input")
+    hidden = () if payloads else ("reason", "input", "problem")
     return [{k: v for k, v in msgspec.structs.asdict(i).items() if k not in hidden} for i in interrupts]
 
 

@@ -38,9 +38,7 @@ def log_failure(error: Exception, source: str, event: object) -> None:
 
 
 def code_of(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "hook_timeout"
-    return "hook_error"
+    return "hook_timeout" if isinstance(error, TimeoutError) else "hook_error"
 
 
 async def report(

@@ -76,9 +76,8 @@ class Scope:
         return next(filter(None, map(Scope.nearest_open, self.parents)), None)
 
     def publisher(self) -> Publisher | None:
-        if scope := self.nearest_open():
-            return scope.bus
-        return None
+        scope = self.nearest_open()
+        return scope.bus if scope else None
 
     def add(self, handlers: list[Handler]) -> None:
         self.handlers.update(dict.fromkeys(handlers))

@@ -8,13 +8,12 @@ that is an edge in a graph of who waits for whom. An edge that would close a cyc
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from .._errors import DeadlockError
-from .._loop.core import Waiters
+from .._loop.core import Waiters, current_task
 
 # The envelope that the current code works for. Whatever this code waits for, that envelope's mailbox waits for too.
 serving: ContextVar[Envelope | None] = ContextVar("hookbus.serving", default=None)
@@ -40,12 +39,22 @@ class Envelope:
     error: BaseException | None = None
     awaited: set[Envelope] | None = None  # The envelopes that its work has sent, and waits for.
 
+    def __enter__(self) -> None:
+        """In this block, the current work waits for this envelope's mailbox, for as long as it `is_awaited`."""
+        if sender := serving.get():
+            sender.awaited = sender.awaited or set()
+            sender.awaited.add(self)
+
+    def __exit__(self, *exception: object) -> None:
+        if (sender := serving.get()) and sender.awaited:
+            sender.awaited.discard(self)
+
     async def run(self) -> None:
         """Set `serving` to this envelope, and do its work."""
         raise NotImplementedError
 
     def on_suspend(self) -> None:
-        """Called when the work first has to wait. Most never does."""
+        """Called whenever the work has to wait. Most never does."""
 
     def on_loss(self) -> None:
         """Called if the envelope was accepted, and its work will never be finished."""
@@ -74,6 +83,19 @@ class AwaitedCall(Envelope):
         self.value = await self._work()
 
 
+class Placeholder(Envelope):
+    """Stands in the graph for a task that waits for a mailbox, or holds it, with no work for the mailbox's own task."""
+
+    wants_reply = True
+
+    def __init__(self, mailbox: Recipient) -> None:
+        self.mailbox = mailbox
+        self.task = current_task()
+
+    def is_awaited(self) -> bool:
+        return True
+
+
 class Recipient:
     """A mailbox, as those who wait for it see it: it waits for whatever its current envelope waits for."""
 
@@ -87,40 +109,31 @@ class Recipient:
         """When the current work was last seen to get somewhere. Only a lane can tell."""
         return -math.inf
 
-    @contextmanager
-    def awaited_by(self, sender: Envelope, envelope: Envelope) -> Iterator[None]:
-        """Note that `sender` waits for this mailbox for as long as `envelope` has a waiter, unless that is a cycle."""
-        assert sender.mailbox
-        if path := self.path_to(sender.mailbox):
-            names = " -> ".join(mailbox.name for mailbox in (sender.mailbox, *path))
-            if envelope.wants_reply:
-                raise DeadlockError(f"These actors would wait for each other: {names}. Use tell for one of the steps.")
-            raise DeadlockError(f"These actors would wait for each other: {names}. Raise the capacity of {self.name}.")
-        sender.awaited = sender.awaited or set()
-        awaited = sender.awaited
-        awaited.add(envelope)
-        try:
-            yield
-        finally:
-            awaited.discard(envelope)
-
-    def path_to(self, goal: Recipient) -> list[Recipient]:
-        """The mailboxes from this one to `goal`, of which each waits for the next; empty if there is no such way."""
-        came_from = self.waits_for()
-        path: list[Recipient] = []
-        step: Recipient | None = goal
-        while step in came_from:
-            path.append(step)
-            step = came_from[step]
-        return path[::-1]
-
-    def waits_for(self) -> dict[Recipient, Recipient | None]:
-        """This mailbox and all that it waits for, however indirectly, each with the one before it on the way there."""
-        came_from: dict[Recipient, Recipient | None] = {self: None}
+    def waits_for(self) -> dict[Recipient, tuple[Recipient, ...]]:
+        """This mailbox and all that it waits for, however indirectly, each with the way from here to there."""
+        ways: dict[Recipient, tuple[Recipient, ...]] = {self: (self,)}
         reached = [self]
         for mailbox in reached:
             for envelope in (mailbox.current and mailbox.current.awaited) or ():
-                if envelope.is_awaited() and envelope.mailbox and envelope.mailbox not in came_from:
-                    came_from[envelope.mailbox] = mailbox
+                if envelope.is_awaited() and envelope.mailbox and envelope.mailbox not in ways:
+                    ways[envelope.mailbox] = (*ways[mailbox], envelope.mailbox)
                     reached.append(envelope.mailbox)
-        return came_from
+        return ways
+
+    def waits_for_caller(self) -> bool:
+        """Whether the current work here is the caller's, or waits for it through any number of mailboxes."""
+        mailbox = callers_mailbox()
+        return mailbox is not None and mailbox in self.waits_for()
+
+    def refuse_cycle(self, envelope: Envelope) -> None:
+        """Raise `DeadlockError` if the caller would wait for this envelope for ever."""
+        if (mailbox := callers_mailbox()) and (way := self.waits_for().get(mailbox)):
+            names = " -> ".join(each.name for each in (mailbox, *way))
+            fix = "Use tell for one of the steps." if envelope.wants_reply else f"Raise the capacity of {self.name}."
+            raise DeadlockError(f"These actors would wait for each other: {names}. {fix}")
+
+
+def callers_mailbox() -> Recipient | None:
+    """The mailbox that the current code holds up."""
+    envelope = serving.get()
+    return envelope.mailbox if envelope else None

@@ -12,14 +12,11 @@ from .._handlers import F
 from .actor import Actor, mark_receiver
 from .lane_mailbox import LaneMailbox
 from .sending import ToldMessage
-from .shutdown import waits_for_caller
 from .supervisor import supervisor_of
 
 
 class Lane:
     """The lane of an actor that has a method marked `@Lane.receive`."""
-
-    __slots__ = ("_actor",)
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
@@ -76,4 +73,4 @@ class Lane:
 
     def waits_for_caller(self) -> bool:
         """Whether the current work is the caller's, or waits for it through any number of actors."""
-        return waits_for_caller(self._mailbox)
+        return self._mailbox.waits_for_caller()

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import Context
 from typing import Any
 
@@ -21,21 +21,12 @@ import anyio
 
 from .._errors import Postponed
 from .._loop.core import Waiters, checkpoint_if_cancelled, current_task, current_time
-from .envelope import Envelope, Quota, serving
+from .envelope import Envelope, Placeholder, Quota, callers_mailbox, serving
 from .mailbox import Mailbox
 
 
-class Turn(Envelope):
+class Turn(Placeholder):
     """A caller's place in the queue. The work is done in the caller's own task, which waits for it throughout."""
-
-    wants_reply = True
-
-    def __init__(self, mailbox: Mailbox) -> None:
-        self.task = current_task()
-        self.mailbox = mailbox
-
-    def is_awaited(self) -> bool:
-        return True
 
 
 class LaneMailbox(Mailbox):
@@ -90,11 +81,11 @@ class LaneMailbox(Mailbox):
             self._notify()
             yield
             return
-        turn, outer = Turn(self), serving.get()
-        with ExitStack() as stack:
-            # What the current work has started in another task may queue behind it: the work does not wait for that.
-            if outer and outer.mailbox and outer.mailbox is not self:
-                stack.enter_context(self.awaited_by(outer, turn))
+        turn = Turn(self)
+        # What the current work has started in another task may queue behind it: the work does not wait for that.
+        if callers_mailbox() is not self:
+            self.refuse_cycle(turn)
+        with turn:
             await self._wait_for(turn)
             token = serving.set(turn)
             try:
@@ -114,11 +105,7 @@ class LaneMailbox(Mailbox):
             if self.current is not turn:
                 await waiter.wait()
         except BaseException:
-            if self.current is turn:  # It was given the lane in the moment of its cancellation.
-                self._end(turn)
-            else:
-                self.queue.remove(turn)
-                self._count_out(turn)
+            self._end(turn)
             raise
 
     def _begin(self, turn: Turn) -> None:
@@ -127,14 +114,14 @@ class LaneMailbox(Mailbox):
         self._notify()
 
     def _end(self, turn: Turn) -> None:
-        self.current = self.holder = None
-        self._count_out(turn)
-        self.try_again()  # The turn may have changed what a postponed message waits for.
-
-    def _count_out(self, turn: Turn) -> None:
+        """A caller that is cancelled while it waits may have been given the lane in that very moment."""
         turn.mailbox = None
         self.settled += 1
-        self._notify()
+        if self.current is turn:
+            self.current = self.holder = None
+        else:
+            self.queue.remove(turn)
+        self.try_again()  # The turn may have changed what a postponed message waits for.
 
     def _hand_over(self) -> None:
         """Give the lane to the caller who is next, if one is."""

@@ -8,9 +8,8 @@ their mailboxes are paused, so that messages wait. `states.py` has the table tha
 from __future__ import annotations
 
 import contextvars
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import NamedTuple
 
 import anyio
 
@@ -24,7 +23,7 @@ from .budget import STALL_TIMEOUT, one_shutdown, wait_within_budget
 from .lane_mailbox import LaneMailbox
 from .mailbox import Mailbox
 from .notices import announce_dead_letters, announce_failure
-from .shutdown import close, drain, end_task, finish_closing, finish_current, holding, wait_or_cancel, waits_for_caller
+from .shutdown import close, drain, end_task, finish_closing, finish_current, holding, wait_or_cancel
 from .states import LEAVING, UP, State, Trigger, next_state
 from .tasks import BackgroundTask, enter_lifespan
 
@@ -32,11 +31,6 @@ _FIRST_BACKOFF = 0.05
 _ANY_STEP = ("lifespan", "on_spawn", None)
 
 _starting: contextvars.ContextVar[Life | None] = contextvars.ContextVar("hookbus.starting", default=None)
-
-
-class Scheduled(NamedTuple):
-    cancel: Callable[[], None]
-    step: str | None
 
 
 class Life:
@@ -69,12 +63,11 @@ class Life:
             self.mailboxes = (self.lane, self.mailbox)
         self.owners: dict[Scope, None] = {}
         self.children: dict[Life, str | None] = {}
-        self.timers: dict[BackgroundTask, Scheduled] = {}
+        self.timers: dict[BackgroundTask, str | None] = {}
         self._refuse(f"{actor.name!r} is not running. Start it: await bus.spawn(actor).")
 
-    def _on(self, trigger: Trigger) -> State:
+    def _on(self, trigger: Trigger) -> None:
         self.state = next_state(self.state, trigger)
-        return self.state
 
     @asynccontextmanager
     async def exclusive(self) -> AsyncIterator[None]:
@@ -96,9 +89,7 @@ class Life:
         return found
 
     def current_step(self) -> str | None:
-        if _starting.get() is self:
-            return self._step
-        return None
+        return self._step if _starting.get() is self else None
 
     async def until_up(self) -> None:
         """Outlast a restart, or raise `ActorDied`."""
@@ -127,13 +118,14 @@ class Life:
             mailbox.refusal = None
 
     def open(self) -> None:
-        if self._on("enter") == "running":
+        self._on("enter")
+        if self.state == "running":
             for mailbox in self.mailboxes:
                 mailbox.open()
 
     async def start(self, owner: Scope) -> None:
         if self.mailbox.has_lifespan and self.late_stop:  # It has stopped itself, and not left its last lifespan yet.
-            if waits_for_caller(self.mailbox):
+            if self.mailbox.waits_for_caller():
                 raise DeadlockError(f"{self.actor.name!r} cannot start itself again. Give it on_failure='restart'.")
             await self.wait_for(self.late_stop.done)
         self.reset("start")
@@ -232,8 +224,8 @@ class Life:
     async def _recover(self) -> None:
         while self._failure is not None:
             with one_shutdown():
-                await self._stop_timers(self._steps_undone())
-                await self._take_children_down()
+                await self._stop_timers(("lifespan",) if self.death is None else _ANY_STEP)
+                await self._take_children_down(Life._follow_parent_down)
                 await self._leave_lifespan()
             await self._announce(restarting=self.death is None)
             if self.death is not None:
@@ -241,11 +233,6 @@ class Life:
             elif self.state == "restarting":
                 await self._come_back()
         self._recovery = None
-
-    def _steps_undone(self) -> tuple[str | None, ...]:
-        if self.death is None:
-            return ("lifespan",)
-        return _ANY_STEP
 
     async def _come_back(self) -> None:
         with native_scope() as self._attempt:
@@ -274,9 +261,7 @@ class Life:
         await self.announce_dead_letters()
 
     async def announce_dead_letters(self) -> None:
-        code: Code = "stopped"
-        if self.death is not None:
-            code = "dead"
+        code: Code = "stopped" if self.death is None else "dead"
         for mailbox in self.mailboxes:
             if mailbox.lost:
                 losses, mailbox.lost = mailbox.lost, []
@@ -311,11 +296,9 @@ class Life:
         try:
             await self._end_recovery()
             await self._stop_timers(_ANY_STEP)
-            if (
-                self.state not in UP
-            ):  # It is in the middle of a restart, and would keep whoever asks it waiting for ever.
+            if self.state not in UP:  # In the middle of a restart, it would keep whoever asks it waiting for ever.
                 self._refuse_as_stopped()
-            await self._stop_children()
+            await self._take_children_down(Life.stop)
             await self._call_on_stop()
         finally:
             self._on("end")
@@ -334,7 +317,7 @@ class Life:
         if self._recovery:
             await self._recovery.done.wait()
         if self.state == "stopped":  # Otherwise it has been started again.
-            await self._take_children_down()
+            await self._take_children_down(Life._follow_parent_down)
         for mailbox in self.mailboxes:
             await finish_closing(mailbox)
         if self.state == "stopped":
@@ -363,13 +346,14 @@ class Life:
             await self.wait_for(self._recovery.done)
 
     async def _stop_timers(self, steps: tuple[str | None, ...]) -> None:
-        chosen = [task for task, scheduled in self.timers.items() if scheduled.step in steps]
+        chosen = [task for task, step in self.timers.items() if step in steps]
         for task in chosen:
-            self.timers[task].cancel()
+            task.scope.cancel()
         for task in chosen:
             await wait_within_budget(task.done.wait)
 
-    async def _stop_children(self) -> None:
+    async def _take_children_down(self, how: Callable[[Life], Awaitable[None]]) -> None:
+        """Stop or suspend each child, the youngest first. One that fails does not spare the others."""
         failures = []
         for child in reversed(list(self.children)):
             try:
@@ -378,7 +362,7 @@ class Life:
                 await child.wait_for_change()
                 async with child.exclusive():
                     if child.parent is self:
-                        await child.stop()
+                        await how(child)
             except BaseException as error:
                 failures.append(error)
         raise_all(failures, f"The children of {self.actor.name} did not stop")
@@ -388,19 +372,16 @@ class Life:
             self._spawned = False
             await self.actor.on_stop()
 
-    async def _take_children_down(self) -> None:
+    async def _follow_parent_down(self) -> None:
         """Nobody waits for a recovery, so what a child raises on its way down can only be logged."""
-        for child in reversed(list(self.children)):
-            try:
-                async with child.exclusive():
-                    if child.parent is not self:
-                        continue
-                    if self.mailbox.refusal:
-                        await child.stop()
-                    else:
-                        await child._suspend()
-            except Exception as error:
-                log_failure(error, child.actor.name, None)
+        assert self.parent
+        try:
+            if self.parent.mailbox.refusal:
+                await self.stop()
+            else:
+                await self._suspend()
+        except Exception as error:
+            log_failure(error, self.actor.name, None)
 
     async def _suspend(self) -> None:
         """Go down for a parent's restart. What is queued stays."""
@@ -408,7 +389,7 @@ class Life:
         self._pause()
         try:
             await self._stop_timers(("lifespan", "on_spawn"))
-            await self._take_children_down()
+            await self._take_children_down(Life._follow_parent_down)
             await finish_current(self.mailbox)
             with holding(self.mailbox), native_scope(current_time() + STALL_TIMEOUT):
                 await self._call_on_stop()

@@ -7,15 +7,14 @@ cancelled by the loop's own rules: on asyncio, once.
 
 from __future__ import annotations
 
-import types
 from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._errors import ActorDied
 from .._loop.cancellation import CancelScope, as_failure, is_cancellation, native_scope
-from .._loop.core import Waiters, checkpoint, checkpoint_if_cancelled, current_time, spawn
-from .envelope import AwaitedCall, Envelope, Quota, Recipient, serving
+from .._loop.core import Waiters, await_stepwise, checkpoint, checkpoint_if_cancelled, current_time, spawn
+from .envelope import AwaitedCall, Envelope, Quota, Recipient
 
 CAPACITY = 1024
 YIELD_EVERY = 64
@@ -85,21 +84,7 @@ class Mailbox(Recipient):
         if quota.free > 0 and not envelope.wants_reply:
             self.accept(envelope, quota)
             return
-        sender = serving.get()
-        if sender is None or sender.mailbox is None:
-            await self._wait_with(envelope, quota)
-        else:
-            with self.awaited_by(sender, envelope):
-                await self._wait_with(envelope, quota)
-        if envelope.error is not None:
-            raise envelope.error
-
-    async def call(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        envelope = AwaitedCall(work)
-        await self.send(envelope, self.quota)
-        return envelope.value
-
-    async def _wait_with(self, envelope: Envelope, quota: Quota) -> None:
+        self.refuse_cycle(envelope)
         envelope.waiter = waiter = Waiters()
         if quota.free > 0:
             self.accept(envelope, quota)
@@ -109,11 +94,19 @@ class Mailbox(Recipient):
             self._waiting = self._waiting or OrderedDict()
             self._waiting[envelope] = None
         try:
-            await waiter.wait()
+            with envelope:
+                await waiter.wait()
         finally:
             envelope.waiter = None
             if self._waiting:
                 self._waiting.pop(envelope, None)
+        if envelope.error is not None:
+            raise envelope.error
+
+    async def call(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        envelope = AwaitedCall(work)
+        await self.send(envelope, self.quota)
+        return envelope.value
 
     def _admit_next(self, quota: Quota) -> None:
         assert self._waiting
@@ -178,7 +171,7 @@ class Mailbox(Recipient):
             try:
                 trap = envelope.context.run(next, steps, _FINISHED)
                 if trap is not _FINISHED:
-                    await _go_on(envelope, steps, trap)
+                    await await_stepwise(steps, trap, envelope.on_suspend, envelope.context.run)
             except BaseException as error:
                 self._note_failure(envelope, error)
             finally:
@@ -214,8 +207,7 @@ class Mailbox(Recipient):
             envelope.wake()
         if self._waiting:
             self._admit_next(envelope.quota)
-        if self._watchers is not None:
-            self._watchers.wake_all()
+        self._notify()
 
     def on_task_end(self) -> None:
         """Note that the task has ended."""
@@ -287,19 +279,3 @@ class Mailbox(Recipient):
     def _notify(self) -> None:
         if self._watchers is not None:
             self._watchers.wake_all()
-
-
-@types.coroutine
-def _go_on(envelope: Envelope, steps: Generator[Any, Any, None], trap: object) -> Generator[Any, Any, None]:
-    """Await work that has taken its first step, as `await` would, but with each step under the envelope's context."""
-    envelope.on_suspend()
-    while True:
-        resume: Callable[[Any], object]
-        try:
-            resume, value = steps.send, (yield trap)
-        except BaseException as error:  # That is how asyncio cancels.
-            resume, value = steps.throw, error
-        try:
-            trap = envelope.context.run(resume, value)
-        except StopIteration:
-            return

@@ -26,9 +26,7 @@ async def announce_dead_letters(actor: str, losses: Sequence[DeadLetter], code: 
 
 
 async def announce_failure(actor: str, error: Exception, restarting: bool, owners: Iterable[Scope]) -> None:
-    code = "actor_died"
-    if restarting:
-        code = "actor_restarted"
+    code = "actor_restarted" if restarting else "actor_died"
     for owner in list(owners):
         with current_budget().graceful() as scope:
             scope.cancel()  # An `ErrorEvent` has a grace of its own.

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 
 import anyio
 
-from .._loop.core import Flag, Waiters
+from .._loop.core import Flag
 from .budget import GRACE, current_budget, wait_within_budget
-from .envelope import Envelope, serving
+from .envelope import Placeholder, serving
 from .mailbox import Mailbox
 
 
@@ -20,14 +20,14 @@ async def drain(mailboxes: Iterable[Mailbox]) -> None:
     if not goals:
         return
     budget = current_budget()
-    awaited = [mailbox for mailbox in goals if mailbox not in budget.given_up and not waits_for_caller(mailbox)]
+    awaited = [mailbox for mailbox in goals if mailbox not in budget.given_up and not mailbox.waits_for_caller()]
     if awaited and not await _wait(awaited, lambda mailbox: mailbox.done_with(goals[mailbox])):
         budget.given_up.update(mailbox for mailbox in awaited if not mailbox.done_with(goals[mailbox]))
 
 
 async def close(mailbox: Mailbox) -> None:
     """End the task of a mailbox that refuses new envelopes. What it has not done by then is lost."""
-    if mailbox.scope and waits_for_caller(mailbox):  # It ends by itself, after the caller and what is queued.
+    if mailbox.scope and mailbox.waits_for_caller():  # It ends by itself, after the caller and what is queued.
         mailbox.stop_serving()
         return
     if mailbox.scope:
@@ -69,19 +69,13 @@ async def wait_or_cancel(done: Flag, mailboxes: Sequence[Mailbox]) -> None:
 @contextmanager
 def holding(mailbox: Mailbox) -> Iterator[None]:
     """Waiting for this mailbox is a `DeadlockError` in here."""
-    envelope = Envelope()
-    envelope.mailbox = mailbox
+    envelope = Placeholder(mailbox)
     token = serving.set(envelope)
     try:
         yield
     finally:
         serving.reset(token)
         envelope.mailbox = None
-
-
-def waits_for_caller(mailbox: Mailbox) -> bool:
-    caller = serving.get()
-    return bool(caller and caller.mailbox and mailbox.path_to(caller.mailbox))
 
 
 def _has_no_task(mailbox: Mailbox) -> bool:
@@ -100,19 +94,7 @@ async def _wait(mailboxes: Sequence[Mailbox], is_done: Callable[[Mailbox], bool]
         left[:] = [mailbox for mailbox in left if not is_done(mailbox)]
         return [mailbox.progress() for mailbox in left]
 
-    with _as_waiting_for(mailboxes):
-        return await wait_within_budget(until_all_are_done, progress)
-
-
-@contextmanager
-def _as_waiting_for(mailboxes: Sequence[Mailbox]) -> Iterator[None]:
-    """Whoever would wait for the caller in return gets a `DeadlockError`."""
-    caller = serving.get()
     with ExitStack() as stack:
-        for mailbox in mailboxes:
-            if caller and caller.mailbox and not waits_for_caller(mailbox):
-                marker = Envelope()
-                marker.mailbox = mailbox
-                marker.waiter = Waiters()
-                stack.enter_context(mailbox.awaited_by(caller, marker))
-        yield
+        for mailbox in mailboxes:  # Whoever would wait for the caller in return gets a `DeadlockError`.
+            stack.enter_context(Placeholder(mailbox))
+        return await wait_within_budget(until_all_are_done, progress)

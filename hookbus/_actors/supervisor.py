@@ -12,7 +12,7 @@ from .._scope import Scope
 from .actor import Actor, Receiver, receivers_of
 from .life import Life
 from .mailbox import Mailbox
-from .shutdown import end_task, waits_for_caller
+from .shutdown import end_task
 from .states import UP
 
 # A module's tools are actors, and every thread that runs an event loop may own them at once.
@@ -102,7 +102,7 @@ class Supervisor(Life):
         async with self.exclusive():
             lane.refuse(self._no_home())
             lane.pause()
-            if lane.scope and not waits_for_caller(lane):
+            if lane.scope and not lane.waits_for_caller():
                 lane.cancel()
                 await end_task(lane)
             lane.discard()

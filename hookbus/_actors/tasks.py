@@ -7,24 +7,26 @@ import functools
 from collections.abc import Awaitable, Callable
 
 from .._errors import ActorDied, unwrap_group
-from .._loop.cancellation import CancelScope, as_failure, is_cancellation, native_scope
+from .._loop.cancellation import as_failure, is_cancellation, native_scope
 from .._loop.core import Flag, checkpoint_if_cancelled, spawn
 from .actor import Actor
 from .mailbox import Mailbox
 
 
 class BackgroundTask:
-    """A background task that can be waited for."""
+    """A task that can be cancelled, by its `scope`, and waited for."""
 
     def __init__(
         self, work: Callable[[], Awaitable[None]], name: str, context: contextvars.Context | None = None
     ) -> None:
+        self.scope = native_scope()
         self.done = Flag()
         spawn(functools.partial(self._run, work), name=name, context=context)
 
     async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
-            await work()
+            with self.scope:
+                await work()
         finally:
             self.done.set()
 
@@ -40,12 +42,27 @@ async def enter_lifespan(
     decided = Flag()
     refusal: Exception | None = None
 
-    async def hold(scope: CancelScope) -> None:
+    async def hold() -> None:
         nonlocal refusal
-        failure = None
+        failure: Exception | None = None
         try:
-            with scope:
-                failure = await _live(actor, mailbox, scope, enter)
+            async with actor.lifespan():
+                await checkpoint_if_cancelled()
+                if scope.cancel_called:  # Whoever started it has given up.
+                    return
+                on_entry()
+                decided.set()
+                failure = ActorDied(f"The lifespan of {actor.name!r} ended by itself.")  # If it swallows a cancel.
+                try:
+                    await mailbox.serve()
+                    failure = None
+                finally:
+                    mailbox.pause()
+        except BaseException as raised:
+            failure = None
+            if is_cancellation(raised):
+                raise
+            failure = _as_exception(raised)
         finally:
             if not decided.is_set():
                 refusal = failure or ActorDied(f"{actor.name!r} was stopped while it started.")
@@ -54,12 +71,7 @@ async def enter_lifespan(
                 on_failure(failure)
             mailbox.on_task_end()
 
-    def enter() -> None:
-        on_entry()
-        decided.set()
-
-    mailbox.scope = native_scope()
-    spawn(functools.partial(hold, mailbox.scope), name=actor.name, context=context)
+    mailbox.scope = scope = BackgroundTask(hold, actor.name, context).scope
     try:
         await decided.wait()
     except BaseException:
@@ -70,27 +82,8 @@ async def enter_lifespan(
         raise refusal
 
 
-async def _live(actor: Actor, mailbox: Mailbox, scope: CancelScope, on_entry: Callable[[], None]) -> Exception | None:
-    """Return why the lifespan has ended, unless it was asked to."""
-    dismissed = False
-    try:
-        async with actor.lifespan():
-            await checkpoint_if_cancelled()
-            if scope.cancel_called:  # Whoever started it has given up.
-                return None
-            on_entry()
-            try:
-                await mailbox.serve()
-                dismissed = True
-            finally:
-                mailbox.pause()
-    except BaseException as raised:
-        if is_cancellation(raised):
-            raise
-        error = unwrap_group(as_failure(raised))
-        if isinstance(error, Exception):
-            return error
-        return ActorDied(f"Its lifespan raised {type(error).__name__}.")
-    if dismissed:
-        return None
-    return ActorDied(f"The lifespan of {actor.name!r} ended by itself.")
+def _as_exception(raised: BaseException) -> Exception:
+    error = unwrap_group(as_failure(raised))
+    if isinstance(error, Exception):
+        return error
+    return ActorDied(f"Its lifespan raised {type(error).__name__}.")

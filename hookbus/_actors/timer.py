@@ -8,11 +8,9 @@ from collections.abc import Callable
 import anyio
 
 from .._errors import ActorDied
-from .._loop.cancellation import native_scope
 from .._loop.core import current_time
 from .._reports import report
 from .envelope import serving
-from .life import Scheduled
 from .sending import ToldMessage, detached_context
 from .supervisor import Supervisor
 from .tasks import BackgroundTask
@@ -34,29 +32,27 @@ class Timer:
         self._tick = tick
         self._due = current_time() + after
         self._every = every
-        self._scope = native_scope()
         self._task = BackgroundTask(self._run, f"timer of {supervisor.actor.name}", detached_context())
-        supervisor.timers[self._task] = Scheduled(self.cancel, supervisor.current_step())
+        supervisor.timers[self._task] = supervisor.current_step()
 
     def cancel(self) -> None:
         """Tell nothing more. A message that is in the mailbox already is still handled."""
-        self._scope.cancel()
+        self._task.scope.cancel()
 
     async def _run(self) -> None:
         serving.set(None)  # The handler that scheduled it does not wait for it.
         try:
-            with self._scope:
+            await self._tell_when_due()
+            while self._every is not None:
+                missed = max(current_time() - self._due, 0) // self._every  # uvloop may wake a little early.
+                self._due += (missed + 1) * self._every
                 await self._tell_when_due()
-                while self._every is not None:
-                    missed = max(current_time() - self._due, 0) // self._every  # uvloop may wake a little early.
-                    self._due += (missed + 1) * self._every
-                    await self._tell_when_due()
         finally:
             del self._supervisor.timers[self._task]
 
     async def _tell_when_due(self) -> None:
         await anyio.sleep_until(self._due)
-        if self._scope.cancel_called:  # On asyncio, the cancellation is still on its way.
+        if self._task.scope.cancel_called:  # On asyncio, the cancellation is still on its way.
             return
         try:
             envelope = self._tick()

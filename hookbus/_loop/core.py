@@ -6,8 +6,10 @@ import asyncio
 import contextvars
 import functools
 import math
+import operator
 import time
-from collections.abc import Awaitable, Callable
+import types
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any, Generic, TypeVar, final
 
 import anyio
@@ -159,9 +161,32 @@ def _asyncio_backend() -> type[anyio.abc.AsyncBackend]:
     return anyio.lowlevel.current_token().backend_class
 
 
-def shielded_checkpoint() -> Awaitable[None]:
-    """Let other tasks run, even inside a cancelled scope."""
-    return anyio.lowlevel.cancel_shielded_checkpoint()
+shielded_checkpoint = anyio.lowlevel.cancel_shielded_checkpoint
+
+
+@types.coroutine
+def await_stepwise(
+    steps: Generator[Any, Any, None],
+    trap: object,
+    on_suspend: Callable[[], None],
+    run: Callable[..., object] = operator.call,
+) -> Generator[Any, Any, None]:
+    """Await the rest of a coroutine whose first step was taken by hand, and has yielded `trap`.
+
+    Most handlers end in that step, and then need no timer. `on_suspend` is called before each wait, and `run` makes
+    each call into the coroutine, as `Context.run` does.
+    """
+    while True:
+        on_suspend()
+        resume: Callable[[Any], object]
+        try:
+            resume, value = steps.send, (yield trap)
+        except BaseException as error:  # That is how asyncio cancels.
+            resume, value = steps.throw, error
+        try:
+            trap = run(resume, value)
+        except StopIteration:
+            return
 
 
 # Wake-ups.
