@@ -86,7 +86,7 @@ async def never(event):
     await anyio.sleep_forever()
 
 
-WAITS = {"a handler": lambda: Approval("refund", handler=never), "a limit": lambda: RateLimit(1, per=3600, tools="*")}
+WAITS = {"a handler": lambda: Approval("refund", handler=never), "a limit": lambda: RateLimit(1, 3600)}
 
 
 @any_depth

@@ -4,6 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from actors import journal
+from hookbus import (
+    AfterInvocationEvent,
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    BeforeInvocationEvent,
+    BeforeToolCallEvent,
+)
 
 SECRET = "SECRET"
 REFUSAL = "Not allowed."
@@ -61,6 +68,9 @@ class Ledger:
         self.wrapped = Counter()
         self.holder = "first"  # The agent that has the conversation, or None after a fork, which may go back in time.
         self.passed = None  # With an output guard, the answers that it has let through.
+        self.hooked = Counter()  # How often a hook heard each attempt, edits aside.
+        self._opened, self._closed = set(), Counter()  # Invocations, and attempts at calls.
+        self._tokens = Counter()  # By round.
         self._rounds = {}  # By the id of an invocation, a delegate's too.
 
     def require(self, holds, rule, *details):
@@ -104,6 +114,33 @@ class Ledger:
                     self.tickets[entry.call_id].edited = True
                 if entry.value is False and entry.call_id:
                     self.declined.add(entry.call_id)
+
+    @property
+    def is_unbroken(self):
+        """After a crash or a fork, what was under way may be heard twice, or not at all."""
+        return not self.seen["crash"] and not self.seen["fork"]
+
+    def observed(self, event):
+        match event:
+            case BeforeInvocationEvent():
+                self._opened.add(event.invocation_id)
+            case BeforeToolCallEvent():
+                self._opened.add((event.call_id, event.attempt))
+            case AfterToolCallEvent():
+                self._closed[event.call_id, event.attempt] += 1
+            case AfterModelCallEvent():
+                self._tokens[event.invocation_state["round"]] += event.usage.total_tokens
+            case AfterInvocationEvent():
+                self._closed[event.invocation_id] += 1
+                if self.is_unbroken and not event.depth:
+                    spent = self._tokens[event.invocation_state["round"]]
+                    self.require(event.result.usage.total_tokens == spent, "usage was miscounted", event.result, spent)
+
+    def check_closings(self):
+        if self.is_unbroken:
+            self.require(self._opened <= self._closed.keys(), "an opening was not closed", self._opened, self._closed)
+            self.require(max(self._closed.values(), default=1) == 1, "something was closed twice", self._closed)
+            self.require(max(self.hooked.values(), default=1) == 1, "a hook ran twice", self.hooked)
 
     def read_approval(self, ticket, asker, amount, attempt):
         ticket.spent.add((asker, amount, attempt))

@@ -25,6 +25,7 @@ from hookbus import (
     ToolInputDeltaEvent,
     ToolProgressEvent,
     ToolUse,
+    Usage,
     around,
     guard,
     hook,
@@ -68,6 +69,12 @@ TOOLS = [
 ]
 RARE = [tool(work, name="hasty"), tool(work, name="quote", final=True)]
 EXTRA = tool(work, name="extra")
+
+
+class Search(ToolSearch):
+    async def _search(self, query: str, context: ToolContext) -> str:
+        """The mock clock would not wait for a thread."""
+        return super()._search(query, context)
 
 
 class Plan:
@@ -143,7 +150,7 @@ class Parts:
         calls = [self.call(name, round, agent) for name in self.random.choices(names, weights, k=count)]
         streams = {"thinking": "Hm.", "input_chunk": 20} if self.chance(0.15) else {}
         chunks = ["Well, SEC", "RET it is."] if self.chance(0.3) else [f"Text {self.random.random()}."]
-        return turn(chunks=chunks, calls=calls, delay=delay, **streams)
+        return turn(chunks=chunks, calls=calls, delay=delay, usage=Usage(1), **streams)
 
     def call(self, name, round, agent):
         if name == "search_tools":
@@ -221,13 +228,13 @@ class Parts:
     # The subscribers.
 
     def subscribers(self):
-        yield from (self.name_the_round, self.wrap, self.watch, Redact(SECRET))
+        yield from (self.name_the_round, self.count, self.wrap, self.watch, Redact(SECRET))
         for name, slow in self.plan.judges:
             yield self.subscriber(guard, self.judge(name), slow, name=name, on=BeforeToolCallEvent)
         for mark, slow, options in self.plan.meddlers:
             yield self.subscriber(mark, self.meddle if mark is hook else self.object, slow, **options)
         if self.plan.searches:
-            yield from (ToolSearch(["pay", "ship"]), ResultLimit(200))
+            yield from (Search(["pay", "ship"]), ResultLimit(200))
         if self.plan.reviews:
             yield self.subscriber(guard, self.review, True, name="review", on=BeforeResultEvent)
         if self.plan.limit is not None:
@@ -248,6 +255,10 @@ class Parts:
     @hook
     def name_the_round(self, event: BeforeModelCallEvent):
         event.system = str(event.invocation_state["round"])
+
+    @hook
+    def count(self, event: BeforeToolCallEvent):
+        self.ledger.hooked[event.call_id, event.attempt] += event.unedited is None
 
     @around
     async def wrap(self, event: BeforeToolCallEvent):
@@ -278,6 +289,7 @@ class Parts:
         if self.process.dead:
             return
         self.ledger.require(SECRET not in repr(event), "a secret was shown", event)
+        self.ledger.observed(event)
         if isinstance(event, ErrorEvent):
             is_expected = isinstance(event.error, EXPECTED) or "reentrant=True" in str(event.error)
             self.ledger.require(is_expected, "something broke", repr(event.error))

@@ -44,6 +44,7 @@ class Story:
                 await self.live(self.clear_up, 0)
         self.ledger.require(await self.phase() in (None, "idle"), "cancel left the session open")
         self.ledger.require(living_tasks() == before, "a task was left")
+        self.ledger.check_closings()
 
     async def live(self, work, crash_rate):
         process = Process(self.store, self.ledger, self.random, crash_rate)
@@ -113,7 +114,8 @@ class Story:
         async with anyio.create_task_group() as tasks:
             if order:
                 tasks.start_soon(order, agent, parts, self.moment())
-            work = self.prompt(agent, parts) if phase == "idle" else self.resume(agent, parts)
+            streams = not order and self.chance(0.2)  # An order could come before a stream has begun, and miss it.
+            work = self.prompt(agent, parts, streams) if phase == "idle" else self.resume(agent, parts)
             parts.cuts_allowed = bool(deadline)
             await (deadline(work) if deadline else work)
 
@@ -147,10 +149,10 @@ class Story:
         if not task.cancelled():
             task.result()
 
-    async def prompt(self, agent, parts, **options):
+    async def prompt(self, agent, parts, streams=False, **options):
         self.round += 1
         options |= {"invocation_state": {"round": self.round}, "by": str(self.round), "context": parts}
-        way = partial(self.stream, agent) if self.chance(0.15) and "steer" not in options else agent.invoke
+        way = partial(self.stream, agent) if streams else agent.invoke
         await self.receive(way(f"Go, {SECRET}.", **options), parts)
 
     async def stream(self, agent, prompt, **options):
