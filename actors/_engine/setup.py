@@ -35,6 +35,7 @@ class Setup(msgspec.Struct):
     max_hops: int
     max_parallel: int
     is_running: bool = False
+    being_told: set[str] = set()  # The ids of stored prompts whose `tell` has yet to queue them.
     guests: list[Bus] | None = None  # From its start to its stop. They keep its handoffs' agents running.
 
     def within(self, parent: Setup) -> Setup:

@@ -38,6 +38,8 @@ async def take_up(setup: Setup, journal: Journal, store: Store) -> None:
     lane = Lane(setup.agent)
     lane.store_with(partial(_storing, setup, journal, store))
     for told in reversed(await store.read_told(journal.session_id)):
+        if told.id in setup.being_told:  # It waits for room across a restart, and must not overtake the queue.
+            continue
         if told.agent != setup.name or not set(told.subscribers) <= set(deciders(setup.bus)):
             _log.warning(
                 "A prompt that was told to the session %r stays in the store. It waits for the agent %r with the "
@@ -63,6 +65,7 @@ async def _storing(
     subscribers, state = deciders(setup.bus), prompt.invocation_state or {}
     message = await screened(as_message(prompt.content), partial(screen, setup.bus, setup, journal))
     told = Told(new_id(), now(), setup.name, subscribers, message, state, teller.sender)
+    setup.being_told.add(told.id)
     try:
         id = told.id if await store.write_told(journal.session_id, told) else None
         context.run(told_by.set, teller._replace(stored_as=id))
@@ -71,6 +74,8 @@ async def _storing(
         with anyio.move_on_after(_UNDO, shield=True), suppress(StoreError):
             await store.delete_told(journal.session_id, told.id)
         raise
+    finally:
+        setup.being_told.discard(told.id)
 
 
 def _can_be_stored(setup: Setup, prompt: Prompt) -> bool:
