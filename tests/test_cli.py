@@ -21,7 +21,7 @@ WRITE = Reply(tool_use("write_file", path="notes.txt", content="line one\nline t
 DELETE = Reply(tool_use("delete_file", path="notes.txt"))
 POLICY = """
 from __future__ import annotations
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent, guard
+from hookbus import AfterToolCallEvent, BeforeInvocationEvent, BeforeResultEvent, BeforeToolCallEvent, guard
 
 def scrub(event: AfterToolCallEvent) -> None:
     event.result = event.result.text.replace("Lisbon", "[city]")
@@ -35,6 +35,10 @@ def halt(event: BeforeToolCallEvent) -> None:
 @guard
 def count(event: BeforeToolCallEvent) -> None:
     event.cancel = f"Got {event.interrupt('how-many', reason='Just asking', answer_type=int) + 1}."
+
+@guard
+def review(event: AfterToolCallEvent | BeforeInvocationEvent | BeforeResultEvent) -> None:
+    event.interrupt("review")
 
 hooks = [scrub]
 number = 7
@@ -136,6 +140,19 @@ def test_a_hooks_own_question_is_asked_again_until_the_answer_fits():
     assert "Just asking" in shown
 
 
+def test_a_question_shows_the_prompt_the_result_or_the_answer_that_it_holds(hookbus, notes):
+    notes.write_text("In Lisbon.\u200b")
+    with FakeAPI([READ, "It is\nin a city."]) as api:
+        code, out, shown = at_a_terminal(run(api, "Where?", "--hooks", "policy.py:review"), "y\n", "y\n", "y\n")
+        assert "(the prompt): Unattended" in hookbus(*run(api, "Unattended", "--hooks", "policy.py:review"))[2]
+    prompt, result, answer, _ = shown.split(" [y/N] ")
+    assert "(the prompt): Where?" in prompt and prompt.endswith("Allow the prompt?")
+    assert "(the result): In Lisbon.\\u200b" in result
+    assert result.endswith("Allow the result of read_file(path='notes.txt')?")
+    assert answer.endswith("(the answer):\r\n      | It is\r\n      | in a city.\r\nAllow the answer?")
+    assert (code, out) == (0, "It is\nin a city.\n")
+
+
 def test_a_typed_question_is_refused_by_no_answer():
     with FakeAPI([READ, "Done."]) as api:
         code, _, _ = at_a_terminal(run(api, "Go", "--hooks", "policy.py:count"), "\n")
@@ -209,6 +226,7 @@ def test_a_missing_key_is_one_line(hookbus, monkeypatch, tmp_path):
         ([" "], "Give a prompt"),
         (["Go", "--workspace", "nowhere"], "'nowhere' is not a folder"),
         (["Go", "--base-url", "localhost"], "starts with http"),
+        (["Go", "--hook", "policy.py:hooks"], "--hooks"),
         (["Go", "--session", "s"], "needs the --store"),
         (["Go", "--hooks", "policy.py"], "not FILE.py:NAME"),
         (["Go", "--hooks", "missing.py:hooks"], "no file missing.py"),
@@ -296,8 +314,7 @@ def test_the_demo_saves_a_session(hookbus):
 
 @pytest.mark.parametrize("before", [(), ("demo",), ("sessions", "runs.db"), ("run", "Go", "--workspace", "work")])
 def test_a_url_in_the_wrong_place_is_refused_without_its_password(capsys, before):
-    with pytest.raises(SystemExit, match="2"):
-        main([*before, "postgresql://ada:hunter2@127.0.0.1/agents"])
+    assert main([*before, "postgresql://ada:hunter2@127.0.0.1/agents"]) == 2
     err = capsys.readouterr().err
     assert "<URL>" in err and "hunter2" not in err
 

@@ -3,18 +3,15 @@
 After adding one on purpose: `python -m tests.test_surface > tests/surface.txt`. No line may go, or lose a part.
 """
 
-import argparse
 import importlib
 import inspect
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
-from unittest import mock
 
 import msgspec
 
-from actors.cli import main
+from actors.cli import _COMMANDS
 
 ROOT = Path(__file__).parent.parent
 
@@ -54,11 +51,11 @@ def describe(name, value, exported):
 
 
 def commands():
-    stopped = mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit)
-    with stopped as parse, suppress(SystemExit):
-        main([])
-    for name, parser in parse.call_args.args[0]._subparsers._group_actions[0].choices.items():
-        yield f"$ hookbus {name} " + " ".join("/".join(a.option_strings) or a.metavar for a in parser._actions[1:])
+    for name, command in _COMMANDS.commands.items():
+        words = [
+            each.opts[0] if each.param_type_name == "option" else each.human_readable_name for each in command.params
+        ]
+        yield " ".join(["$ hookbus", name, *(word.strip("[].") for word in words)])
 
 
 def surface():

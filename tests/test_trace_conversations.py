@@ -100,7 +100,7 @@ def test_who_steered_and_who_stopped(store, shown):
     play(store, [call("confirm"), call("confirm")], work)
     tree, page = shown()
     assert re.search(r"(?s)  steered.*\* steered by ann.*unanswered.*  cancelled.*\* stopped by bob", tree)
-    assert "'Ended by': 'ann'" in page
+    assert "'Ended by': 'ann'" in page and "Agent." not in tree + page
 
 
 def test_the_text_that_a_stop_kept(store, shown):

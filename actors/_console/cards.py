@@ -8,13 +8,12 @@ from typing import Any
 
 from .._trace import rows, words
 from .._trace.steps import TraceStep
-from .._trace.words import one_line
+from .._trace.words import exact, one_line, shown
 
 _STEPS_OF_CONTEXT = 3
 _LONGEST_CONTEXT = 600
 _SUBJECTS = {"prompt": "The prompt", "result": "The result", "answer": "The answer"}
 _ANSWERED = ("answered", "rejected")
-_PLAIN = "\n\t\u200c\u200d\u3000"  # Persian and emoji are written with the joiners, and Japanese with the wide space.
 
 
 def card(session: str, question: TraceStep, steps: Mapping[Any, TraceStep], *, holds_up: bool) -> dict[str, Any]:
@@ -27,13 +26,13 @@ def card(session: str, question: TraceStep, steps: Mapping[Any, TraceStep], *, h
         "session": session,
         "step": subject.id,
         "name": one_line(question.name),
-        "about": _exact(subject.name),
+        "about": exact(subject.name),
         "asker": "asked by the tool itself" if question.stage == "tool" else one_line(words.origin(question) or ""),
-        "reason": None if question.reason is None else _exact(rows.shown(question.reason)),
-        "problem": question.problem and _exact(question.problem),
+        "reason": None if question.reason is None else exact(shown(question.reason)),
+        "problem": question.problem and exact(question.problem),
         "causes": rows.causes(subject),
         "fields": [_field(name, value) for name, value in (question.input or {}).items()],
-        "held": {"label": _SUBJECTS[question.stage or ""], "text": _exact(held)} if held else None,
+        "held": {"label": _SUBJECTS[question.stage or ""], "text": exact(held)} if held else None,
         "editable": question.stage == "call",
         "takes_note": subject.kind == "tool",
         "context": _context(subject, steps),
@@ -42,8 +41,8 @@ def card(session: str, question: TraceStep, steps: Mapping[Any, TraceStep], *, h
         "expires_at": question.expires_at,
         "status": question.status,
         "holds_up": holds_up,
-        "answer": one_line(rows.shown(question.answer, None), 200) if question.status in _ANSWERED else None,
-        "note": question.note and _exact(question.note),
+        "answer": one_line(shown(question.answer, None), 200) if question.status in _ANSWERED else None,
+        "note": question.note and exact(question.note),
         "verdict": verdict,
         "then": fate if question.status == "rejected" else _consequences(subject, steps),
     }
@@ -60,18 +59,16 @@ def _consequences(subject: TraceStep, steps: Mapping[Any, TraceStep]) -> list[di
     return chips
 
 
-def _exact(text: str) -> str:
-    """Spell out what a screen would not show, so that nothing can hide in what is approved."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char in _PLAIN else ascii(char)[1:-1] for char in text)
-
-
 def _field(name: str, value: object) -> dict[str, Any]:
     # As JSON text, since a browser would round a number past 2**53, and an edit would then change it unseen.
     source = json.dumps(value, ensure_ascii=False, indent=2)
-    shown = _exact(rows.shown(value))
-    return {"key": name, "name": _exact(name), "shown": shown, "json": source, "is_text": isinstance(value, str)}
+    return {
+        "key": name,
+        "name": exact(name),
+        "shown": exact(shown(value)),
+        "json": source,
+        "is_text": isinstance(value, str),
+    }
 
 
 def _context(subject: TraceStep, steps: Mapping[Any, TraceStep]) -> list[dict[str, Any]]:

@@ -146,13 +146,12 @@ class SessionsView(View):
 
 
 def _listed(summary: SessionSummary) -> News:
-    cost = summary.cost
     return {
         "id": summary.id,
         "status": one_line(summary.status),
         "updated": summary.updated,
         "tokens": summary.usage.total_tokens,
-        "cost": words.dollars("unknown" if cost is None else cost),
+        "cost": words.dollars(summary.cost),
         "waits": [one_line(question.tool_name or question.name) for question in summary.interrupts],
         "snippet": summary.snippet and safe(summary.snippet),
     }

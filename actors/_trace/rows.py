@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ import msgspec
 
 from . import words
 from .steps import TraceStep, total_cost
-from .words import one_line, safe
+from .words import one_line, safe, shown
 
 _LONGEST_TEXT = 20_000
 _SHARES = ("model", "question", "tool", "invocation")  # Where steps overlap, the time goes to the first of these.
@@ -91,11 +90,6 @@ def totals(steps: Sequence[TraceStep]) -> dict[str, Any]:
     dearest = sorted(calls.items(), key=lambda named: _dearness(named[1]), reverse=True)
     models = [{"name": one_line(name), "calls": len(own), **_spent(own)} for name, own in dearest]
     return {**_spent([step for step in steps if step.parent is None]), "models": models, "shares": _shares(steps)}
-
-
-def shown(value: object, indent: int | None = 2) -> str:
-    """A text as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
 
 
 def excerpt(text: str, limit: int | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from hookbus import Decision, Usage
+from hookbus import Decision, Document, Image, Message, Text, ToolResult, Usage
 
 from .. import journal as j
 from .._prices import cost
@@ -16,6 +16,15 @@ from .._prices import cost
 Kind: TypeAlias = Literal["invocation", "import", "prompt", "model", "tool", "question", "handoff", "answer"]
 Cost: TypeAlias = float | Literal["unknown"]
 Stage: TypeAlias = Literal["prompt", "request", "call", "tool", "result", "answer"]
+
+STAGES: Mapping[type, Stage] = {
+    j.HeldPrompt: "prompt",
+    j.HeldRequest: "request",
+    j.HeldCall: "call",
+    j.HeldTool: "tool",
+    j.HeldResult: "result",
+    j.HeldAnswer: "answer",
+}
 
 
 class TraceStep(msgspec.Struct, omit_defaults=True):
@@ -63,6 +72,26 @@ class TraceStep(msgspec.Struct, omit_defaults=True):
     served_by: str | None = None
     tools_added: list[str] = []
     tools_removed: list[str] = []
+
+
+def text_of(value: Message | ToolResult) -> str:
+    parts = []
+    for block in value.content:
+        if isinstance(block, Text):
+            parts.append(block.text)
+        elif isinstance(block, Image | Document):
+            parts.append(f"[{block.media_type}, {len(block.data):,} bytes]")
+    is_reply = isinstance(value, Message) and value.role == "assistant"
+    return ("" if is_reply else "\n").join(parts)  # Citations split a reply in mid-sentence.
+
+
+def held_text(held: object) -> str | None:
+    """The prompt, result or answer that a question holds up."""
+    if isinstance(held, j.HeldPrompt):
+        return text_of(held.message)
+    if isinstance(held, j.HeldResult):
+        return text_of(held.result)
+    return held.text if isinstance(held, j.HeldAnswer) else None
 
 
 def price(call: j.Replied | j.Consulted) -> Cost:

@@ -13,23 +13,15 @@ from typing import Any
 
 import msgspec
 
-from hookbus import Decision, Document, Image, Message, Text, ToolResult, Usage, now
+from hookbus import Decision, Message, Usage, now
 
 from .. import journal as j
 from .._errors import StoreError
 from .._journal.session import Session
 from ..stores import list_sessions
-from .steps import Kind, Stage, TraceStep, price, total_cost
+from .steps import STAGES, Kind, TraceStep, held_text, price, text_of, total_cost
 
 _ABOUT_A_MODEL = ("ModelCallEvent", "DeltaEvent")  # How the names of such events end.
-_STAGES: Mapping[type, Stage] = {
-    j.HeldPrompt: "prompt",
-    j.HeldRequest: "request",
-    j.HeldCall: "call",
-    j.HeldTool: "tool",
-    j.HeldResult: "result",
-    j.HeldAnswer: "answer",
-}
 _KINDS: Mapping[type, Kind] = {j.Prompted: "prompt", j.HeldPrompt: "prompt", j.HeldAnswer: "answer"}
 _KINDS_BY_EVENT: Mapping[str, Kind] = {"BeforeInvocationEvent": "prompt", "BeforeResultEvent": "answer"}
 
@@ -138,7 +130,7 @@ class Tracer:
         match entry:
             case j.Prompted():
                 step = self._close(entry, "ok")
-                step.text = _text(entry.message)
+                step.text = text_of(entry.message)
                 if entry.follow_up:  # A hook wrote it.
                     step.name, step.by, step.sender = "follow-up", None, None
             case j.Requested():
@@ -146,7 +138,7 @@ class Tracer:
             case j.Replied():
                 step = self._close(entry, entry.stop_reason)
                 step.name, step.served_by, step.code = entry.model, entry.served_by, entry.code
-                step.text = (entry.message and _text(entry.message)) or None
+                step.text = (entry.message and text_of(entry.message)) or None
                 self._charge(step, entry)
             case j.Consulted():
                 step = self._add(invocation, "model", entry.model, entry.time - entry.duration, "consulted")
@@ -263,7 +255,7 @@ class Tracer:
 
     def _call_ended(self, entry: j.CallEnded) -> None:
         step = self._close(entry, entry.status)
-        step.text, step.note, step.code = _text(entry.result), entry.note, entry.code
+        step.text, step.note, step.code = text_of(entry.result), entry.note, entry.code
         was_cut_short = entry.status == "cancelled" and not entry.duration
         self._leave_tool(step, entry.time, None if was_cut_short else entry.duration)
         self._calls.setdefault(entry.call_id, []).append(step)
@@ -273,21 +265,18 @@ class Tracer:
 
     def _held(self, entry: j.Held) -> None:
         held, step = entry.event, self._step(entry)
+        step.text = held_text(held)
         if isinstance(held, j.HeldCall):
             _note_input(step, held.input)
-        elif isinstance(held, j.HeldPrompt):
-            step.text = _text(held.message)
-        elif isinstance(held, j.HeldAnswer):
-            step.text = held.text
         elif isinstance(held, j.HeldResult):
-            step.text, step.reached = _text(held.result), step.reached and "result"
+            step.reached = step.reached and "result"
             self._leave_tool(step, entry.time, held.duration)
         for asked in entry.interrupts:
             if asked.problem and asked.id not in self._questions:
                 [each for each in self._below[step.id] if each.name == asked.name][-1].status = "rejected"
             question = self._questions.get(asked.id) or self._add(step, "question", asked.name, entry.time)
             self.waiting[asked.id] = self._questions[asked.id] = question
-            question.status, question.interrupt, question.stage = "waiting", asked.id, _STAGES[type(held)]
+            question.status, question.interrupt, question.stage = "waiting", asked.id, STAGES[type(held)]
             question.subscriber, question.reason, question.input = asked.subscriber, asked.reason, asked.input
             question.answer_schema, question.expires_at = asked.answer_schema, asked.expires_at
             question.problem = asked.problem
@@ -359,19 +348,8 @@ def _note_input(step: TraceStep, input: Mapping[str, Any]) -> None:
 def _transcript(messages: Sequence[Message]) -> str:
     lines = []
     for message in messages:
-        lines += [f"result: {_text(result)}" for result in message.results]
-        if said := _text(message):
+        lines += [f"result: {text_of(result)}" for result in message.results]
+        if said := text_of(message):
             lines.append(f"{message.role}: {said}")
         lines += [f"call: {use.name} {msgspec.json.encode(use.input).decode()}" for use in message.calls]
     return "\n".join(lines)
-
-
-def _text(value: Message | ToolResult) -> str:
-    parts = []
-    for block in value.content:
-        if isinstance(block, Text):
-            parts.append(block.text)
-        elif isinstance(block, Image | Document):
-            parts.append(f"[{block.media_type}, {len(block.data):,} bytes]")
-    is_reply = isinstance(value, Message) and value.role == "assistant"
-    return ("" if is_reply else "\n").join(parts)  # Citations split a reply in mid-sentence.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,10 +10,11 @@ from typing import NamedTuple
 
 from hookbus import Decision
 
-from .steps import TraceStep
+from .steps import Cost, TraceStep
 
 # Controls but for tab and newline, the marks that reorder or break a line, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PLAIN = "\n\t\u200c\u200d\u3000"  # Persian and emoji are written with the joiners, and Japanese with the wide space.
 _VERDICTS = {
     "cancel": "blocked",
     "stop": "stopped",
@@ -81,6 +83,16 @@ def one_line(text: str, limit: int | None = None) -> str:
     return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."
 
 
+def exact(text: str) -> str:
+    """Spell out all that a screen would not show, so that nothing can hide in what is approved."""
+    return "".join(char if char.isprintable() or char in _PLAIN else ascii(char)[1:-1] for char in text)
+
+
+def shown(value: object, indent: int | None = 2) -> str:
+    """A text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
 def mark(decision: Decision) -> Mark:
     if decision.slot == "result" and decision.event == "BeforeToolCallEvent":
         return Mark("supplied", decision.subscriber)
@@ -102,7 +114,8 @@ def marks(step: TraceStep) -> list[Mark]:
         return [Mark("asked", step.subscriber or "")]
     made = [d for d in step.decisions if d.slot not in ("interrupt", "answer", "retry_after")]
     told = list(dict.fromkeys(map(mark, made)))
-    if step.kind == "invocation" and step.by:
+    if step.kind == "invocation" and step.by:  # The person is named, in place of the method that they used.
+        told = [each for each in told if each.who not in ("Agent.cancel", "Agent.invoke")]
         told.append(Mark("steered" if "steered" in (step.code, step.status) else "stopped", step.by))
     return told
 
@@ -161,9 +174,9 @@ def seconds(value: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def dollars(value: float | str) -> str:
-    if isinstance(value, str):
-        return value
+def dollars(value: Cost | None) -> str:
+    if value is None or value == "unknown":
+        return "unknown"
     if 0 < value < 0.0001:
         return "<$0.0001"
     return f"${value:,.2f}" if value >= 1 else f"${value:.4f}"

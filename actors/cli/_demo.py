@@ -2,39 +2,27 @@
 
 from __future__ import annotations
 
-import argparse
-import re
 import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Interrupt, Reason, Subscribable, guard, hook
+import click
+
+from hookbus import BeforeToolCallEvent, Interrupt, Reason, Subscribable, guard
 
 from ..agent import Agent
 from ..files import file_tools
+from ..policies import Redact
 from ..stores import open_store
 from ..testing import ScriptedModel, call, turn
 from ._dialogue import Narrator, answer, ask_the_user, decisions, describe
-from ._terminal import Commands, attended
+from ._options import save_option
+from ._terminal import attended
 
 _FILES = {".env": "API_TOKEN=sk-demo-4f9a1c77\n", "old.log": "Nothing of note.\n"}
 _PROMPT = "Switch debugging on, and clear out the old log."
-
-
-def register(commands: Commands) -> None:
-    summary = "see a write blocked, a secret redacted and a deletion approved, with no key"
-    parser = commands.add_parser(
-        "demo", help=summary, description=f"Play a scripted run on a scratch folder: {summary}."
-    )
-    parser.add_argument("--store", help="save the session here: a SQLite file or a postgresql:// URL")
-    parser.set_defaults(run=_demo)
-
-
-@hook
-def redact_secrets(event: AfterToolCallEvent) -> None:
-    if (text := re.sub(r"sk-[\w-]+", "[redacted]", event.result.text)) != event.result.text:
-        event.result = text
+_REDACT = Redact(r"sk-[\w-]+", replacement="[redacted]", name="redact_secrets")
 
 
 @guard(tools="write_file")
@@ -43,8 +31,14 @@ def protect_env(event: BeforeToolCallEvent) -> None:
         event.cancel = Reason("protected_file", "The file .env may not be changed.")
 
 
-async def _demo(args: argparse.Namespace) -> int:
-    store = None if args.store is None else open_store(args.store)
+@click.command
+@save_option
+async def demo(store: str | None) -> None:
+    """See a secret redacted, a write blocked and a deletion approved.
+
+    It plays a scripted run on a scratch folder, and needs no key.
+    """
+    saving = None if store is None else open_store(store)
     model = ScriptedModel(
         [
             turn(text="I'll look at the settings first.", calls=[call("read_file", path=".env")]),
@@ -59,11 +53,11 @@ async def _demo(args: argparse.Namespace) -> int:
             (folder / name).write_text(content)
         print("The model is SCRIPTED: no key, no network. The tools, the hooks and the scratch folder are real.")
         print(f"\n> {_PROMPT}\n")
-        hooks: list[Subscribable] = [redact_secrets, protect_env, ask_the_user, Narrator(sys.stdout)]
-        async with Agent(model, tools=file_tools(folder), hooks=hooks, name="demo", store=store) as agent:
+        hooks: list[Subscribable] = [_REDACT, protect_env, ask_the_user, Narrator(sys.stdout)]
+        async with Agent(model, tools=file_tools(folder), hooks=hooks, name="demo", store=saving) as agent:
             result = await agent.invoke(_PROMPT)
             while result.interrupts:
-                answers = {question.id: await _answer(question) for question in result.interrupts}
+                answers = {question.id: await _answer(agent, question) for question in result.interrupts}
                 result = await agent.resume(answers, by="you" if attended() else "the demo")
         print("\nWho decided what:", *decisions(result), sep="\n")
         leaked = any("sk-demo" in repr(list(request.messages)) for request in model.requests)
@@ -73,14 +67,13 @@ async def _demo(args: argparse.Namespace) -> int:
         print(f"  old.log is {'still there' if (folder / 'old.log').exists() else 'gone'}")
     if store is not None:
         print(f"\nSaved as session {agent.session_id}.")
-    return 0
 
 
-async def _answer(question: Interrupt) -> object:
+async def _answer(agent: Agent, question: Interrupt) -> object:
     if not attended():
         subject = describe(question.tool_name or "", question.input or {})
         print(f"  The run is paused. Allow {subject}? yes (no terminal, so the demo answers for you)")
         return True
     with suppress(EOFError):
-        return await answer(question)
+        return await answer(agent, question)
     return False

@@ -21,7 +21,9 @@ from hookbus import (
 )
 from hookbus.lowlevel import freeze
 
-from .._trace.words import one_line, safe
+from .._trace.steps import STAGES, held_text
+from .._trace.words import exact, one_line, safe, shown
+from ..agent import Agent
 from ..policies import Approval
 from ._terminal import ask, note, write
 
@@ -98,29 +100,41 @@ def decisions(result: Result) -> list[str]:
     return lines
 
 
-def show(question: Interrupt) -> None:
-    """Show all that the answer will apply to. Nothing is shortened: what is approved must have been seen."""
-    note(
-        f"{question.subscriber} asks {question.name!r}" + (f" for {question.tool_name}:" if question.tool_name else ":")
-    )
-    told = {"(reason)": question.reason, "(the last answer was not accepted)": question.problem}
+def show(agent: Agent, question: Interrupt) -> str:
+    """Show all that the answer will apply to, and return its name. What is approved must have been seen whole."""
+    about = f" for {question.tool_name}" if question.tool_name else ""
+    note(f"{question.subscriber} asks {question.name!r}{about}:")
+    # The text that waits is not in the question, since that may reach an end user before the text is approved.
+    root = agent._journal.session._root
+    assert root
+    held = next(hold.event for _, hold in root.holds() if question.id in hold.asked)
+    stage = STAGES[type(held)]
+    told = {
+        f"(the {stage})": held_text(held),
+        "(reason)": question.reason,
+        "(the last answer was not accepted)": question.problem,
+    }
     for key, value in [*(question.input or {}).items(), *(pair for pair in told.items() if pair[1] is not None)]:
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = exact(shown(value, None))
         if "\n" not in text:
-            note(f"    {key}: {text}")
+            note(f"    {exact(key)}: {text}")
             continue
-        note(f"    {key}:")
+        note(f"    {exact(key)}:")
         for line in text.removesuffix("\n").split("\n"):
             note(f"      | {line}")
+    if question.tool_name is None:
+        return f"the {stage}"
+    call = describe(question.tool_name, question.input or {})
+    return f"the result of {call}" if stage == "result" else call
 
 
-async def answer(question: Interrupt) -> object:
+async def answer(agent: Agent, question: Interrupt) -> object:
     """Ask at the terminal, in the form that the question's type calls for. Raise `EOFError` if the user leaves."""
-    show(question)
+    subject = show(agent, question)
     schema = question.answer_schema or _YES_OR_NO
     options = schema.get("anyOf", [schema])
     if all(option in (_YES_OR_NO, _ALWAYS) for option in options):
-        return await _approval(question, takes_always=_ALWAYS in options)
+        return await _approval(question, subject, takes_always=_ALWAYS in options)
     is_text = schema.get("type") == "string"
     note("To refuse, give no answer.")
     while line := await ask("Your answer:" if is_text else f"Your answer, as JSON that fits {json.dumps(schema)}:"):
@@ -131,10 +145,8 @@ async def answer(question: Interrupt) -> object:
     return False
 
 
-async def _approval(question: Interrupt, *, takes_always: bool) -> object:
-    subject = question.name
+async def _approval(question: Interrupt, subject: str, *, takes_always: bool) -> object:
     if question.tool_name:
-        subject = describe(question.tool_name, question.input or {})
         always = f"Type 'always' to allow {question.tool_name} for this session. " if takes_always else ""
         note(f"{always}To refuse and tell the model why, type the reason.")
     line = await ask(f"Allow {subject}? [y/N]")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import io
 import re
 import sys
 from collections import Counter, defaultdict
 from pathlib import Path
+
+import click
 
 from hookbus import now
 
@@ -18,52 +19,42 @@ from ..journal import Store
 from ..stores import open_store
 from ._import_entries import LoggedConversation
 from ._import_file import Record, records
-from ._terminal import STORE_HELP, CommandError, Commands, note, write
+from ._terminal import CommandError, note, write
 
 _LINES_LISTED = 20
 
 
-def register(commands: Commands) -> None:
-    summary = "logged conversations, in OpenAI's or Anthropic's form, as sessions"
-    parser = commands.add_parser(
-        "import",
-        help=f"store {summary}",
-        description=f"Store {summary}. One that is there already is left alone.",
-        epilog="Exit codes: 0 all are in the store; 1 a line was left out; 2 an error.",
-    )
-    parser.add_argument("store", metavar="STORE", help=STORE_HELP)
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        type=Path,
-        help='JSON Lines or one JSON array, gzipped or not, of {"id": ..., "messages": [...]} or lists of messages',
-    )
-    parser.set_defaults(run=_import)
+@click.command("import", epilog="Exit codes: 0 all are in the store; 1 a line was left out; 2 an error.")
+@click.argument("target", metavar="STORE")
+@click.argument("path", metavar="FILE", type=Path)
+async def import_(target: str, path: Path) -> int:
+    """Store logged conversations as sessions.
 
-
-async def _import(args: argparse.Namespace) -> int:
+    FILE holds JSON Lines or one JSON array, gzipped or not, of {"id": ..., "messages": [...]} or lists of messages, in
+    OpenAI's or Anthropic's form. A conversation that is there already is left alone.
+    """
     totals: Counter[str] = Counter()
     # By the problem, less its numbers: a form that is not read would otherwise be named on each of its lines.
     bad_lines: defaultdict[str, list[int]] = defaultdict(list)
-    with _open(args.file) as file:
-        store = open_store(args.store)
+    with _open(path) as file:
+        store = open_store(target)
         for record in records(file):
             try:
-                totals[await _add(store, record, args.file.name)] += 1
+                totals[await _add(store, record, path.name)] += 1
             except (ValueError, SessionError) as error:
                 totals["left out"] += 1
                 lines = bad_lines[re.sub(r"\b(column |messages\[)\d+", "", str(error))]
                 lines.append(record.line)
                 if len(lines) == 1:
-                    note(f"{args.file}, line {record.line}: left out, because {str(error).rstrip('.')}.")
+                    note(f"{path}, line {record.line}: left out, because {str(error).rstrip('.')}.")
             if sys.stderr.isatty() and totals.total() % 100 == 0:
                 write(sys.stderr, f"Read {totals.total():,}...\r")
     if not totals:
-        raise CommandError(f"{args.file} holds no conversation.")
+        raise CommandError(f"{path} holds no conversation.")
     for first, *others in bad_lines.values():
         if others:
             listed = ", ".join(map(str, others[:_LINES_LISTED])) + (", ..." if others[_LINES_LISTED:] else ".")
-            note(f"{args.file}: {len(others):,} more left out for the same reason as line {first}, at line {listed}")
+            note(f"{path}: {len(others):,} more left out for the same reason as line {first}, at line {listed}")
     rest = [f"; {totals[outcome]:,} {outcome}" for outcome in ("already there", "left out") if totals[outcome]]
     print(f"Imported {words.counted(totals['new'], 'conversation')}{''.join(rest)}.")
     return 1 if bad_lines else 0

@@ -1,22 +1,19 @@
-"""What the commands share: writing to the terminal, a line from its user, and one kind of error."""
+"""What the commands share: writing to the terminal, a line or a signal from its user, and one kind of error."""
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
+import signal
 import sys
-from typing import TextIO, TypeAlias
+from typing import TextIO
 
+import anyio
 import msgspec
 
 from hookbus.lowlevel import run_in_thread
 
 from .._trace.words import one_line
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-
-STORE_HELP = "a SQLite file or a postgresql:// URL"
 
 
 class CommandError(Exception):
@@ -59,3 +56,11 @@ async def ask(question: str) -> str:
     if not line:
         raise EOFError
     return line.decode(errors="replace").strip()
+
+
+async def until_stopped(stream: TextIO, news: str) -> None:
+    """Write that a server is ready, and wait for SIGTERM or Ctrl-C. A second signal ends the process at once."""
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        write(stream, f"{news}\n")
+        await anext(signals)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A KeyboardInterrupt would still wait for the runs to close.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import click
 
 from .._trace import words
 from .._trace.page import trace_page
@@ -14,36 +15,33 @@ from .._trace.tracer import Tracer
 from .._trace.words import one_line
 from ..stores import open_store
 from ._dialogue import describe
-from ._terminal import STORE_HELP, CommandError, Commands, note, print_json
+from ._options import json_option
+from ._terminal import CommandError, note, print_json
 
 _LATEST_PROGRESS = 3
 
 
-def register(commands: Commands) -> None:
-    summary = "why a session went as it did: its calls, its questions, and who decided what"
-    parser = commands.add_parser("trace", help=f"show {summary}", description=f"Show {summary}.")
-    parser.add_argument("store", metavar="STORE", help=STORE_HELP)
-    parser.add_argument("session", metavar="SESSION", help="an id, as `hookbus sessions` lists it")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print one JSON record a line, with nothing shortened")
-    form.add_argument("--html", metavar="FILE", type=Path, help="write one self-contained page with a timeline")
-    parser.set_defaults(run=_trace)
-
-
-async def _trace(args: argparse.Namespace) -> int:
-    tracer = Tracer(open_store(args.store, read_only=True), args.session)
+@click.command
+@click.argument("store")
+@click.argument("session")
+@json_option
+@click.option("--html", metavar="FILE", type=Path, help="Write one self-contained page with a timeline.")
+async def trace(store: str, session: str, as_json: bool, html: Path | None) -> None:
+    """Show a session's calls and questions, and who decided what."""
+    if html and as_json:
+        raise CommandError("Give --json or --html, but not both.")
+    tracer = Tracer(open_store(store, read_only=True), session)
     await tracer.read()
     if not tracer.session.entries:
-        raise CommandError(f"The store has no session {args.session!r}.")
+        raise CommandError(f"The store has no session {session!r}.")
     steps = tracer.steps(crashed=await tracer.has_crashed())
-    if args.html:
-        _save(args.html, trace_page(args.session, steps))
-    elif args.json:
+    if html:
+        _save(html, trace_page(session, steps))
+    elif as_json:
         for step in steps:
             print_json(step)
     else:
         print(*map(one_line, _tree(steps)), sep="\n")
-    return 0
 
 
 def _save(path: Path, page: str) -> None:

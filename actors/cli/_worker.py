@@ -2,64 +2,47 @@
 
 from __future__ import annotations
 
-import argparse
 import logging
-import signal
+import sys
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from typing import Any
 
-import anyio
+import click
 
-from ._loading import load, named_store
-from ._terminal import CommandError, Commands, note
-
-
-def register(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "worker",
-        help="run sessions that Temporal schedules",
-        description="Run sessions that Temporal schedules. SIGTERM or Ctrl-C hands them to other workers and exits.",
-    )
-    parser.add_argument("factory", metavar="FILE.py:FACTORY", help="a function of store and session, giving an Agent")
-    parser.add_argument(
-        "--store", metavar="URL", required=True, help="a postgresql:// URL, a SQLite file, or a store as FILE.py:NAME"
-    )
-    parser.add_argument("--temporal", metavar="ADDRESS", required=True, help="Temporal's HOST:PORT")
-    parser.add_argument("--task-queue", metavar="NAME", default="hookbus", help="default: %(default)s")
-    parser.add_argument(
-        "--connect", metavar="FILE.py:NAME", help="a dict of options for Temporal's Client.connect: namespace, tls, ..."
-    )
-    parser.add_argument("--max-sessions", metavar="N", type=int, default=32, help="at a time; default: %(default)s")
-    parser.add_argument(
-        "--grace", metavar="SECONDS", type=float, default=25, help="the longest drain; default: %(default)s"
-    )
-    parser.add_argument(
-        "--retired", metavar="NAME", action="append", default=[], help="a hook or guard that is gone; may be repeated"
-    )
-    parser.add_argument("--debug", action="store_true", help="log failures in full, which may quote private text")
-    parser.set_defaults(run=_run)
+from ._options import load, load_factory, load_store
+from ._terminal import CommandError, note, until_stopped
 
 
-async def _run(args: argparse.Namespace) -> int:
-    factory, connect = load(args.factory), load(args.connect) if args.connect else {}
-    if not isinstance(connect, Mapping):
-        raise CommandError(f"{args.connect} must be a dict, as in {{'namespace': 'agents', 'tls': True}}.")
+@click.command
+@click.argument("factory", metavar="FILE.py:FACTORY", type=load_factory)
+@click.option("--store", metavar="STORE", required=True, help="A postgresql:// URL, a SQLite file, or FILE.py:NAME.")
+@click.option("--temporal", metavar="HOST:PORT", required=True, help="Temporal's address.")
+@click.option("--task-queue", metavar="NAME", default="hookbus")
+@click.option("--connect", metavar="FILE.py:NAME", type=load, help="A dict of options for Temporal's Client.connect.")
+@click.option("--max-sessions", metavar="N", default=32, help="How many run at a time.")
+@click.option("--grace", metavar="SECONDS", default=25.0, help="The longest drain.")
+@click.option("--retired", metavar="NAME", multiple=True, help="A hook or guard that is gone. May be repeated.")
+@click.option("--debug", is_flag=True, help="Log failures in full, which may quote private text.")
+async def worker(factory: Any, store: str, temporal: str, connect: object, debug: bool, **options: Any) -> None:
+    """Run the sessions that Temporal schedules.
+
+    FACTORY is a function of `store` and `session` that returns an Agent. SIGTERM or Ctrl-C hands the sessions to other
+    workers, and exits.
+    """
+    if not isinstance(connect, Mapping | None):
+        raise CommandError("--connect must be a dict, as in {'namespace': 'agents', 'tls': True}.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    if args.debug:
+    if debug:
         logging.getLogger("hookbus").setLevel(logging.DEBUG)
-    options = {name: getattr(args, name) for name in ("task_queue", "max_sessions", "grace", "retired")}
     async with AsyncExitStack() as stack:
         try:
             from ..bridges.temporal import open_worker
 
-            store = named_store(args.store)
-            await stack.enter_async_context(open_worker(factory, store, args.temporal, connect=connect, **options))
-        except (ModuleNotFoundError, ConnectionError, TypeError, ValueError) as error:
+            opening = open_worker(factory, load_store(store), temporal, connect=connect or {}, **options)
+            await stack.enter_async_context(opening)
+        except (ConnectionError, TypeError, ValueError) as error:
             raise CommandError(str(error)) from error
-        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            note(f"Working on the task queue {args.task_queue!r} at {args.temporal}.")
-            await anext(signals)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A KeyboardInterrupt would still wait for the SDK to shut down.
-        note(f"Draining, for at most {args.grace:g} s. A second signal stops at once.")
+        await until_stopped(sys.stderr, f"Working on the task queue {options['task_queue']!r} at {temporal}.")
+        note(f"Draining, for at most {options['grace']:g} s. A second signal stops at once.")
     note("Stopped.")
-    return 0

@@ -78,6 +78,5 @@ def test_a_mistyped_path_creates_no_store(path, capsys):
 
 @pytest.mark.parametrize("age", ["30", "-1d", "1y", "3M", "nand", ""])
 def test_an_age_needs_a_unit(path, capsys, age):
-    with pytest.raises(SystemExit):
-        main(["prune", str(path), f"--older-than={age}"])
+    assert main(["prune", str(path), f"--older-than={age}"]) == 2
     assert "as in 30d" in capsys.readouterr().err

@@ -1,13 +1,17 @@
-"""What the command line names: an object in a Python file, or a store."""
+"""The options that several commands have, and the loading of what they name: an object in a Python file, or a store."""
 
 from __future__ import annotations
 
 import difflib
 import importlib.util
+import inspect
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import click
 
 from ..journal import Store
 from ..stores import open_store
@@ -29,13 +33,24 @@ def load(target: str) -> Any:
     return names[name]
 
 
-def load_hooks(target: str) -> list[Any]:
-    """Load one subscriber, or a list of them."""
-    found = load(target)
-    return list(found) if isinstance(found, list | tuple) else [found]
+def load_factory(target: str) -> Any:
+    factory = load(target)
+    try:
+        inspect.signature(factory).bind(store=None, session="")
+    except (TypeError, ValueError):
+        raise CommandError(f"{target} must be a function of `store` and `session` that returns an Agent.") from None
+    return factory
 
 
-def named_store(target: str) -> Store:
+def _load_hooks(context: click.Context, option: click.Parameter, targets: Sequence[str]) -> list[Any] | None:
+    """Each target is one subscriber or a list of them. None means that the option was not given."""
+    hooks: list[Any] = []
+    for found in map(load, targets):
+        hooks += found if isinstance(found, list | tuple) else [found]
+    return hooks if targets else None
+
+
+def load_store(target: str) -> Store:
     """A SQLite file, a `postgresql://` URL, or a store as `FILE.py:NAME`."""
     if ".py:" not in target or "://" in target:
         return open_store(target)
@@ -65,3 +80,24 @@ def _import(path: Path, file: str) -> dict[str, Any]:
         where = f"{file}, line {lines[-1]}" if lines else file
         raise CommandError(f"{where}: {type(error).__name__}: {error}") from error
     return vars(module)
+
+
+hooks_option = click.option(
+    "--hooks",
+    metavar="FILE.py:NAME",
+    multiple=True,
+    callback=_load_hooks,
+    help="A subscriber or a list. May be repeated.",
+)
+context_option = click.option(
+    "--context", metavar="FILE.py:NAME", type=load, help="What subscribers get as event.context."
+)
+save_option = click.option(
+    "--store", metavar="STORE", help="Save the session in this SQLite file or postgresql:// URL."
+)
+prefix_option = click.option(
+    "--prefix", metavar="TEXT", default="", help="Only the sessions whose ids start with this."
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON record a line, with nothing shortened."
+)
