@@ -217,8 +217,13 @@ def scope_is_cancelled() -> bool:
 
 async def outlast(done: Flag, seconds: float = math.inf) -> None:
     """Wait for the flag, however often the caller is cancelled. It is for a caller that will raise that itself."""
+
+    async def wait() -> None:
+        if not done.is_set():  # Otherwise the wait would be a checkpoint, which the next cancellation could hit.
+            await done.wait()
+
     if not done.is_set():
-        await wait_regardless(done.wait, seconds)
+        await wait_regardless(wait, seconds)
 
 
 async def wait_regardless(wait: Callable[[], Awaitable[object]], seconds: float) -> bool:

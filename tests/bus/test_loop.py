@@ -129,3 +129,12 @@ def test_asyncio_run_ends_though_it_cancels_our_task_before_that_has_begun(way):
     thread.start()
     thread.join(3)
     assert not thread.is_alive() and tasks[0].cancelled()
+
+
+@on_asyncio
+async def test_a_caller_that_is_cancelled_at_every_step_still_ends():
+    task = asyncio.create_task(protected(asyncio.Event().wait))
+    for _ in range(100):
+        await asyncio.sleep(0)
+        task.cancel()
+    assert task.cancelled()
