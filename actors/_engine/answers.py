@@ -14,6 +14,7 @@ from .. import journal as j
 from .._errors import AnswerError, SessionError
 from .._journal.fold import Frame
 from .._json_schema import Schema
+from .._tools.output import read_answer
 from .run import deciders
 
 _YES_OR_NO = " Answer True or False. To take another kind of answer, ask with a type: interrupt(..., answer_type=str)."
@@ -29,13 +30,7 @@ _CHANGEABLE = re.compile(
 )
 
 
-def _read_by_schema(value: Any, answer_type: Any) -> Any:
-    from .._tools.reader import Reader  # Late, like every import that `import actors` can do without.
-
-    return Reader(answer_type).read(value)
-
-
-Questions.read_by_schema = _read_by_schema
+Questions.read_by_schema = read_answer
 
 
 class Accepted(NamedTuple):

@@ -71,6 +71,13 @@ class OutputType:
         return self._reader.read(plain)
 
 
+def read_answer(value: Any, answer_type: Any) -> Any:
+    """Read the answer to a question as its schema takes it. To msgspec, 7.0 is no integer."""
+    from .reader import Reader
+
+    return Reader(answer_type).read(value)
+
+
 def _keeping_digits(number: str) -> float | str:
     """A number that a float would round stays a text, which a `Decimal` is read from."""
     return float(number) if Decimal(repr(float(number))) == Decimal(number) else number
