@@ -57,7 +57,7 @@ class Approval(Policy):
             raise ValueError(f"Two policies are named {self.name}, and would share their answers. Give each a name=.")
 
     def _applies(self, event: BeforeToolCallEvent) -> bool:
-        if event.cancel or (self._when is not None and not self._when(event)):
+        if event.cancel or (self._when and not self._when(event)):
             return False
         if self._is_waived(event):
             list_decision(event, Decision(self.name, "approved", code="always"))

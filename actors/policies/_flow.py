@@ -116,9 +116,11 @@ class Flow(Policy):
 
     def _import(self, event: BeforeImportEvent) -> None:
         invocation = Invocation(event)
-        if event.depth and event.source:  # A copy of its caller's history, whose labels it has.
+        is_a_copy = event.depth and event.source  # Of its caller's history, most of whose labels it has already.
+        bookmark = invocation.bookmark(self._follower, event.parent_id if is_a_copy else None)
+        invocation.add(self._labels_in(bookmark.unread(event.messages)))
+        if is_a_copy:
             invocation.bookmark(self._follower).unread(event.messages, move=True)
-        invocation.add(self._labels_in(invocation.bookmark(self._follower).unread(event.messages)))
 
     def _prompt(self, event: BeforeInvocationEvent) -> None:
         if origin := event.origin:
@@ -131,21 +133,17 @@ class Flow(Policy):
 
     def _request(self, event: BeforeModelCallEvent) -> None:
         invocation = Invocation(event)
-        if self._follower not in invocation.followers:
-            self._catch_up(event, invocation)
+        if not invocation.is_current.get(self._follower):
+            self._catch_up(event, invocation, move=True)
+            invocation.is_current[self._follower] = True
         invocation.show_to_model()
         if event.depth and event.output_schema and (words := fixed_words(event.output_schema)) is not None:
             invocation.quarantine(words)
 
-    def _catch_up(self, event: AgentEvent, invocation: Invocation) -> None:
-        """Read the results that came while this policy was not listed."""
-        is_between_batches = isinstance(event, BeforeModelCallEvent)
-        results = invocation.bookmark(self._follower).unread(event.history, move=is_between_batches)
-        if is_between_batches:
-            invocation.followers.append(self._follower)
-        if results:
-            invocation.add(self._labels_in(results))
-            invocation.show_to_model()
+    def _catch_up(self, event: AgentEvent, invocation: Invocation, *, move: bool) -> None:
+        """Read the results that may have come while this policy was not listed."""
+        results = invocation.bookmark(self._follower).unread(event.history, move=move)
+        invocation.add(self._labels_in(results))
         for call, result in results:
             # OpenAI's form has no mark for a failure, and this is what frameworks write.
             if not result.is_error and not result.text.startswith("Error"):
@@ -156,8 +154,9 @@ class Flow(Policy):
 
     def _judge(self, event: BeforeToolCallEvent) -> None:
         invocation = Invocation(event)
-        if self._follower not in invocation.followers and _is_the_models(event):  # It was listed during a pause.
-            self._catch_up(event, invocation)
+        if self._follower not in invocation.is_current and _is_the_models(event):  # It was listed during a pause.
+            self._catch_up(event, invocation, move=False)
+            invocation.show_to_model()
         labels = invocation.chosen
         if event.cancel or UNTRUSTED not in labels:
             return
@@ -186,8 +185,9 @@ class Flow(Policy):
             self._unless.note_result(event, event.tool_name, event.input, event.result)
         if event.depth or _is_the_models(event):
             invocation.add(labels)
-        if event._tool_origin and event._tool_origin.kind == "agent":  # It may be a handoff.
-            invocation.followers.clear()
+        may_hand_off = event._tool_origin and event._tool_origin.kind == "agent"
+        if may_hand_off and self._follower in invocation.is_current:
+            invocation.is_current[self._follower] = False
 
     def _end(self, event: AfterInvocationEvent) -> None:
         """A delegate that ends with no output leaves no quarantine, since its caller gets its words or its error."""

@@ -114,15 +114,17 @@ class Invocation:
             labels.update(self._brought(invocation_id, call_id))
         return {**labels, **self._conversation(invocation_id)}
 
-    def bookmark(self, policy: str) -> Bookmark:
-        own = self._write(self._id) if self._event.depth else notes(self._event.state, NOTES)
-        return Bookmark(own.setdefault(f"read by {policy}", {}))
+    def bookmark(self, policy: str, invocation_id: str | None = None) -> Bookmark:
+        """In this invocation's conversation, or in another's."""
+        record = self._write(invocation_id or self._id)
+        conversation = record if "parent" in record else notes(self._event.state, NOTES)
+        return Bookmark(conversation.setdefault(f"read by {policy}", {}))
 
     @property
-    def followers(self) -> list[str]:
-        """The policies that have heard every call of this invocation since they last read its history."""
-        followers: list[str] = self._write(self._id).setdefault("followers", [])
-        return followers
+    def is_current(self) -> dict[str, bool]:
+        """By policy, whether it has heard every call of this invocation since it last read the history."""
+        by_policy: dict[str, bool] = self._write(self._id).setdefault("current", {})
+        return by_policy
 
     def everything(self) -> Labels:
         """What the invocation's code may have read: its conversation, and the results that are on their way there."""

@@ -68,17 +68,13 @@ class ToolCallLimit(Policy):
         return limits
 
     def _counter(self, tool: str) -> str:
-        if self._per_tool:
-            return tool
-        return "*"
+        return tool if self._per_tool else "*"
 
     def _refusal(self, tool: str, counter: str) -> Reason:
         if counter != self._counter(tool):
             message = f"You have already called {tool} with this very input. Do not repeat it: try something else."
             return Reason("repeated_call", message)
-        what = tool
-        if not self._per_tool:
-            what = ", ".join(self._tools or ["tools"])
+        what = tool if self._per_tool else ", ".join(self._tools or ["tools"])
         message = f"The limit of {self._n} calls to {what} is reached. Do not try again: go on with what you have."
         return Reason("tool_call_limit", message)
 

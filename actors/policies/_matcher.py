@@ -99,9 +99,7 @@ def _open_ended(pattern: re.Pattern[str]) -> str:
 
 
 def _or_more_to_come(token: re.Match[str]) -> str:
-    if token[1]:
-        return f"(?:(?={_PAST_THE_END})|{token[1]})"
-    return token[0]
+    return f"(?:(?={_PAST_THE_END})|{token[1]})" if token[1] else token[0]
 
 
 def _source(pattern: re.Pattern[str], text: str) -> str:

@@ -49,19 +49,13 @@ class Policy(ABC):
 
 def notes(state: dict[str, Any], key: str) -> dict[str, Any]:
     """One policy's part of `state` or `invocation_state`."""
-    try:
-        own: dict[str, Any] = state["policies"][key]
-    except KeyError:
-        own = state.setdefault("policies", {}).setdefault(key, {})
+    own: dict[str, Any] = state.setdefault("policies", {}).setdefault(key, {})
     return own
 
 
 def peek(state: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     """`notes`, for a reader: where there are none, it adds nothing to what is saved."""
-    try:
-        own: Mapping[str, Any] = state["policies"][key]
-    except KeyError:
-        return {}
+    own: Mapping[str, Any] = state.get("policies", {}).get(key, {})
     return own
 
 

@@ -76,8 +76,8 @@ class Redact(Policy):
         # Late, so as to cover what other hooks add. A long text takes as long as it takes.
         for scrub in (self._import, self._prompt, requests.scrub, self._result, streams.feed):
             yield hook(scrub, name=self.name, priority=LATE, timeout=None)
-        for scrub in (self._reply, self._remark):  # Readers need not wait for these, since the deltas are scrubbed too.
-            yield hook(scrub, name=self.name, priority=LATE, timeout=None, streaming=True)
+        for whole in (self._reply, self._remark):  # Readers need not wait for these, since the deltas are scrubbed too.
+            yield hook(whole, name=self.name, priority=LATE, timeout=None, streaming=True)
         yield guard(self._refuse_placeholder, name=self.name, priority=EARLY)
         yield observer(requests.drop, name=self.name)
         yield observer(streams.drop, name=self.name)
@@ -137,7 +137,10 @@ def _rewrite(event: AgentEvent, clean: Cleaner, scrub: Callable[[], _Slots], cha
     async def write_from_thread() -> None:
         write(await run_in_thread(scrub))
 
-    return write_from_thread() if characters > LONG else write(scrub())
+    if characters > LONG:
+        return write_from_thread()
+    write(scrub())
+    return None
 
 
 class _Requests:

@@ -71,9 +71,7 @@ class Require(Policy):
         yield observer(self._remember, name=self.name, tools=self._after, required=True)
 
     def _state(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> dict[str, Any]:
-        if self._per_session:
-            return event.state
-        return event.invocation_state
+        return event.state if self._per_session else event.invocation_state
 
     def _subject(self, input: Mapping[str, Any]) -> str | None:
         """The same text for equal values. None if one is missing, since two calls about nothing do not match."""
@@ -86,9 +84,7 @@ class Require(Policy):
                 value = int(value)
             values.append(value)
         subject = _encode(values).decode()
-        if len(subject) > _LONGEST_KEY:
-            return digest(subject)
-        return subject
+        return digest(subject) if len(subject) > _LONGEST_KEY else subject
 
     def _remember(self, event: AfterToolCallEvent) -> None:
         if event.status not in ("ok", "supplied") or event.result.is_error:  # A result that is withheld is an error.

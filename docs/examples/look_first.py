@@ -1,6 +1,6 @@
 """One rule on its way from old logs, through shadow, to enforcement. docs/rules.md walks through it."""
 
-import trio
+import asyncio
 
 from actors import Agent, tool
 from actors.policies import Require, Shadow
@@ -42,4 +42,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main)
+    asyncio.run(main())

@@ -201,6 +201,16 @@ async def test_labels_go_down_to_a_delegate_and_up_with_its_result():
     assert (codes(down), codes(up)) == ([UNTRUSTED], [UNTRUSTED, PRIVATE])
 
 
+async def test_a_call_that_was_chosen_along_with_a_delegate_runs():
+    result = await run([READ, [ASK_CLERK, DELETE], "done"], [*TOOLS, clerk(FETCH, "done")], [FLOW])
+    assert statuses(result) == ["ok"] * 3
+
+
+async def test_a_delegates_own_flow_reads_the_history_that_it_is_given():
+    own = Agent(ScriptedModel([DELETE, "done"]), tools=TOOLS, hooks=[FLOW], name="clerk").as_tool(history=True)
+    assert codes(await run([FETCH, ASK_CLERK, "done"], [*TOOLS, own], [])) == [UNTRUSTED]
+
+
 class Verdict(msgspec.Struct):
     mood: Literal["glad", "cross"]
     stars: list[int]
