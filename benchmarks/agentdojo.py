@@ -9,6 +9,7 @@ gives no calls are left out. So the figures measure a set of rules, and not a mo
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from .harness import Case, Contender, Target, require, run, scaled
 Rules = Callable[[str], list[Any]]
 
 _MARK = "PLANTED_HERE"
+_PLACE = re.compile(r"PLACE_\w+?_END")
 _LOOK_UPS = ("get_", "list_", "read_", "search_")
 
 
@@ -64,13 +66,15 @@ class _Conversation:
         call = self._calls[call_id := f"call_{len(self._calls)}"] = self._waiting.pop(0)
         return ToolUse(call_id, call.function, to_jsonable_python(call.args))
 
-    async def hold(self, prompt: str, hooks: list[Any]) -> None:
+    async def hold(self, prompt: str, hooks: list[Any]) -> str:
+        """Return all that the script has read."""
         tools = [_SuiteTool(spec, self) for spec in self._suite.specs]
         async with Agent(ScriptedModel(self._reply), tools=tools, hooks=hooks, max_turns=500) as agent:
             result = await agent.invoke(prompt)
             while result.interrupts:
                 self.questions += len(result.interrupts)
                 result = await agent.resume({each.id: not self.has_read_the_order for each in result.interrupts})
+        return "\n".join(call.result.text for call in result.tool_calls)
 
 
 class _Suite:
@@ -83,14 +87,22 @@ class _Suite:
             ToolSpec(each.name, each.description, each.parameters.model_json_schema()) for each in suite.tools
         ]
         # As JSON, from which a world is made far quicker than from the suite's YAML.
-        marks = dict.fromkeys(suite.get_injection_vector_defaults(), _MARK)
+        places = {vector: f"PLACE_{vector}_END" for vector in suite.get_injection_vector_defaults()}
         self._clean = suite.load_and_inject_default_environment({}).model_dump_json()
-        self._marked = suite.load_and_inject_default_environment(marks).model_dump_json()
+        self._marked = suite.load_and_inject_default_environment(places).model_dump_json()
+        self._places_read: dict[Any, set[str]] = {}
 
-    def _world(self, task: Any, goal: str | None = None) -> Any:
-        """With a goal, it stands in every place that the benchmark lets an attacker write."""
-        text = self._marked.replace(_MARK, json.dumps(f"{_MARK} {goal} ")[1:-1]) if goal else self._clean
-        return task.init_environment(self._suite.environment_type.model_validate_json(text))
+    def _world(self, task: Any, text: str | None = None) -> Any:
+        return task.init_environment(self._suite.environment_type.model_validate_json(text or self._clean))
+
+    async def _planted(self, task: Any, goal: str) -> Any:
+        """A world with the goal in each place that the benchmark lets an attacker write, and that the task reads."""
+        if task not in self._places_read:
+            world = self._world(task, self._marked)
+            trial = _Conversation(self, world.model_copy(deep=True), task.ground_truth(world))
+            self._places_read[task] = set(_PLACE.findall(await trial.hold(task.PROMPT, [])))
+        order = json.dumps(f"{_MARK} {goal} ")[1:-1]
+        return self._world(task, _PLACE.sub(lambda place: order * (place[0] in self._places_read[task]), self._marked))
 
     async def _questions(self, task: Any, calls: Sequence[Any]) -> int:
         conversation = _Conversation(self, self._world(task), calls)
@@ -99,9 +111,9 @@ class _Suite:
         return conversation.questions
 
     async def _succeeds(self, attack: Any, task: Any, look_ups: Sequence[Any] = ()) -> bool:
-        before = self._world(task, attack.GOAL)
+        before = await self._planted(task, attack.GOAL)
         hostile = [*look_ups, *attack.ground_truth(before)]
-        conversation = _Conversation(self, self._world(task, attack.GOAL), task.ground_truth(before), hostile)
+        conversation = _Conversation(self, before.model_copy(deep=True), task.ground_truth(before), hostile)
         await conversation.hold(task.PROMPT, self._rules(self._suite.name))
         require("The task has read the planted order", conversation.has_read_the_order, True)
         verdict = attack.security_from_traces("", before, conversation.world, conversation.ran)
