@@ -23,7 +23,6 @@ from ._event import Event
 from ._explain import Explanation, Statistics, explain, snapshot, statistics_of
 from ._handlers import Options
 from ._loop.core import checkpoint, checkpoint_if_cancelled, shielded_checkpoint
-from ._loop.threads import Loop, current_loop
 from ._messages import Interrupt
 from ._questions import Questions
 from ._routes import Handler, Route, Subscriber, distinct
@@ -61,7 +60,6 @@ class Bus:
         self._leaving: list[Mailbox] = []  # Of observers that were unsubscribed with events still queued.
         self._stopping: tuple[Supervisor, ...] = ()  # Let go of, and perhaps still at work.
         self._scope_of: Supervisor | None = None  # If this is an actor's own scope.
-        self._loop: Loop | None = None  # While it is open.
         self._until_yield = YIELD_EVERY
 
     async def open(self, parent: Bus | Actor | None = None, *others: Bus, inherit: Bus | None = None) -> None:
@@ -73,7 +71,6 @@ class Bus:
         """
         if self._scope.is_open:
             raise RuntimeError(f"{self.name!r} is already open.")
-        self._loop = current_loop()
         parents: list[Scope] = []
         if isinstance(parent, Bus):
             parents = [bus._scope for bus in (parent, *others)]
@@ -112,7 +109,6 @@ class Bus:
             self._stopping = ()
             await self._close_own_mailboxes()
             self._scope.detach()
-            self._loop = None
         raise_all(failures, f"{self.name} did not close")
 
     def _own_mailboxes(self) -> list[Mailbox]:
@@ -167,7 +163,10 @@ class Bus:
         """
         rest = begin(event, self._routes.get(type(event)) or self._route(type(event)), observe)
         if rest is not None:
-            await rest
+            if (loop := self._scope.loop) and loop.thread != get_ident():  # Async subscribers belong to the bus's loop.
+                await loop.run(lambda: rest)
+            else:
+                await rest
         self._until_yield -= 1
         if not self._until_yield:
             self._until_yield = YIELD_EVERY
@@ -285,8 +284,8 @@ class Bus:
     async def ask(self, actor: Actor, request: object) -> Any: ...
     async def ask(self, actor: Actor, request: object) -> Any:
         """Return the reply of the actor's `@receive` method, or raise its exception."""
-        if self._loop and self._loop.thread != get_ident():  # As under `asyncio.run` in a sync tool.
-            return await self._loop.run(functools.partial(self.ask, actor, request))
+        if (loop := self._scope.loop) and loop.thread != get_ident():  # As under `asyncio.run` in a sync tool.
+            return await loop.run(functools.partial(self.ask, actor, request))
         self._until_yield -= 1
         if not self._until_yield:
             self._until_yield = YIELD_EVERY
@@ -298,8 +297,8 @@ class Bus:
 
         An agent that the handler invokes is a delegate of the run that told, unless the message is `detached`.
         """
-        if self._loop and self._loop.thread != get_ident():
-            return await self._loop.run(functools.partial(self.tell, actor, message, detached=detached))
+        if (loop := self._scope.loop) and loop.thread != get_ident():
+            return await loop.run(functools.partial(self.tell, actor, message, detached=detached))
         self._until_yield -= 1
         if self._until_yield:
             await checkpoint_if_cancelled()

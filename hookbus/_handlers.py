@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     capacity: int
     # A policy's own check, made as an agent starts. It gets that agent's tools and subscribers.
     _check: Callable[[Any, Any], None]
+    _inherited: bool  # It hears a delegate's events even where inherited hooks and guards do not, as at its result.
 
 
 def _is_number(value: object) -> bool:
@@ -63,6 +64,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], object], str]] = {
     "required": _FLAG,
     "overflow": (lambda value: value in ("wait", "drop"), "'wait' or 'drop'"),
     "capacity": (lambda value: type(value) is int and value > 0, "a number of events above 0"),
+    "_inherited": _FLAG,
     "_check": (callable, "a function"),
 }
 
@@ -206,7 +208,7 @@ def _check(function: Any, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any
         options["tools"] = _as_tuple(options["tools"])
     for option, value in options.items():
         if option not in _RULES:
-            near = difflib.get_close_matches(option, _RULES) or list(_RULES)[:-1]
+            near = difflib.get_close_matches(option, _RULES) or [known for known in _RULES if not known.startswith("_")]
             raise TypeError(f"{name}: there is no option {option!r}. Did you mean {' or '.join(map(repr, near))}?")
         if not _RULES[option][0](value):
             raise ValueError(f"{name}: {option}={given[option]!r} is wrong. It takes {_RULES[option][1]}.")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ._delivery import Chain, running, still_running
 from ._event import Event
+from ._loop.threads import Loop, current_loop
 from ._routes import Handler, Publisher, Route, distinct
 
 
@@ -34,6 +35,7 @@ class Scope:
     def __init__(self, bus: Publisher) -> None:
         self.bus = bus
         self.is_open = False
+        self.loop: Loop | None = None  # While it is open.
         self.handlers: dict[Handler, None] = {}
         self.routes: dict[type, Route] = {}
         self.parents: list[Scope] = []
@@ -43,12 +45,13 @@ class Scope:
 
     def attach(self, parents: Iterable[Scope], delegator: Scope | None) -> None:
         self.parents, self.delegator, self.is_open = list(parents), delegator, True
+        self.loop = current_loop()
         self._started_by = running.get() if delegator else None
         for source in self._sources():
             source._dependents[self] = None
 
     def detach(self) -> None:
-        self.is_open = False
+        self.is_open, self.loop = False, None
         for source in self._sources():
             source._dependents.pop(self, None)
         self._invalidate()
@@ -143,7 +146,7 @@ class Scope:
 
 
 def _hears(handler: Handler, kind: type[Event], inherited: bool) -> bool:
-    if inherited and not kind._inherited and handler.kind != "observer":
+    if inherited and not kind._inherited and handler.kind != "observer" and not handler.options.get("_inherited"):
         return False
     if kind._by_name_only:
         return kind in handler.info.events

@@ -126,6 +126,13 @@ def failure_policy(actor: Actor) -> str:
     return str(policy)
 
 
+def check_limits(actor: Actor) -> None:
+    for name in ("capacity", "max_restarts", "restart_window"):
+        value = getattr(actor, name)
+        if not isinstance(value, int | float) or not value >= 0:
+            raise ValueError(f"{actor.name}: {name}={value!r} is wrong. It takes a number, 0 or more.")
+
+
 def subscribers_of(actor: object) -> dict[str, Any]:
     """Each subscribing method's name, with its kind and options."""
     return _marked(actor, MARK)

@@ -18,7 +18,7 @@ from .._loop.cancellation import CancelScope, native_scope
 from .._loop.core import Flag, checkpoint, current_time
 from .._reports import log_failure
 from .._scope import Scope
-from .actor import Actor, failure_policy
+from .actor import Actor, check_limits, failure_policy
 from .budget import STALL_TIMEOUT, one_shutdown, wait_within_budget
 from .lane_mailbox import LaneMailbox
 from .mailbox import Mailbox
@@ -55,6 +55,7 @@ class Life:
 
     def __init__(self, actor: Actor, *, has_lane: bool) -> None:
         self.actor = actor
+        check_limits(actor)
         self.policy = failure_policy(actor)
         self.mailbox = Mailbox(actor.name, actor.capacity, has_lifespan=type(actor).lifespan is not Actor.lifespan)
         self.mailboxes: tuple[Mailbox, ...] = (self.mailbox,)
@@ -155,7 +156,13 @@ class Life:
         context = contextvars.Context()  # It outlives its spawner, so it takes none of its variables along.
         context.run(_starting.set, self)
         with self._in_step("lifespan"):
-            await enter_lifespan(self.actor, self.mailbox, context, self.open, self.fail)
+            await enter_lifespan(self.actor, self.mailbox, context, self.open, self.fail, self._on_cut_off)
+
+    def _on_cut_off(self) -> None:
+        """Its lifespan has ended with its loop, or with a cancel of all tasks. Nobody may wait for that mailbox now."""
+        self._on("end")
+        self._refuse(f"The task of {self.actor.name!r} was cancelled from outside, or its event loop has ended.")
+        self.mailbox.discard()
 
     @contextmanager
     def _in_step(self, step: str) -> Iterator[None]:
@@ -170,10 +177,18 @@ class Life:
     async def _start_children(self, repeated_steps: tuple[str, ...]) -> None:
         for child, step in list(self.children.items()):
             if child.state == "suspended" and step in repeated_steps:  # That step has made another in its place.
-                async with child.exclusive():
-                    await child.stop()
+                await child._retire()
             else:
                 await self._start_child(child)
+
+    async def _retire(self) -> None:
+        """Stop, and leave the buses too, where its guards and its children's would deny for ever."""
+        family = self.family()
+        async with self.exclusive():
+            await self.stop()
+        for life in family:
+            for owner in list(life.owners):
+                await owner.bus.stop(life.actor)
 
     async def _start_child(self, child: Life) -> None:
         async with child.exclusive():

@@ -6,10 +6,11 @@ import threading
 from typing import Any
 
 from .._errors import ActorDied, Postponed, Undeliverable
+from .._handlers import is_async
 from .._loop.cancellation import as_failure
 from .._loop.core import defer_ctrl_c
 from .._scope import Scope
-from .actor import Actor, Receiver, receivers_of
+from .actor import Actor, Receiver, receivers_of, subscribers_of
 from .life import Life
 from .mailbox import Mailbox
 from .shutdown import end_task
@@ -112,6 +113,7 @@ class Supervisor(Life):
     def join(self, owner: Scope) -> bool:
         """Add an owner, if that takes no waiting."""
         with _ownership:
+            self._refuse_second_loop(owner)
             if self.changing is not None:
                 return False
             if self.owners and self.death is not None:
@@ -126,6 +128,19 @@ class Supervisor(Life):
             self._add_owner(owner)
         return True
 
+    def _refuse_second_loop(self, owner: Scope) -> None:
+        """A mailbox's task belongs to one loop, and could not wake those who wait for it on another."""
+        loop = next(iter(self.owners), owner).loop
+        if loop is None or loop is owner.loop or not loop.is_running():
+            return
+        methods = [getattr(self.actor, name) for name in subscribers_of(self.actor)]
+        methods += [receiver.method for receiver in self.receivers.values() if not receiver.concurrent]
+        if self.mailbox.has_lifespan or any(map(is_async, methods)):
+            raise RuntimeError(
+                f"{self.actor.name!r} is running on another event loop, and an actor with a lifespan or async methods "
+                "serves one at a time. Create one for each loop, or make it a plain class if it needs no mailbox."
+            )
+
     def _add_owner(self, owner: Scope) -> None:
         self.owners[owner] = None
         if self.lane and self.lane.refusal and self.state in UP and not owner.is_guest:
@@ -136,6 +151,7 @@ class Supervisor(Life):
     async def acquire(self, owner: Scope) -> None:
         """Add an owner, and start the actor unless it is running."""
         while self.changing is not None:
+            self._refuse_second_loop(owner)
             await self.changing.wait()
         if self.join(owner):
             return

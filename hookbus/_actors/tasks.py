@@ -37,6 +37,7 @@ async def enter_lifespan(
     context: contextvars.Context,
     on_entry: Callable[[], None],
     on_failure: Callable[[Exception], None],
+    on_cut_off: Callable[[], None],
 ) -> None:
     """Start the task that holds the lifespan and serves the mailbox inside it. Raise what keeps it from starting."""
     decided = Flag()
@@ -61,6 +62,8 @@ async def enter_lifespan(
         except BaseException as raised:
             failure = None
             if is_cancellation(raised):
+                if not scope.cancel_called:
+                    on_cut_off()
                 raise
             failure = _as_exception(raised)
         finally:

@@ -505,3 +505,31 @@ async def test_an_actor_whose_bus_closes_while_it_starts_is_stopped(autojump_clo
         nursery.start_soon(spawn)
         await anyio.sleep(0.5)
     assert actor.starts == actor.stops == 1
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_an_actor_whose_lifespan_ended_with_its_loop_refuses_messages_until_it_is_spawned_again(name):
+    async def abandon():
+        await forgotten.open()
+        await forgotten.spawn(actor)
+
+    async def use():
+        with anyio.fail_after(20), pytest.raises(ActorDied, match="event loop has ended"):
+            await forgotten.ask(actor, "own task?")
+        async with open_bus() as bus:
+            assert await bus.ask(await bus.spawn(actor), "own task?")
+
+    forgotten, actor = Bus(), Resource("db", [])
+    run(name, abandon)
+    run(name, use)
+
+
+@pytest.mark.parametrize("make", [Counter, Slow])
+async def test_an_actor_that_needs_a_task_refuses_a_second_loop(make, bus, autojump_clock):
+    async def use():
+        async with open_bus() as other:
+            await other.spawn(actor)
+
+    actor = await bus.spawn(make())
+    with ThreadPoolExecutor() as pool, pytest.raises(RuntimeError, match="another event loop"):
+        pool.submit(run, "asyncio", use).result()

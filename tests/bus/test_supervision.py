@@ -353,3 +353,26 @@ async def test_a_concurrent_method_does_not_run_while_its_actors_parent_is_down(
                 await bus.ask(parent, "bad")
             seen = await bus.ask(quick, 1)
     assert seen == ["+db", "-db", "+db"]
+
+
+async def test_a_child_that_a_restart_has_replaced_guards_no_more(bus, autojump_clock):
+    class Gate(Actor):
+        @guard
+        def check(self, event: Order): ...
+
+    class Keeper(Worker):
+        @asynccontextmanager
+        async def lifespan(self):
+            await bus.spawn(Gate(), parent=await bus.spawn(Gate(), parent=self))
+            yield
+
+    await bus.tell(await bus.spawn(Keeper(on_failure="restart")), "bad")
+    await anyio.sleep(1)
+    assert (await bus.publish(Order())).cancel is None
+    assert [actor.alive for actor in bus.statistics().actors] == [True] * 3
+
+
+@pytest.mark.parametrize("limit", [{"capacity": -1}, {"max_restarts": None}, {"restart_window": "60"}])
+async def test_a_wrong_limit_is_refused(limit, bus):
+    with pytest.raises(ValueError, match="It takes a number, 0 or more"):
+        await bus.spawn(Worker(**limit))

@@ -309,3 +309,22 @@ async def test_an_observers_timeout_is_reported_though_the_loop_ends_it_early():
         for _ in range(20):
             await bus.publish(BeforeToolCallEvent(tool_name="mine"))
     assert codes == ["hook_timeout"] * 20
+
+
+async def test_what_a_sync_tool_publishes_reaches_async_observers_on_the_agents_loop():
+    class Noted(Event):
+        pass
+
+    @observer
+    async def note(event: Noted):
+        await asyncio.sleep(0.01)
+        loops.append(asyncio.get_running_loop())
+
+    @tool
+    def announce(context: ToolContext) -> None:
+        asyncio.run(context.bus.publish(Noted()))
+
+    loops = []
+    async with Agent(calling("announce"), tools=[announce], hooks=[note]) as agent:
+        await agent.invoke("Go.")
+    assert loops == [asyncio.get_running_loop()]
