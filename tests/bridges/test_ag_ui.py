@@ -17,7 +17,7 @@ from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel, call, turn
 from hookbus import BeforeInvocationEvent, BeforeResultEvent, Image, guard
 from tests.bridges.servers import PATIENCE
-from tests.bridges.test_relay import TOKEN, approve, bearer, only, pay, quote, site, triage, until  # noqa: F401
+from tests.bridges.test_relay import TOKEN, anyone, approve, bearer, name, only, pay, quote, shop, site, triage, until  # noqa: F401
 from tests.needs import missing
 
 MODULES = Path(__file__).parents[2] / "build/ag-ui/node_modules"
@@ -34,12 +34,6 @@ async def look(context: ToolContext) -> str:
     """Look."""
     context.progress("looking")
     return "seen"
-
-
-@tool(reentrant=True)
-async def name(context: ToolContext) -> str:
-    """Ask for a name."""
-    return context.interrupt("name", answer_type=str)
 
 
 class Thinker(ScriptedModel):
@@ -59,7 +53,7 @@ def serve(relay, model, **options):
     def make_agent(session, user):
         return Agent(model, tools=[pay, look, name], hooks=[approve, no_spam], session=session, **options)
 
-    relay.start(Relay(make_agent, token=TOKEN, payloads=True))
+    relay.start(Relay(make_agent, token=TOKEN, may_answer=anyone, payloads=True))
 
 
 def request(*contents, **fields):
@@ -222,6 +216,17 @@ def test_a_front_end_neither_sees_nor_releases_a_held_answer(relay):
     (question,) = events[-1]["outcome"]["interrupts"]
     events += run(relay, resume=[{"interruptId": question["id"], "status": "resolved", "payload": True}])
     assert (question["metadata"]["review"], events[-1]["code"], "DRAFT" in str(events)) == (True, "bad_answer", False)
+
+
+def test_a_front_end_waits_for_a_manager_and_then_goes_on(relay, tmp_path):
+    store = SQLiteStore(tmp_path / "db")
+    relay.start(Relay(lambda session, user: shop(session, store), token=TOKEN))
+    (question,) = run(relay, "pay")[-1]["outcome"]["interrupts"]
+    yes = [{"interruptId": question["id"], "status": "resolved", "payload": True}]
+    assert (question["metadata"]["review"], run(relay, "pay", resume=yes)[-1]["code"]) == (True, "bad_answer")
+    anyio.run(shop("default/s", store).resume, {question["id"]: True})
+    assert run(relay, "pay")[-1]["outcome"] == {"type": "success"}
+    assert text(run(relay, "pay", "history", resume=yes)) == "5 messages"
 
 
 def test_a_client_that_leaves_stops_its_run(relay):

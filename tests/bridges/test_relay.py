@@ -17,7 +17,7 @@ from websockets.sync.client import connect
 from actors import Agent, InvocationCancelled, ToolContext, query, tool
 from actors.bridges.relay import Relay
 from actors.journal import Answered, Ended, Started
-from actors.policies import Redact
+from actors.policies import Approval, Redact
 from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel, call, turn
 from hookbus import AfterInvocationEvent, BeforeResultEvent, BeforeToolCallEvent, SessionEndEvent, guard, observer
@@ -70,7 +70,12 @@ class Site:
         return Agent(ScriptedModel(script), tools=[pay, hang], hooks=hooks, session=session, store=self.store)
 
     def start(self, app=None, **options):
-        options = {"payloads": True, **({} if "authorize" in options else {"token": TOKEN}), **options}
+        options = {
+            "payloads": True,
+            "may_answer": anyone,
+            **({} if "authorize" in options else {"token": TOKEN}),
+            **options,
+        }
         self.url = self.stack.enter_context(self.serve(app or Relay(self.agent, **options)))
         client = httpx.Client(base_url=self.url, headers=bearer(TOKEN), trust_env=False, timeout=PATIENCE)
         self.http = self.stack.enter_context(client)
@@ -99,6 +104,10 @@ class Site:
         with self.http.stream("GET", "/sessions/s", **options) as response:
             assert response.headers["content-type"] == "text/event-stream"
             yield server_sent(response.iter_lines())
+
+
+def anyone(user, question):
+    return True
 
 
 def bearer(token):
@@ -236,7 +245,7 @@ def test_a_held_answer_leaves_only_once_a_reviewer_has_released_it(site, draft, 
         agents.append(triage(session, draft))
         return agents[0]
 
-    site.start(Relay(make_agent, token=TOKEN, payloads=True))
+    site.start(Relay(make_agent, token=TOKEN, may_answer=anyone, payloads=True))
     first = site.connect().greeting["cursor"].partition("-")[0] + "-0"
     client = site.connect(f"/sessions/s?after={first}")
     seen = client.do("prompt", text="How much?")
@@ -260,6 +269,69 @@ def test_a_user_cannot_release_their_answer_through_another_process(site, tmp_pa
     (question,) = only("PausedEvent", clients[0].do("prompt", text="How much?"))["interrupts"]
     assert clients[1].do("answers", answers={question["id"]: True})[-1]["code"] == "bad_answer"
     assert "DRAFT" not in str(clients[1].do("cancel", keep_text=True))
+
+
+@tool(reentrant=True)
+async def name(context: ToolContext) -> str:
+    """Ask for a name."""
+    return context.interrupt("name", reason="Who?", answer_type=str)
+
+
+def shop(session, store=None, *, delegating=False):
+    """An agent whose payments wait for a manager."""
+    tools, model = [pay, name], ScriptedModel(lambda r: call("name") if r.messages[-1].text == "name" else script(r))
+    if delegating:
+        tools = [Agent(model, name="clerk", tools=tools).as_tool()]
+        model = ScriptedModel(
+            lambda r: "Done." if r.messages[-1].results else call("clerk", prompt=r.messages[-1].text)
+        )
+    return Agent(model, tools=tools, hooks=[Approval("pay")], session=session, store=store)
+
+
+def ask(client, prompt):
+    (question,) = only("PausedEvent", client.do("prompt", text=prompt))["interrupts"]
+    return question
+
+
+@pytest.mark.parametrize("delegating", [False, True], ids=["root", "delegate"])
+def test_by_default_a_user_answers_a_tools_question_and_can_only_refuse_a_guards(site, delegating):
+    site.start(Relay(lambda session, user: shop(session, delegating=delegating), token=TOKEN, payloads=True))
+    client = site.connect()
+    question = ask(client, "pay")
+    assert (question["review"], question["reason"]) == (True, None)
+    assert site.connect().greeting["interrupts"] == [question]
+    (refused,) = client.do("answers", answers={question["id"]: True})
+    assert refused["code"] == "bad_answer" and "may_answer=" in refused["message"]
+    messages = client.do("answers", answers={question["id"]: False})
+    assert messages[-1]["stop_reason"] == "end_turn" and "paid" not in str(messages)
+
+    question = ask(client, "name")
+    assert ("review" in question, question["reason"]) == (False, "Who?")
+    assert client.do("answers", answers={question["id"]: "Ann"})[-1]["stop_reason"] == "end_turn"
+
+
+def test_may_answer_decides_by_the_user_and_the_question(site):
+    def may_answer(user, question):
+        return user == "Bearer grace" and question.tool_name == "pay"
+
+    def authorize(connection):
+        return connection.headers["authorization"]
+
+    site.start(Relay(lambda session, user: shop(session), authorize=authorize, may_answer=may_answer))
+    closings = []
+    for user, prompt, answer in [("ann", "pay", True), ("grace", "pay", True), ("grace", "name", "Grace")]:
+        client = site.connect(token=user)
+        closings.append(client.do("answers", answers={ask(client, prompt)["id"]: answer})[-1]["event"])
+    assert closings == ["Refused", "Done", "Refused"]
+
+
+def test_a_chat_goes_on_once_a_manager_has_answered_elsewhere(site, tmp_path):
+    store = SQLiteStore(tmp_path / "db")
+    site.start(Relay(lambda session, user: shop(session, store), token=TOKEN))
+    client = site.connect()
+    assert anyio.run(shop("default/s", store).resume, {ask(client, "pay")["id"]: True}).text == "Done."
+    assert site.connect().greeting["interrupts"] == []
+    assert client.reply("history") == "5 messages"
 
 
 def test_a_later_connection_sees_the_question_and_answers_it_once(site):
@@ -481,6 +553,8 @@ def test_the_text_of_a_failed_start_stays_out_of_the_log(site, caplog):
         ({"token": "t\r\n"}, "line ends"),
         ({"token": "t", "origins": ["*"]}, "no origin"),
         ({"token": "t", "origins": ["https://app.example/"]}, "no origin"),
+        ({"token": "t", "may_answer": True}, "sync function"),
+        ({"token": "t", "may_answer": anyio.sleep}, "sync function"),
         ({"token": "t", "max_sessions": 0}, "above 0"),
     ],
 )
@@ -620,7 +694,7 @@ def test_no_delta_progress_or_note_shows_what_a_hook_removes(site):
         model = Leaker([turn(chunks=["Pin 90", "21055."], calls=[call("pay")]), "Done."])
         return Agent(model, tools=[report], hooks=[Redact("9021055"), approve], session=session)
 
-    site.start(Relay(make_agent, token=TOKEN, payloads=True))
+    site.start(Relay(make_agent, token=TOKEN, may_answer=anyone, payloads=True))
     client = site.connect()
     messages = client.do("prompt", text="It is 9021055.")
     id = only("PausedEvent", messages)["interrupts"][0]["id"]

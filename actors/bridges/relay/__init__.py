@@ -13,6 +13,8 @@ from typing import Self
 import anyio
 import msgspec
 
+from hookbus import Interrupt
+
 from ... import Agent
 from ..._extras import needs
 
@@ -26,6 +28,7 @@ with needs("relay"):
 
     from . import _ag_ui_input
     from ._ag_ui_events import Events, Run
+    from ._audience import Audience
     from ._commands import Refusal, UsersAnswers, parse
     from ._session import Order, Session
     from ._sessions import Sessions, session_id
@@ -43,8 +46,10 @@ class Relay:
 
     `make_agent(session, user)` returns a new agent with `session=session`. `authorize(connection)` returns the user's
     name, or None to refuse. Each user has sessions of their own. A client gets the replies; with `payloads` also the
-    prompts, the reasoning and the tools' inputs and results; and never the system prompt. Mounted in another app, the
-    relay needs `async with relay:` in that app's lifespan.
+    prompts, the reasoning and the tools' inputs and results; and never the system prompt.
+
+    A user may answer a tool's questions, and not those of a guard such as `Approval`. `may_answer(user, question)`
+    replaces that rule. Mounted in another app, the relay needs `async with relay:` in that app's lifespan.
     """
 
     def __init__(
@@ -53,6 +58,7 @@ class Relay:
         *,
         token: str | None = None,
         authorize: Callable[[HTTPConnection], str | Awaitable[str | None] | None] | None = None,
+        may_answer: Callable[[str, Interrupt], bool] | None = None,
         origins: Iterable[str] = (),
         payloads: bool = False,
         max_message_bytes: int = 1 << 20,
@@ -65,6 +71,8 @@ class Relay:
             raise TypeError("A relay makes an agent for each session: Relay(lambda session, user: Agent(...), ...).")
         if (token is None) == (authorize is None):
             raise TypeError("A relay needs one of token=secrets.token_urlsafe() and authorize=your_function.")
+        if may_answer is not None and (not callable(may_answer) or inspect.iscoroutinefunction(may_answer)):
+            raise TypeError("may_answer takes a sync function, as in lambda user, question: question.name == 'send'.")
         if token is not None and not re.fullmatch(r"[!-~]+", token):
             raise ValueError("token takes ASCII text with no spaces or line ends, as from secrets.token_urlsafe().")
         self._origins = [origins] if isinstance(origins, str) else list(origins)
@@ -75,8 +83,11 @@ class Relay:
             raise ValueError("idle_timeout, max_sessions and the limits in bytes take numbers above 0.")
         self._authorize = authorize or functools.partial(_bearer_of, token or "")
         self._max_message_bytes, self._max_thread_bytes = max_message_bytes, max_thread_bytes
-        new_session = functools.partial(Session, payloads=payloads, backlog=backlog_bytes, idle_timeout=idle_timeout)
-        self._sessions = Sessions(make_agent, new_session, max_sessions)
+        self._sessions = Sessions(
+            make_agent,
+            lambda user: Session(Audience(user, payloads, may_answer), backlog_bytes, idle_timeout),
+            max_sessions,
+        )
         routes = [
             Route("/sessions/{name}", _endpoint(self._http), methods=["GET", "POST"]),
             WebSocketRoute("/sessions/{name}", self._websocket),
@@ -224,7 +235,8 @@ async def _follow(connection: HTTPConnection, session: Session, client: Client) 
     after = connection.headers.get("last-event-id") or connection.query_params.get("after")
     found = log.position(after) if after else log.end
     position = log.end if found is None else found
-    greeting = {"event": "Connected", "session_id": agent.session_id, "interrupts": session.records.interrupts(agent)}
+    questions = await session.audience.questions(agent)
+    greeting = {"event": "Connected", "session_id": agent.session_id, "interrupts": list(questions.values())}
     message: bytes | None = msgspec.json.encode({**greeting, "missed": found is None, "cursor": log.cursor(position)})
     try:
         while message:
@@ -249,6 +261,7 @@ async def _narrate(run: Run, session: Session, order: Order, client: Client) -> 
         while (message := await client.wait_for(session.log.read, position)) and position != order.end:
             await send(run.take(msgspec.json.decode(message)))
             position += 1
-        await send(run.finish(order.closing, session.records.interrupts(await session.agent())))
+        questions = await session.audience.questions(await session.agent())
+        await send(run.finish(order.closing, list(questions.values())))
     except Refusal as refusal:
         await send(run.finish(refusal.body, ()))

@@ -17,6 +17,7 @@ from hookbus import AgentEvent, BeforeInvocationEvent, Document, Image, PausedEv
 
 from ... import Agent
 from ..._attachments import attachment
+from ._audience import Audience
 from ._commands import Command, Refusal, UsersAnswers, decode
 
 _SEEN = "ag_ui.seen"
@@ -45,9 +46,9 @@ class RunInput(Command, rename="camel", forbid_unknown_fields=False):
     messages: list[Message] = msgspec.field(default_factory=list)
     resume: list[_Resume] | None = None
 
-    async def carry_out(self, agent: Agent, by: str) -> str:
+    async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
         # An entry for a question that is no longer open is passed over, or its client could never be rid of it.
-        waiting = {question.id for question in agent.interrupts}
+        waiting = await audience.questions(agent)
         entries = [entry for entry in self.resume or () if entry.interrupt_id in waiting]
         new = self._unseen(agent.state.get(_SEEN, ()))
         prompt = [block for message in new for block in map(_block, _parts(message)) if block]
@@ -55,8 +56,10 @@ class RunInput(Command, rename="camel", forbid_unknown_fields=False):
         if prompt and waiting and all(entry.status == "cancelled" for entry in entries):
             await agent.cancel("The user went on without answering.", by=by)
         elif entries:
-            stop_reason = await _answers(entries).carry_out(agent, by)
-        if not prompt or agent.interrupts:  # After a new question, the messages come again with its answer.
+            stop_reason = await _answers(entries).carry_out(agent, by, audience)
+            if agent.interrupts:  # The messages will come again, with the answer to this new question.
+                return stop_reason
+        if not prompt:
             return stop_reason
 
         def note(event: AgentEvent) -> None:

@@ -9,8 +9,7 @@ import msgspec
 from hookbus import Answer
 
 from ... import Agent, AnswerError
-from ..._journal.loading import load
-from ._records import reviews
+from ._audience import Audience
 
 T = TypeVar("T")
 
@@ -26,7 +25,7 @@ class Refusal(Exception):
 class Command(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     id: Annotated[str, msgspec.Meta(max_length=128)] | None = None
 
-    async def carry_out(self, agent: Agent, by: str) -> str:
+    async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
         """Return the stop reason."""
         raise NotImplementedError
 
@@ -35,7 +34,7 @@ class Prompt(Command, tag="prompt"):
     text: str
     steer: bool = False
 
-    async def carry_out(self, agent: Agent, by: str) -> str:
+    async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
         return (await agent.invoke(self.text, by=by, steer=self.steer)).stop_reason
 
 
@@ -44,27 +43,30 @@ class Answers(Command, tag="answers"):
     inputs: dict[str, dict[str, Any]] = {}
     notes: dict[str, str] = {}
 
-    async def carry_out(self, agent: Agent, by: str) -> str:
+    async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
         answers = {id: Answer(value, self.inputs.get(id), self.notes.get(id)) for id, value in self.answers.items()}
         return (await agent.resume(answers, by=by)).stop_reason
 
 
 class UsersAnswers(Answers, tag="answers"):
-    """Those of an end user, who may not release an answer that is being kept from them."""
+    """Those of an end user. They may refuse any question, as they may cancel the run, but answer only their own."""
 
-    async def carry_out(self, agent: Agent, by: str) -> str:
-        store = agent._journal.store  # Another process may have paused the run.
-        session = await load(store, agent.session_id) if store else agent._journal.session
-        if self.answers.keys() & reviews(session):
-            raise AnswerError("The reply is being reviewed, and only a reviewer can answer that question.")
-        return await super().carry_out(agent, by)
+    async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
+        own = [id for id, question in (await audience.questions(agent)).items() if not question.get("review")]
+        for id, value in self.answers.items():
+            if value is not False and id not in own:
+                raise AnswerError(
+                    f"No question with the id {id!r} is waiting for this user. One that is marked `review` waits for "
+                    "a reviewer. To give it to the user, pass Relay(..., may_answer=lambda user, question: ...)."
+                )
+        return await super().carry_out(agent, by, audience)
 
 
 class Cancel(Command, tag="cancel"):
     keep_text: bool = False
     reason: str = ""
 
-    async def carry_out(self, agent: Agent, by: str) -> str:
+    async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
         reason = [self.reason] if self.reason.strip() else []
         await agent.cancel(*reason, by=by, keep_text=self.keep_text)  # Also if it is paused, or in another process.
         return "cancelled"

@@ -21,9 +21,9 @@ from hookbus.lowlevel import Flag, Waiters, unwrap_group
 
 from ... import Agent, AnswerError, SessionBusy, SessionError
 from ..._failures import log_failure
+from ._audience import Audience
 from ._commands import Cancel, Command, Prompt, Refusal
 from ._log import Log
-from ._records import Records
 
 _MOST_WAITING = 16
 _CODES = ((AnswerError, "bad_answer"), (SessionError, "wrong_phase"), (SessionBusy, "busy"))
@@ -53,9 +53,8 @@ class Order:
 
 
 class Session:
-    def __init__(self, user: str, *, payloads: bool, backlog: int, idle_timeout: float) -> None:
-        self.user, self._idle_timeout = user, idle_timeout
-        self.log, self.records = Log(backlog), Records(payloads)
+    def __init__(self, audience: Audience, backlog: int, idle_timeout: float) -> None:
+        self.audience, self.log, self._idle_timeout = audience, Log(backlog), idle_timeout
         self.closing = False
         self.ended, self._settled = Flag(), Flag()
         self._agent: Agent | None = None
@@ -142,7 +141,7 @@ class Session:
             self.ended.set()
 
     def _record(self, agent: Agent, event: AgentEvent) -> None:
-        if record := self.records.of(event, agent):
+        if record := self.audience.record(event, agent._journal.session):
             self.log.append(record)
         if isinstance(event, BeforeInvocationEvent | ResumedEvent) and not event.depth:
             for order in [order for order in self._orders if order.taken.is_set()]:
@@ -172,7 +171,7 @@ class Session:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._stop_when_wanted, agent, order)
             try:
-                closing = _done(order, await order.command.carry_out(agent, order.by))
+                closing = _done(order, await order.command.carry_out(agent, order.by, self.audience))
             except* (Exception, SystemExit) as errors:
                 order.error = unwrap_group(errors)
                 closing = _closing_for(order.error, order)
@@ -184,7 +183,7 @@ class Session:
             await self._changed.wait()
         with suppress(Exception):  # A client's `Cancel` is next in line, and will report it.
             while True:  # A cancel can overtake the start of the run that it is meant for.
-                await order.stopped_by.command.carry_out(agent, order.stopped_by.by)
+                await order.stopped_by.command.carry_out(agent, order.stopped_by.by, self.audience)
                 await anyio.sleep(0.05)
 
 

@@ -68,7 +68,7 @@ class Sessions:
             await oldest.ended.wait()
 
     def _of(self, user: str) -> list[Session]:
-        return [session for session in self._open.values() if session.user == user]
+        return [session for session in self._open.values() if session.audience.user == user]
 
     def _start(self, id: str, user: str) -> Session:
         if self._tasks is None:
@@ -81,7 +81,7 @@ class Sessions:
 
     async def _keep(self, id: str, session: Session) -> None:
         try:
-            await session.run(functools.partial(self._agent, id, session.user))
+            await session.run(functools.partial(self._agent, id, session.audience.user))
         finally:
             del self._open[id]
 
