@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import anyio
 import pydantic
 import pytest
 from ag_ui.core import Event
@@ -17,7 +18,21 @@ from actors.stores import SQLiteStore
 from actors.testing import ScriptedModel, call, turn
 from hookbus import BeforeInvocationEvent, BeforeResultEvent, Image, guard
 from tests.bridges.servers import PATIENCE
-from tests.bridges.test_relay import TOKEN, anyone, approve, bearer, name, only, pay, quote, shop, site, triage, until  # noqa: F401
+from tests.bridges.test_relay import (  # noqa: F401
+    TOKEN,
+    anyone,
+    approve,
+    bearer,
+    manage,
+    name,
+    only,
+    pay,
+    quote,
+    shop,
+    site,
+    triage,
+    until,
+)
 from tests.needs import missing
 
 MODULES = Path(__file__).parents[2] / "build/ag-ui/node_modules"
@@ -224,7 +239,7 @@ def test_a_front_end_waits_for_a_manager_and_then_goes_on(relay, tmp_path):
     (question,) = run(relay, "pay")[-1]["outcome"]["interrupts"]
     yes = [{"interruptId": question["id"], "status": "resolved", "payload": True}]
     assert (question["metadata"]["review"], run(relay, "pay", resume=yes)[-1]["code"]) == (True, "bad_answer")
-    anyio.run(shop("default/s", store).resume, {question["id"]: True})
+    anyio.run(manage, store, question)
     assert run(relay, "pay")[-1]["outcome"] == {"type": "success"}
     assert text(run(relay, "pay", "history", resume=yes)) == "5 messages"
 

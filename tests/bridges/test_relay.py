@@ -203,6 +203,21 @@ def test_by_default_a_client_gets_the_replies_and_no_other_payload(site):
     assert not any(payload in sent for payload in ("history", "Pay?", "cents"))
 
 
+@pytest.mark.parametrize("payloads", [False, True])
+def test_a_guards_reason_for_withholding_an_answer_is_a_payload(site, payloads):
+    @guard
+    def withhold(event: BeforeResultEvent):
+        event.cancel = f"It said {event.text}"
+
+    def make_agent(session, user):
+        return Agent(ScriptedModel(["DRAFT"]), hooks=[withhold], session=session)
+
+    site.start(Relay(make_agent, token=TOKEN, payloads=payloads))
+    messages = site.connect().do("prompt", text="Go.")
+    assert only("AfterInvocationEvent", messages)["result"]["reason"]["code"]
+    assert ("DRAFT" in str(messages)) == payloads
+
+
 def test_no_client_gets_a_system_prompt_or_a_judges_words(site):
     async def judge(event: BeforeToolCallEvent):
         await query("PRIVATE rubric", model=ScriptedModel(["PRIVATE opinion"]))
@@ -288,6 +303,11 @@ def shop(session, store=None, *, delegating=False):
     return Agent(model, tools=tools, hooks=[Approval("pay")], session=session, store=store)
 
 
+async def manage(store, question):
+    async with shop("default/s", store) as agent:
+        return await agent.resume({question["id"]: True}, by="grace")
+
+
 def ask(client, prompt):
     (question,) = only("PausedEvent", client.do("prompt", text=prompt))["interrupts"]
     return question
@@ -329,7 +349,7 @@ def test_a_chat_goes_on_once_a_manager_has_answered_elsewhere(site, tmp_path):
     store = SQLiteStore(tmp_path / "db")
     site.start(Relay(lambda session, user: shop(session, store), token=TOKEN))
     client = site.connect()
-    assert anyio.run(shop("default/s", store).resume, {ask(client, "pay")["id"]: True}).text == "Done."
+    assert anyio.run(manage, store, ask(client, "pay")).text == "Done."
     assert site.connect().greeting["interrupts"] == []
     assert client.reply("history") == "5 messages"
 

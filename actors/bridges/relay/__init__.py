@@ -8,7 +8,7 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import anyio
 import msgspec
@@ -20,6 +20,7 @@ from ..._extras import needs
 
 with needs("relay"):
     from starlette.middleware.cors import CORSMiddleware
+    from starlette.middleware.exceptions import ExceptionMiddleware
     from starlette.requests import ClientDisconnect, HTTPConnection, Request
     from starlette.responses import JSONResponse, Response
     from starlette.routing import Route, Router, WebSocketRoute
@@ -93,8 +94,9 @@ class Relay:
             WebSocketRoute("/sessions/{name}", self._websocket),
             Route("/ag-ui", _endpoint(self._ag_ui), methods=["POST"]),
         ]
+        router = Router(routes, lifespan=lambda app: self._sessions.lifespan())
         self._app = CORSMiddleware(
-            Router(routes, lifespan=lambda app: self._sessions.lifespan()),
+            ExceptionMiddleware(router, {Refusal: _refuse}),
             allow_origins=self._origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
@@ -151,15 +153,7 @@ class Relay:
                 session.withdraw(order)  # Closing the stream is the protocol's stop button.
 
     async def _websocket(self, socket: WebSocket) -> None:
-        try:
-            user = await self._user(socket)
-            async with self._sessions.hold(session_id(user, socket.path_params["name"]), user) as session:
-                await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope.get("subprotocols", ()) else None)
-                await self._converse(socket, session, user)
-        except Refusal as refusal:
-            await socket.send_denial_response(_response(refusal))
-
-    async def _converse(self, socket: WebSocket, session: Session, user: str) -> None:
+        user = await self._user(socket)
         sending, greeted = anyio.Lock(fast_acquire=True), anyio.Event()
 
         async def emit(message: bytes | None, cursor: str | None = None) -> None:
@@ -185,7 +179,9 @@ class Relay:
                 except Refusal as refusal:
                     await emit(msgspec.json.encode(refusal.body))
 
-        await until_one_ends(speak, listen)
+        async with self._sessions.hold(session_id(user, socket.path_params["name"]), user) as session:
+            await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope.get("subprotocols", ()) else None)
+            await until_one_ends(speak, listen)
 
 
 def _bearer_of(token: str, connection: HTTPConnection) -> str | None:
@@ -196,7 +192,7 @@ def _bearer_of(token: str, connection: HTTPConnection) -> str | None:
     return "default" if any(secrets.compare_digest(one.encode(), token.encode()) for one in offered) else None
 
 
-def _response(refusal: Refusal) -> Response:
+async def _refuse(connection: HTTPConnection, refusal: Any) -> Response:
     return JSONResponse(refusal.body, refusal.status, {"www-authenticate": "Bearer"} if refusal.status == 401 else None)
 
 
@@ -204,14 +200,7 @@ def _endpoint(handler: Callable[[Request, Send], Awaitable[None]]) -> Callable[[
     """Let a handler send its own response, so that it holds its session for as long as it streams."""
 
     async def endpoint(request: Request) -> ASGIApp:
-        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            try:
-                with suppress(ClientDisconnect):
-                    await handler(request, send)
-            except Refusal as refusal:
-                await _response(refusal)(scope, receive, send)
-
-        return respond
+        return lambda scope, receive, send: handler(request, send)
 
     return endpoint
 
@@ -223,9 +212,12 @@ def _check_size(size: int, limit: int) -> None:
 
 async def _body(request: Request, limit: int) -> bytes:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        _check_size(len(body), limit)
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            _check_size(len(body), limit)
+    except ClientDisconnect:
+        raise Refusal(400, "malformed", "The request was cut short.") from None
     return bytes(body)
 
 

@@ -33,11 +33,11 @@ class Audience:
         is_reply = not event.depth and isinstance(event, TextDeltaEvent | AfterInvocationEvent)
         record = to_record(shown, payloads=is_reply or self._payloads)
         record.pop("system", None)
+        if isinstance(event, AfterInvocationEvent) and not self._payloads and record["result"]["reason"]:
+            record["result"]["reason"].pop("message", None)  # A guard's words, which may quote what it withheld.
         for question in record.get("interrupts", ()):
             if not self._is_for_user(question["id"], session):
-                question.update(
-                    reason=None, review=True
-                )  # A reviewer's reason may quote a held answer.
+                question.update(reason=None, review=True)  # A reviewer's reason may quote a held answer.
         return record
 
     async def questions(self, agent: Agent) -> dict[str, dict[str, Any]]:
