@@ -104,7 +104,10 @@ class SQLStore(Store):
 
     async def write_summary(self, session: str, summary: Summary, snapshot: Snapshot | None) -> None:
         await self._upgrade()
-        await self._writes.run(_rows.write_summary, self._database, session, summary, snapshot)
+        job = self._writes.submit(_rows.write_summary, self._database, session, summary, snapshot)
+        # With one writer, the lease's release comes next and shares its flush. But a snapshot holds live objects.
+        if snapshot or self._database.writers > 1:
+            await job.outcome()
 
     async def read_snapshot(self, session: str, before: int | None = None) -> Snapshot | None:
         return await self._reads.run(_rows.read_snapshot, self._database, session, before)

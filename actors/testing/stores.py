@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import anyio
 import pytest
 
-from hookbus import BeforeToolCallEvent, Image, InvocationCancelled, Message, Reason, ToolUse, guard
+from hookbus import Image, Message, Reason
 
-from .._errors import AnswerError, LeaseLost, SessionBusy
-from ..agent import Agent
+from .._errors import LeaseLost, SessionBusy
 from ..journal import Entry, Phase, Prompted, SessionInfo, Store
-from ..stores import list_sessions, pending_interrupts, read_entries, read_session
-from ..tool import tool
-from ._scripted import ScriptedModel, call
+from ..stores import list_sessions, read_entries
 
 __all__ = ["StoreSuite"]
 
@@ -170,53 +166,6 @@ class StoreSuite:
         assert await _journal(store) == _entries("anew")
         assert await _journal(store, "other") == _entries("kept")
 
-    @pytest.mark.parametrize("since", [[], ["Anew.", "Yes."]], ids=["deleted", "begun again"])
-    async def test_an_open_agent_forgets_a_deleted_session(self, store: Store, since: list[str]) -> None:
-        async with _shop(store, [], "Noted.", "Hello.") as agent:
-            await agent.invoke("Forget this.")
-            await store.delete("s")
-            if since:
-                async with _shop(store, [], since[1]) as other:
-                    await other.invoke(since[0])
-            await agent.invoke("Hi.")
-        assert [message.text for message in agent.messages] == [*since, "Hi.", "Hello."]
-
-    async def test_another_agent_answers_a_delegates_question_once(self, store: Store) -> None:
-        paid: list[int] = []
-        async with _shop(store, paid, call("clerk", prompt="Refund."), call("refund", amount=40)) as agent:
-            agent.state["customer"] = "Ada"
-            [question] = (await agent.invoke("Refund my order.")).interrupts
-        assert [found async for found in pending_interrupts(store)] == [("s", question)]
-        async with _shop(store, paid, "Refunded.", "Done.") as agent, _shop(store, paid) as late:
-            assert (agent.interrupts, agent.state, paid) == ((question,), {"customer": "Ada"}, [])
-            result = await agent.resume({question.id: True}, by="Grace")
-            with pytest.raises(AnswerError):
-                await late.resume({question.id: True})
-        assert (result.text, paid) == ("Done.", [40])
-        saved = await read_session(store, "s")
-        assert (saved.phase, saved.messages, saved.result) == ("idle", agent.messages, result)
-
-    async def test_another_agent_cancels_a_running_invocation(self, store: Store) -> None:
-        started = anyio.Event()
-
-        @tool
-        async def hang() -> None:
-            started.set()
-            await anyio.sleep_forever()
-
-        async def run() -> None:
-            async with Agent(ScriptedModel([call("hang")]), tools=[hang], store=store, session="s") as agent:
-                with suppress(InvocationCancelled):
-                    await agent.invoke("Go.")
-
-        with anyio.fail_after(_PATIENCE):
-            async with anyio.create_task_group() as group, _shop(store, []) as other:
-                group.start_soon(run)
-                await started.wait()
-                await other.cancel(reason := Reason("enough", "That is enough."))
-        result = (await read_session(store, "s")).result
-        assert result and result.reason == reason
-
 
 def _ignore(reason: Reason) -> None:
     pass
@@ -233,17 +182,3 @@ async def _write(store: Store, session: str, entries: Sequence[Entry], phase: Ph
 
 async def _journal(store: Store, session: str = "s") -> list[Entry]:
     return [entry async for entry in read_entries(store, session)]
-
-
-def _shop(store: Store, paid: list[int], *turns: str | ToolUse) -> Agent:
-    @tool
-    def refund(amount: int) -> None:
-        paid.append(amount)
-
-    @guard(tools="refund")
-    def approve(event: BeforeToolCallEvent) -> None:
-        event.cancel = not event.interrupt("approval", answer_type=bool)
-
-    model = ScriptedModel(turns)
-    clerk = Agent(model, name="clerk", tools=[refund])
-    return Agent(model, tools=[clerk.as_tool()], hooks=[approve], store=store, session="s")

@@ -1,7 +1,6 @@
-"""The agents behind format_2.db and format_2.sql, which `python -m tests.stores.format_2` writes.
+"""The agents behind format_2.db and format_2.sql, which release 0.2 wrote.
 
-Between them they leave every type of entry, every field and every table with a value. Once a release has this format,
-those files never change, and every later version must open them as they are.
+Those files never change, and every later version must open them as they are.
 """
 
 import json
@@ -16,7 +15,7 @@ from actors.cli import main as hookbus
 from actors.journal import Stopping
 from actors.model import Failure
 from actors.policies import Budget
-from actors.stores import MemoryStore, SQLiteStore, fork, read_entries
+from actors.stores import MemoryStore, fork, read_entries
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
     AfterInvocationEvent,
@@ -40,7 +39,7 @@ PHOTO = Image(b"\x89PNG" + bytes(13_000), "image/png")  # Long enough to be stor
 BLURRED = Image(b"\x89PNG?", "image/png")
 
 
-@tool
+@tool(reentrant=True)
 async def ship(context: ToolContext) -> str:
     """Ship the order."""
     context.progress("Packed.")
@@ -178,21 +177,11 @@ async def told(store):
         await done.wait()
 
 
-def logged():
+def logged(path):
     messages = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
     with tempfile.TemporaryDirectory() as folder:
         (log := Path(folder, "log.jsonl")).write_text(json.dumps({"id": "logged", "messages": messages}))
-        hookbus(["import", str(FIXTURE), str(log)])
+        hookbus(["import", str(path), str(log)])
 
 
-async def write_sessions():
-    store = SQLiteStore(FIXTURE)
-    for write in (paused, crashed, finished, asking, stopping, steered, long, eventful, told):
-        await write(store)
-    store.close()
-
-
-if __name__ == "__main__":
-    FIXTURE.touch(exist_ok=False)
-    logged()
-    anyio.run(write_sessions)
+WRITERS = (paused, crashed, finished, asking, stopping, steered, long, eventful, told)

@@ -22,13 +22,16 @@ def thaw(version, target):
         connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         connection.execute(frozen.with_suffix(".sql").read_text())
         for table, rows in rows_of(frozen).items():
-            for row in rows:
-                connection.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+            for row in rows:  # As literals, which take the column's type: a `tsvector` from a text, a boolean from 1.
+                values = [str(value) if type(value) is int else value for value in row]
+                insert = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})"
+                psycopg.ClientCursor(connection).execute(insert, values)
 
 
 def rows_of(frozen):
     with closing(sqlite3.connect(f"{frozen.as_uri()}?immutable=1", uri=True)) as connection:
-        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid").fetchall()
+        ours = "type = 'table' AND name NOT LIKE 'hookbus_index%'"
+        tables = connection.execute(f"SELECT name FROM sqlite_master WHERE {ours} ORDER BY rowid").fetchall()
         return {name: connection.execute(f"SELECT * FROM {name}").fetchall() for (name,) in tables}
 
 

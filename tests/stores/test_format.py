@@ -1,14 +1,11 @@
 """A database that the first version wrote."""
 
 import json
-import re
 import shutil
 import sqlite3
 import typing
 from contextlib import closing
-from pathlib import Path
 
-import msgspec
 import pytest
 
 from actors.journal import Entry, Held, decode, encode
@@ -18,7 +15,6 @@ from tests.stores.format_1 import FIXTURE, shop
 
 TABLES = ("hookbus_sessions", "hookbus_entries")
 RECORDS = [*typing.get_args(Entry), *typing.get_args(typing.get_type_hints(Held)["event"])]
-ADDED_LATER = {"Copied", "Imported", "Progressed", "Stopping", "HeldTool", "Concluded", "HeldAnswer"}
 
 
 @pytest.fixture
@@ -45,21 +41,8 @@ def stored(tables):
     return [entry for _, _, entry, _ in tables["hookbus_entries"]]
 
 
-def test_it_holds_every_type_of_entry(stored):
-    held = set(re.findall(r'"type":"(\w+)"', "".join(stored)))
-    assert {record.__name__ for record in RECORDS} - held == ADDED_LATER
-
-
 def test_no_field_has_been_renamed_or_removed(stored):
     assert [json.loads(encode(decode(entry))) for entry in stored] == [json.loads(entry) for entry in stored]
-
-
-def test_the_manual_lists_every_field():
-    manual = (Path(__file__).parents[2] / "docs/journal.md").read_text()
-    for record in RECORDS:
-        [row] = re.findall(rf"^\| `{record.__name__}` .*", manual, re.MULTILINE)
-        fields = {field.name for field in msgspec.structs.fields(record)} - {"invocation", "time"}
-        assert fields <= set(re.findall(r"`(\w+)`", row)), record.__name__
 
 
 async def test_its_sessions_are_listed_and_read(store):

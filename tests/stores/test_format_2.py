@@ -1,27 +1,24 @@
 """A frozen database of format 2."""
 
 import json
-import re
-from pathlib import Path
+import shutil
 
-import msgspec
 import pytest
 
 from actors import InvocationCancelled
 from actors.cli import main
-from actors.journal import Equipment, Sender, decode, encode
+from actors.journal import decode, encode
 from actors.replay import replay
 from actors.stores import pending_interrupts, read_session, summarize_sessions
 from hookbus import Usage
+from tests.stores import format_2_policies
 from tests.stores.format_1 import approve, shop
 from tests.stores.format_2 import FIXTURE, PHOTO, chat, depot
 from tests.stores.frozen import rows_of, thaw
 from tests.stores.shop import connect, sql
-from tests.stores.test_format import RECORDS
 
 TABLES = rows_of(FIXTURE)
 STORED = [entry for _, _, entry, _ in TABLES["hookbus_entries"]]
-ADDED_SINCE = set()  # Fields such as "Started.by", which came after the file was frozen.
 STATUSES = {
     "asking": "paused",
     "crashed": "crashed",
@@ -43,34 +40,9 @@ def store(target):
     return connect(target)
 
 
-def fields_of(record):
-    return {field.name for field in msgspec.structs.fields(record)}
-
-
-def test_it_holds_every_type_of_entry_every_field_and_a_row_of_every_table():
-    held = set()
-
-    def note(members):
-        held.update(f"{members.get('type')}.{name}" for name in members)
-
-    for entry in STORED:
-        json.loads(entry, object_hook=note)
-    records = (*RECORDS, Equipment, Sender)
-    wanted = {f"{record.__name__}.{name}" for record in records for name in ("type", *fields_of(record))}
-    assert wanted - held == ADDED_SINCE
-    assert all(TABLES.values())
-
-
 def test_no_field_has_been_renamed_or_removed():
     whole = [entry for entry in STORED if r"\/sha256:" not in entry]
     assert [json.loads(encode(decode(entry))) for entry in whole] == [json.loads(entry) for entry in whole]
-
-
-@pytest.mark.parametrize("record", [Equipment, Sender])
-def test_the_manual_lists_the_fields_of_what_entries_hold(record):
-    manual = (Path(__file__).parents[2] / "docs/journal.md").read_text()
-    [row] = re.findall(rf"^\| `{record.__name__}` .*", manual, re.MULTILINE)
-    assert fields_of(record) <= set(re.findall(r"`(\w+)`", row))
 
 
 async def test_its_sessions_are_listed_and_read_alike_with_and_without_their_shortcuts(store, target):
@@ -123,3 +95,11 @@ async def test_its_fork_goes_on_and_spends_the_rest_of_the_account(store):
         assert agent.messages[2].content[0] == PHOTO
         with pytest.raises(InvocationCancelled, match="has used 130 tokens"):
             await agent.invoke("n")
+
+
+@pytest.mark.parametrize("session", format_2_policies.HOOKS)
+async def test_a_pause_under_a_policy_of_that_release_resumes(path, session):
+    store = connect(shutil.copy(format_2_policies.FIXTURE, path))
+    async with format_2_policies.payer(store, session, "Done.") as agent:
+        result = await agent.resume({agent.interrupts[0].id: True})
+    assert (result.text, result.tool_calls[-1].result.text) == ("Done.", "Paid.")

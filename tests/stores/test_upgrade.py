@@ -1,4 +1,4 @@
-"""From format 1 to format 2: only a run does it, and nothing can leave it half done."""
+"""From format 1 to the newest: only a run does it, and nothing can leave it half done."""
 
 import itertools
 import sqlite3
