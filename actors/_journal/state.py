@@ -6,13 +6,12 @@ commit. That stays in C for what has not changed. A value that nobody has read c
 
 from __future__ import annotations
 
-import functools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import compress, filterfalse, repeat
-from operator import getitem, is_not
+from operator import is_not
 from typing import Any
 
 import msgspec
@@ -236,7 +235,9 @@ def _list_changes(old: list[Any], new: list[Any], path: Path, differs: Compariso
 def apply(state: dict[str, Any], changes: Iterable[Change]) -> None:
     for change in changes:
         *route, last = change.path
-        holder: Any = functools.reduce(getitem, route, state)
+        holder: Any = state
+        for step in route:
+            holder = holder[step]
         if change.op == "set":
             holder[last] = clone(change.value)
         elif change.op == "extend":

@@ -127,7 +127,7 @@ async def find_sessions(
     if matches is None:
         matches = await _scan(store, text, only)
     page = matches[offset : offset + limit]
-    found = [await _summarize(store, hit.session, hit.entry and _snippet(said(hit.entry), text)) for hit in page]
+    found = [await _summarize(store, hit.session, _snippet(hit.entry, text)) for hit in page]
     return [summary for summary in found if summary]
 
 
@@ -151,9 +151,11 @@ def _has_words(entry: Entry, wanted: Sequence[str]) -> bool:
     return present.issuperset(wanted[:-1]) and any(word.startswith(wanted[-1]) for word in present)
 
 
-def _snippet(whole: str, text: str) -> str:
-    """One line of `whole`, from a little before the longest word of `text`."""
-    line, longest = " ".join(whole.split()), max(words(text), key=len)
+def _snippet(entry: Entry | None, text: str) -> str | None:
+    """One line of what the entry said, from a little before the longest word of `text`."""
+    if entry is None:
+        return None
+    line, longest = " ".join(said(entry).split()), max(words(text), key=len)
     hits = (word for word in re.finditer(r"\S+", line) if longest in folded(word[0]))
     place = next((word.start() + folded(word[0]).index(longest) for word in hits), 0)
     start = max(0, place - _SNIPPET // 4)

@@ -97,7 +97,8 @@ class Leases:
                 failing = True
 
     def _beat(self, leases: list[_Lease], renew: bool) -> None:
-        database, signals = self.database, {}
+        database = self.database
+        signals: dict[str, str | None] = {}
         for marks, batch in in_batches(leases):
             mine = f"WHERE id {marks} AND owner {marks}"
             keys = [lease.session for lease in batch] + [lease.owner for lease in batch]
@@ -107,8 +108,8 @@ class Leases:
         for lease in leases:
             if lease.owner not in signals:
                 lease.tell(Reason("lease_lost", f"Another owner has taken over the session {lease.session!r}."))
-            elif signals[lease.owner]:
-                lease.tell(msgspec.json.decode(signals[lease.owner], type=Reason))
+            elif signal := signals[lease.owner]:
+                lease.tell(msgspec.json.decode(signal, type=Reason))
 
 
 class _Lease:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, replace
 
 from hookbus import Interrupt, Usage
 
@@ -44,11 +44,12 @@ class SessionSummary(SessionInfo, frozen=True):
 def summarized(info: SessionInfo, summary: Summary, snippet: str | None) -> SessionSummary:
     usage = sum([calls.usage for calls in summary.spent.values()], Usage())
     status = _status(info, summary.outcome)
-    return SessionSummary(*astuple(info)[:5], summary, status, usage, summary.interrupts, None, snippet)
+    listed = SessionSummary(**asdict(info))
+    return replace(listed, summary=summary, status=status, usage=usage, interrupts=summary.interrupts, snippet=snippet)
 
 
 def damaged(info: SessionInfo, problem: str) -> SessionSummary:
-    return SessionSummary(*astuple(info)[:5], status="damaged", problem=problem)
+    return replace(SessionSummary(**asdict(info)), summary=None, status="damaged", problem=problem)
 
 
 def _status(info: SessionInfo, outcome: str | None) -> str:

@@ -2,9 +2,10 @@ import multiprocessing
 
 import pytest
 
+from actors.stores import MemoryStore, SQLiteStore
 from tests.postgres_server import postgres  # noqa: F401
 from tests.stores.processes import Child
-from tests.stores.shop import Ledger
+from tests.stores.shop import Ledger, connect
 
 pytest.register_assert_rewrite("actors.testing.stores")
 
@@ -29,6 +30,13 @@ def postgres_url(postgres):  # noqa: F811
 def target(request, path):
     """The path or the URL of an empty store."""
     return str(path) if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def store(request, path):
+    if request.param == "postgres":
+        return connect(request.getfixturevalue("postgres_url"))
+    return MemoryStore() if request.param == "memory" else SQLiteStore(path, fsync=False)
 
 
 @pytest.fixture

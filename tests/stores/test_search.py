@@ -12,13 +12,6 @@ from tests.stores.frozen import thaw, version_of
 from tests.stores.shop import approve, connect, sql
 
 
-@pytest.fixture(params=["memory", "sqlite", "postgres"])
-def store(request, path):
-    if request.param == "postgres":
-        return connect(request.getfixturevalue("postgres_url"))
-    return MemoryStore() if request.param == "memory" else SQLiteStore(path, fsync=False)
-
-
 @tool
 def refund(to: str) -> str:
     """Refund an order."""

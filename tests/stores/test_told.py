@@ -52,13 +52,6 @@ async def approve_and_drain(store, *hooks):
     return agent
 
 
-@pytest.fixture(params=["memory", "sqlite", "postgres"])
-def store(request, path):
-    if request.param == "postgres":
-        return connect(request.getfixturevalue("postgres_url"))
-    return MemoryStore() if request.param == "memory" else SQLiteStore(path, fsync=False)
-
-
 async def test_prompts_that_wait_at_a_shutdown_run_in_order_after_it(store):
     photo, seen = Image(b"\x89PNG", "image/png"), []
     told = Prompt([photo, "One."], invocation_state={"ticket": 7}), Prompt("Two.")
