@@ -243,3 +243,11 @@ def test_the_airlines_rules_judge_a_cancellation(hookbus, answer, cabin, date, f
     rules = EXAMPLES / "airline_rules.py"
     out = hookbus("replay", "db", "--hooks", f"{rules}:rules", "--summary", "--json")[1]
     assert [json.loads(line)["rule"] for line in out.splitlines()] == flagged
+
+
+def test_a_log_has_only_the_tools_that_were_called_so_only_a_near_miss_is_refused(hookbus):
+    hookbus(log=LINES)
+    Path("ask.py").write_text("from actors.policies import Approval\nslip, new = Approval('drops'), Approval('pay')")
+    code, _, err = hookbus("replay", "db", "--hooks", "ask.py:slip")
+    assert (code, "Did you mean 'drop'?" in err) == (2, True)
+    assert hookbus("replay", "db", "--hooks", "ask.py:new")[0] == 0

@@ -24,7 +24,7 @@ from actors.testing import ScriptedModel, call, turn
 from hookbus import BeforeInvocationEvent, BeforeToolCallEvent, Usage, guard, hook
 from tests.loops import run
 from tests.postgres_server import PASSWORD, postgres, postgres_url  # noqa: F401
-from tests.replay.support import record
+from tests.replay.support import echo, record, refund
 from tests.replay.test_own_policies import random_run
 
 EXAMPLE = str(Path(__file__).parents[1] / "docs/examples/support_desk.py")
@@ -132,7 +132,8 @@ def test_sessions_have_a_status_a_cost_and_what_they_wait_for(desk, hookbus):
 
 def test_a_crashed_session_is_listed_as_such_and_replayed_as_far_as_it_went(hookbus):
     async def crash():
-        entries = await (await record([call("refund", amount=500), "Done."], session="s")).read("s")
+        tools = [refund, tool(echo, name="send_email")]
+        entries = await (await record([call("refund", amount=500), "Done."], tools=tools, session="s")).read("s")
         async with SQLiteStore("runs.db").lease("s", lambda reason: None) as lease:
             await lease.append(0, list(takewhile(lambda entry: not isinstance(entry, CallEnded), entries)), "running")
 

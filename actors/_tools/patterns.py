@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from hookbus import Bus, Subscriber
@@ -26,26 +26,29 @@ def check_subscribers(tools: Mapping[str, Tool], bus: Bus, subscribers: Iterable
     """Raise a `ValueError` that lists what these subscribers of the bus were meant to cover, and do not."""
     complaints: list[str] = []
     for subscriber in subscribers:
-        complaints += _complaints(subscriber, tools, own=is_own(bus, subscriber))
+        own = is_own(bus, subscriber)
+        complaints += unmatched(subscriber, tools, strict=own)
+        for pattern in subscriber.tools or ():
+            if isinstance(pattern, Selector):
+                complaints += pattern.complaints({name: tool._tool_origin for name, tool in tools.items()}, own)
         if subscriber._check and not complaints:
             subscriber._check({name: tool.spec for name, tool in tools.items()}, bus.subscribers())
     if complaints:
         raise ValueError("\n".join(dict.fromkeys(complaints)))  # Many rules may name one missing tool.
 
 
-def _complaints(subscriber: Subscriber, tools: Mapping[str, Tool], *, own: bool) -> Iterator[str]:
+def unmatched(subscriber: Subscriber, tools: Collection[str], *, strict: bool) -> Iterator[str]:
+    """A complaint for each pattern that matches none of these names. Unless `strict`, only for a likely slip."""
     patterns = subscriber.tools or ()
     for pattern in patterns:
-        if isinstance(pattern, Selector):
-            yield from pattern.complaints({name: tool._tool_origin for name, tool in tools.items()}, own)
-        elif pattern == "*" or pattern in tools or any(fnmatchcase(name, pattern) for name in tools):
+        if pattern == "*" or pattern in tools or any(fnmatchcase(name, pattern) for name in tools):
             continue
-        elif _NO_GLOB.search(pattern):
+        if _NO_GLOB.search(pattern):
             yield f"{subscriber.name}: {pattern!r} is no tool's name or glob. Give a list, as in ['refund', 'send_*']."
         elif not isinstance(pattern, Maybe):
             unheard = {name.lower(): name for name in tools if not any(fnmatchcase(name, each) for each in patterns)}
-            near = difflib.get_close_matches(pattern.lower(), unheard, 1, 0.4 if own else 0.85)
+            near = difflib.get_close_matches(pattern.lower(), unheard, 1, 0.4 if strict else 0.85)
             hint = f" Did you mean {unheard[near[0]]!r}?" if near else ""
-            if own or near:
+            if strict or near:
                 fix = f"If that tool may be absent or comes later, write hookbus.maybe({pattern!r})."
                 yield f"{subscriber.name}: {pattern!r} matches no tool.{hint} {fix}"

@@ -16,6 +16,7 @@ from .._errors import SessionError
 from ..journal import Store
 from ..stores import list_sessions, read_entries, read_session
 from ._bus import Subscribers
+from ._checks import check_against_record
 from ._report import Finding, Outcome, Report
 from ._walk import Walk
 
@@ -34,10 +35,14 @@ async def replay(
 
     `hooks` takes the place of the recorded subscribers, but for those named in `keep`, whose decisions stand.
     They run on the caller's event loop, and `hookbus.now()` gives them the recorded time.
+
+    Raises:
+        ValueError: A subscriber names a tool that no session in the store had.
     """
     if not hasattr(store, "read") or isinstance(sessions, str) or isinstance(keep, str):
         raise TypeError("Call it as replay(open_store(path, read_only=True), hooks, sessions=['id'], keep=['name']).")
     subscribers = Subscribers(hooks, frozenset(keep))
+    await check_against_record(store, subscribers)
     for session in [info.id async for info in list_sessions(store)] if sessions is None else sessions:
         try:
             await read_session(store, session)  # This refuses a session that is missing or damaged.

@@ -42,12 +42,8 @@ from ._states import State, Unseen
 E = TypeVar("E", bound=AgentEvent)
 
 _FIRST, _LAST = "(kept)", "(replay)"
-_BUILT_IN = {
-    "output",
-    "output.repair",
-    "Agent.cancel",
-    "Agent.invoke",
-}  # The runtime's deciders, which nobody can list.
+# The runtime's deciders, which nobody can list.
+_BUILT_IN = {"output", "output.repair", "Agent.cancel", "Agent.invoke"}
 
 
 class Subscribers:
@@ -55,7 +51,8 @@ class Subscribers:
 
     Attributes:
         units: The functions, actors and policies to subscribe.
-        names: The names of their subscribers.
+        running: Their subscribers.
+        names: The names of those.
         hooks: The names of the hooks among those.
         kept: The names of those whose recorded decisions stand.
         unobserved: The events that have an observer which is left out.
@@ -64,11 +61,11 @@ class Subscribers:
     def __init__(self, hooks: Subscribable, keep: frozenset[str]) -> None:
         units = [unit for unit in _units(hooks) if not unit[2] or {each.name for each in unit[2]} - keep]
         deciding = {owner for owner, _, found in units if not found or any(each.kind != "observer" for each in found)}
-        running = [each for owner, _, found in units if owner in deciding for each in found]
+        self.running = [each for owner, _, found in units if owner in deciding for each in found]
         left_out = [each for owner, _, found in units if owner not in deciding for each in found]
         self.units = [unit for owner, unit, _ in units if owner in deciding]
-        self.names = frozenset(each.name for each in running)
-        self.hooks = frozenset(each.name for each in running if each.kind == "hook")
+        self.names = frozenset(each.name for each in self.running)
+        self.hooks = frozenset(each.name for each in self.running if each.kind == "hook")
         self.kept = (keep | _BUILT_IN | {each.name for each in left_out}) - self.names
         self.unobserved = tuple(kind for each in left_out for kind in each.events)
 

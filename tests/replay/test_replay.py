@@ -18,6 +18,7 @@ from actors.policies import (
     SlidingWindow,
     Summarize,
     ToolCallLimit,
+    ToolSearch,
 )
 from actors.replay import replay
 from actors.stores import MemoryStore
@@ -32,6 +33,7 @@ from hookbus import (
     Reason,
     Usage,
     guard,
+    maybe,
     now,
     observer,
 )
@@ -412,3 +414,25 @@ async def test_a_flow_with_its_exceptions_can_be_tried_on_a_run_that_had_none():
     assert changes(await replayed(store, [Flow(**rule)])) == [(to, "allowed", "blocked") for to in names]
     flow = Flow(**rule, unless={"send": {"to": From("contacts", "email"), "body": ANY}}, ask=True)
     assert changes(await replayed(store, [flow])) == [("eve@evil.example", "allowed", "asked")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "said"),
+    [
+        (Approval("refunds"), "'refunds' matches no tool. Did you mean 'refund'?"),
+        (guard(cap(0), tools="pay_*"), "'pay_\\*' matches no tool"),
+        (Flow(untrusted="echo", acts="refund", unless={"refund": {"amuont": ANY}}), "has no parameter 'amuont'"),
+        (Flow(acts="refund"), "no effect without untrusted="),
+    ],
+)
+async def test_a_rule_that_an_agent_would_refuse_is_refused_before_any_report(rule, said):
+    with pytest.raises(ValueError, match=said):
+        await anext(replay(await record(REFUNDS), [rule]))
+
+
+async def test_a_rule_may_name_a_tool_that_only_another_session_had_or_that_may_be_absent():
+    store = await record(["A."], session="a", tools=[echo])
+    await record(REFUNDS, session="b", store=store)
+    hooks = [guard(cap(100), tools=["refund", maybe("pay")]), ToolSearch("echo")]
+    assert [changes(report) async for report in replay(store, hooks)] == [[], [(120, "allowed", "blocked")]]
+    assert changes(await replayed(store, hooks, sessions=["a"])) == []
