@@ -70,7 +70,7 @@ class Schema:
         errors = list(self._validator.iter_errors(value))
         for error in errors:
             errors += error.context  # Those of each member of a union.
-            if error.validator == "pattern" and error.instance.endswith("\n"):
+            if error.validator == "pattern" and "$" in error.validator_value and error.instance.endswith("\n"):
                 return Problem(error.message[-_LONGEST_PROBLEM:], error.json_path)
         return None
 

@@ -14,14 +14,6 @@ from .._json_schema import target
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
-def json_type(value: object) -> str:
-    """The name that JSON Schema has for the type of this JSON value."""
-    for kind, name in _TYPES.items():
-        if isinstance(value, kind):
-            return name
-    return "null"
-
-
 def converted(value: Any, schema: Mapping[str, Any]) -> Any:
     """Return `value` with each text decoded that stands where the schema takes no text, but takes what it spells."""
     return _converted(value, [schema], schema)
@@ -57,7 +49,9 @@ def _choices(schemas: list[Any], root: Mapping[str, Any]) -> list[Mapping[str, A
         if not isinstance(schema, Mapping) or id(schema) in seen:
             continue
         seen.add(id(schema))
-        parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+        parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+        if schema.get("type", "object") == "object":  # Beside another type they are only limits, which take any text.
+            parts += schema.get("allOf", ())
         if "$ref" in schema:
             parts.append(target(schema["$ref"], root))
         if "type" in schema or not parts:
@@ -69,15 +63,17 @@ def _choices(schemas: list[Any], root: Mapping[str, Any]) -> list[Mapping[str, A
 def _takes(value: object, schema: Mapping[str, Any]) -> bool:
     if "type" in schema:
         types = schema["type"]
-    elif "enum" in schema:
-        types = [json_type(member) for member in schema["enum"]]
-    elif "const" in schema:
-        types = json_type(schema["const"])
+    elif "enum" in schema or "const" in schema:
+        types = [_json_type(member) for member in schema.get("enum", [schema.get("const")])]
     else:
         return True
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return json_type(value) in types or (json_type(value) == "integer" and "number" in types)
+    return _json_type(value) in types or (_json_type(value) == "integer" and "number" in types)
+
+
+def _json_type(value: object) -> str:
+    return next((name for kind, name in _TYPES.items() if isinstance(value, kind)), "null")
 
 
 def _for_key(key: str, choices: list[Mapping[str, Any]]) -> list[Any]:

@@ -97,7 +97,7 @@ def reachable(hint: Any) -> Iterator[tuple[Any, list[Any]]]:
         opened.append(kind)
         if is_record(kind):
             waiting += [field.hint for field in fields_of(kind)]
-        elif typing.get_origin(kind) is not typing.Literal:
+        elif typing.get_origin(kind) not in (typing.Literal, Callable):
             waiting += [inner for inner in typing.get_args(kind) if inner is not ...]
 
 

@@ -10,7 +10,6 @@ import datetime
 import decimal
 import numbers
 import operator
-import re
 from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
@@ -63,18 +62,10 @@ _ZONES = {...: "given", True: "given", None: "left out", False: "left out"}
 
 def limits_of(item: object) -> list[Limit]:
     """The limits in an item of `Annotated`. A `msgspec.Meta` has None for those that it lacks."""
-    if not isinstance(item, msgspec.Meta | annotated_types.BaseMetadata):
+    if is_pydantics(item) or not isinstance(item, msgspec.Meta | annotated_types.BaseMetadata):
         return []
-    if is_pydantics(item):  # It applies its own, but leaves a compiled pattern to `re`.
-        pattern = getattr(item, "pattern", None)
-        return [Limit("pattern", _with_flags(pattern))] if isinstance(pattern, re.Pattern) else []
     bounds = {name: getattr(item, name) for name in _RULES if hasattr(item, name)}
     return [Limit(name, bound) for name, bound in bounds.items() if bound is not None or len(bounds) == 1]
-
-
-def _with_flags(pattern: re.Pattern[str]) -> str:
-    flags = "".join(letter for letter in "imsx" if pattern.flags & re.RegexFlag[letter.upper()])
-    return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
 
 
 class Limit:

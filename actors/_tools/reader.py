@@ -7,6 +7,7 @@ has rewritten them, and is imported only then.
 from __future__ import annotations
 
 import datetime
+import decimal
 import functools
 import typing
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from .hints import MISSING, class_of, fields_of, is_pydantics, is_record, member
 from .values import as_json
 
 _MOST_PROBLEMS = 5
-_TIMES = (datetime.datetime, datetime.time)  # msgspec's schema calls these just strings.
+# msgspec's schema calls a time just a string, and its `Decimal` may be NaN, which passes a guard's `amount > 100`.
+_NOT_SIMPLE = (datetime.datetime, datetime.time, decimal.Decimal)
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 # To JSON Schema 5.0 is an integer, and to the libraries it is not.
 _WHOLE = msgspec.json.Decoder(float_hook=lambda text: int(float(text)) if float(text).is_integer() else float(text))
@@ -132,7 +134,7 @@ class Reader:
 
 def _is_simple(hint: Any) -> bool:
     for kind, metadata in reachable(hint):
-        if metadata or is_record(kind) or is_pydantics(class_of(kind)) or kind in _TIMES:
+        if metadata or is_record(kind) or is_pydantics(class_of(kind)) or kind in _NOT_SIMPLE:
             return False
     with suppress(TypeError):
         msgspec.json.schema(hint)

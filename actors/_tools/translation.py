@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import collections
 import copy
-import decimal
 import functools
 import inspect
 import typing
 from collections import abc
 from collections.abc import Iterable, Iterator
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired
 
 import annotated_types
@@ -63,7 +64,7 @@ class Translation:
             return kind
         if members(kind):
             return self._union([member for member in members(kind) if member is not msgspec.UnsetType])
-        if arguments and origin is not Literal:
+        if arguments and origin not in (Literal, abc.Callable):
             return _CONCRETE.get(origin, origin)[tuple(each if each is ... else self.of(each) for each in arguments)]
         return _SCALARS.get(kind) or _CONCRETE.get(origin, kind)
 
@@ -103,17 +104,24 @@ class Translation:
         return Annotated[self.of(field.hint), _Notes({"default": field.default})]
 
 
-def _read_by_msgspec(kind: type) -> Any:
-    read = pydantic.PlainValidator(lambda plain: msgspec.convert(plain, kind))
-    return Annotated[Any, read, pydantic.WithJsonSchema(msgspec.json.schema(kind))]
+def _by_msgspec(kind: type) -> Any:
+    return pydantic.BeforeValidator(lambda plain: msgspec.convert(plain, kind))
 
 
-# A single value is read in the same way inside a record as outside one.
+def _shown_by_msgspec(kind: type) -> Any:
+    return pydantic.WithJsonSchema(msgspec.json.schema(kind))
+
+
+# A single value is read in the same way inside a record as outside one. Pydantic would take `true` for 1, a text for
+# its own bytes, and the year "2030" for that many seconds after 1970. msgspec would take "NaN" for a `Decimal`.
 _SCALARS: dict[Any, Any] = {
     int: pydantic.StrictInt,
     float: pydantic.StrictFloat,
     bool: pydantic.StrictBool,
-    **{kind: _read_by_msgspec(kind) for kind in (bytes, bytearray, decimal.Decimal)},
+    bytes: Annotated[Any, _by_msgspec(bytes), _shown_by_msgspec(bytes)],
+    bytearray: Annotated[Any, _by_msgspec(bytearray), _shown_by_msgspec(bytearray)],
+    Decimal: Annotated[Decimal, _by_msgspec(Decimal), _shown_by_msgspec(Decimal)],
+    **{kind: Annotated[kind, _by_msgspec(kind)] for kind in (datetime, date, time, timedelta)},
 }
 
 
@@ -139,6 +147,8 @@ def _metadata(kind: Any, items: list[Any]) -> list[Any]:
         for limit in limits:
             limit.require_fit(kind)
         checks += limits
+        if getattr(item, "strip_whitespace", False):  # The limits hold for what is left, wherever they stand.
+            checks.insert(0, pydantic.StringConstraints(strip_whitespace=True))
         if isinstance(item, msgspec.Meta | FieldInfo):
             notes |= {name: getattr(item, name) for name in ("title", "description", "examples") if getattr(item, name)}
         if isinstance(item, msgspec.Meta):

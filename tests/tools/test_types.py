@@ -14,7 +14,7 @@ import re
 import subprocess
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Generic, Literal, NamedTuple, NewType, NotRequired, TypedDict, TypeVar
 
 import annotated_types as at
@@ -121,6 +121,14 @@ class Checked:
         (Annotated[datetime.datetime, at.Timezone(...)], "2030-01-01T00:00:00Z", "2030-01-01T00:00:00", "zone"),
         (list[Checked], [{"count": 9}], [{"count": 10}], "'count' must be <= 9: 10 - at `$.value[0]`"),
         (pydantic.HttpUrl, "https://example.com/", "ftp://example.com", "scheme"),
+        (pydantic.constr(strip_whitespace=True, min_length=1, max_length=2), " ab ", " ", "a length >= 1"),
+        (Annotated[str, at.MinLen(1), pydantic.StringConstraints(strip_whitespace=True)], "a", " ", "a length >= 1"),
+        (decimal.Decimal, "1.5", "NaN", "finite"),
+        (Annotated[decimal.Decimal, Field(gt=0)], "1.5", "Infinity", "finite"),
+        (datetime.datetime, "2030-01-01T00:00:00", "2030", "RFC3339"),
+        (Box[datetime.date], {"item": "2030-01-01"}, {"item": 0}, "Expected `date`, got `int` - at `$.value.item`"),
+        (Box[datetime.time], {"item": "05:00:00"}, {"item": 5}, "Expected `time`"),
+        (Box[datetime.timedelta], {"item": "PT5S"}, {"item": 5}, "Expected `duration`"),
         (Box[int] | Pair, [1], {"item": "x"}, "Input should be a valid integer - at `$.value.item`"),
     ],
 )
@@ -161,6 +169,7 @@ class Aliased(TypedDict):
         (WithMeta, "would overlook the msgspec.Meta"),
         (Lazy, "Use a list"),
         (Aliased, "has an alias"),
+        (Callable[[], int], "a model cannot write it as JSON"),
         (Annotated[Checked, AfterValidator(print)], "Pydantic refuses it"),
     ],
 )
@@ -183,6 +192,8 @@ class Push(BaseModel, regex_engine="python-re"):
         (Box[Annotated[str, msgspec.Meta(pattern=r"^(main|[$]\$)$")]], {"item": "$$"}, {"item": "main\n"}),
         (Annotated[str, Field(pattern="^main$")], "main", "main\n"),
         (Annotated[str, Field(pattern=re.compile("^main$"))], "main", "main\n"),
+        (Annotated[str, Field(pattern=re.compile("^main$", re.I))], "MAIN", "MAIN\n"),
+        (Annotated[str, Field(pattern=re.compile("^dear", re.I))], "Dear Ann,\n", "Ann,\n"),
         (Push, {"branch": "main", "note": "Done.\n"}, {"branch": "main\n"}),
         (Push, {"tags": ["v1"]}, {"tags": ["v1\n"]}),
         (Push, {"fee": 19.99}, {"fee": 19.995}),
@@ -424,6 +435,7 @@ async def test_a_field_gives_a_parameter_its_alias_its_default_and_its_descripti
         (int | str, "5", "5"),
         (Literal[1, 2], "2", 2),
         (Small, 5.0, 5),
+        (Annotated[Small, at.Le(99)], "5", 5),
     ],
 )
 async def test_json_text_is_converted_only_where_no_text_is_taken(hint, written, got):
