@@ -24,7 +24,7 @@ from ._explain import Explanation, Statistics, explain, snapshot, statistics_of
 from ._handlers import Options
 from ._loop.core import checkpoint, checkpoint_if_cancelled, shielded_checkpoint
 from ._messages import Interrupt
-from ._questions import Questions
+from ._questions import Questions, Reread
 from ._routes import Handler, Route, Subscriber, distinct
 from ._scope import Scope, Subscription
 from ._subscribing import expand
@@ -181,6 +181,7 @@ class Bus:
         *,
         waiting: Iterable[Interrupt] | None = None,
         observe: bool = True,
+        _reread: Reread | None = None,
     ) -> E:
         """Judge a paused event again: its guards run, and those hooks that asked.
 
@@ -189,7 +190,8 @@ class Bus:
         change that input, leave these questions out of any later resume. Pass `observe=False` if its observers have
         seen it.
         """
-        await judge_again(event, self._route(type(event)), Questions(event, asked, answers, waiting), observe=observe)
+        questions = Questions(event, asked, answers, waiting, _reread)
+        await judge_again(event, self._route(type(event)), questions, observe=observe)
         return event
 
     async def observe(self, event: Event) -> None:

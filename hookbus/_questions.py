@@ -14,12 +14,14 @@ import sys
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
 from ._loop.core import now
 from ._messages import Answer, Interrupt, Reason, to_json
+
+Reread = Callable[[Any, Any], Any]
 
 
 class Unanswered(BaseException):
@@ -35,6 +37,8 @@ class Questions:
         answers: Values or `Answer`s, keyed by those questions' ids, in the order in which they came. The last edit
             among them is the input that the subject has now.
         waiting: The questions that the last pass left open. By default, all that were asked.
+        reread: Gets an answer that msgspec or Pydantic has refused, and its type. It returns the value or raises
+            `ValueError`. To those libraries 7.0 is no integer, though the question's schema takes it.
 
     Attributes:
         pending: The questions that this pass leaves open.
@@ -42,18 +46,15 @@ class Questions:
         is_newly_edited: Whether an answer has edited the input since the last pass.
     """
 
-    # To msgspec 7.0 is no integer and 19.99 no multiple of 0.01, though the question's schema takes both. The agents'
-    # package has a reader that goes by the schema, and sets it here.
-    read_by_schema: ClassVar[Callable[[Any, Any], Any] | None] = None
-
     def __init__(
         self,
         subject: object,
         asked: Iterable[Interrupt] = (),
         answers: Mapping[str, Any] | None = None,
         waiting: Iterable[Interrupt] | None = None,
+        reread: Reread | None = None,
     ) -> None:
-        self.subject = subject
+        self.subject, self._reread = subject, reread
         self.pending: tuple[Interrupt, ...] = ()
         self._asked = {question.id: question for question in asked}
         self._given = {id: a if isinstance(a, Answer) else Answer(a) for id, a in (answers or {}).items()}
@@ -83,7 +84,7 @@ class Questions:
         for id in [question.id for question in earlier if question.id in self._standing]:
             self._read |= {id}
             try:
-                return _convert(self._standing[id].value, answer_type)
+                return _convert(self._standing[id].value, answer_type, self._reread)
             except ValueError as error:  # Then it is asked again, unless the answer was False.
                 problem = str(error)
         unanswered = [question for question in earlier if question.id not in self._given]
@@ -148,15 +149,15 @@ def _schema(answer_type: Any) -> Mapping[str, Any]:
     return msgspec.json.schema(answer_type)
 
 
-def _convert(value: object, answer_type: Any) -> Any:
+def _convert(value: object, answer_type: Any, reread: Reread | None) -> Any:
     try:
         if _is_pydantic(answer_type):
             return sys.modules["pydantic"].TypeAdapter(answer_type).validate_json(to_json(value))
         return msgspec.convert(value, answer_type)
     except ValueError:
-        if Questions.read_by_schema is None:
+        if reread is None:
             raise
-        return Questions.read_by_schema(value, answer_type)
+        return reread(value, answer_type)
 
 
 def _is_pydantic(hint: Any) -> bool:

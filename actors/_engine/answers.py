@@ -8,13 +8,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hookbus import Answer, Bus, Interrupt, now
-from hookbus.lowlevel import Questions, freeze
+from hookbus.lowlevel import freeze
 
 from .. import journal as j
 from .._errors import AnswerError, SessionError
 from .._journal.fold import Frame
 from .._json_schema import Schema
-from .._tools.output import read_answer
 from .run import deciders
 
 _YES_OR_NO = " Answer True or False. To take another kind of answer, ask with a type: interrupt(..., answer_type=str)."
@@ -28,9 +27,6 @@ _CHANGEABLE = re.compile(
     """,
     re.VERBOSE,
 )
-
-
-Questions.read_by_schema = read_answer
 
 
 class Accepted(NamedTuple):

@@ -50,6 +50,7 @@ from .._journal.call import Call
 from .._json_schema import Schema
 from .._secrets import scrub_keys
 from .._states.calls import CallEvent, Effect, account
+from .._tools.output import read_answer
 from .._tools.work import Work
 from ..tool import Tool, ToolContext, _Run
 from .caller import Caller, caller
@@ -92,7 +93,9 @@ def tool_questions(call: Call) -> Questions:
     subject = SimpleNamespace(call_id=call.use.id, tool_name=call.use.name, input=call.input)
     if call.tool_hold is None:
         return Questions(subject)
-    return Questions(subject, call.tool_hold.asked.values(), call.tool_hold.answers, call.tool_hold.pending)
+    return Questions(
+        subject, call.tool_hold.asked.values(), call.tool_hold.answers, call.tool_hold.pending, read_answer
+    )
 
 
 class Execution(Caller):

@@ -43,6 +43,7 @@ from .._errors import LeaseLost
 from .._journal.call import Hold
 from .._journal.fold import Frame
 from .._journal.writer import Writer
+from .._tools.output import read_answer
 from .ending import Cause, Ending, Halt, Order
 from .setup import Setup
 from .team import Team
@@ -181,7 +182,9 @@ class Run:
             if hold is None:
                 await self.bus.publish(event, observe=observe)
             else:
-                await self.bus.resume(event, hold.asked.values(), hold.answers, waiting=hold.pending, observe=observe)
+                await self.bus.resume(
+                    event, hold.asked.values(), hold.answers, waiting=hold.pending, observe=observe, _reread=read_answer
+                )
         finally:
             if decisions := event.decisions:
                 self.decided(*decisions, time=event.time)

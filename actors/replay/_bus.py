@@ -34,6 +34,7 @@ from hookbus.lowlevel import StillClock, still_clock
 
 from .._engine.caller import Caller, caller
 from .._journal.fold import Frame
+from .._tools.output import read_answer
 from ..journal import Consulted
 from ..model import Model, ModelRequest
 from ._case import REMARKS, Case, Gap, ends
@@ -186,7 +187,9 @@ class ReplayBus:
         self.has_judge = False
         if earlier:
             waiting, case.edit = earlier.interrupts, None
-            await self._bus_for(event).resume(event, case.asked, case.answers, waiting=waiting, observe=bool(waiting))
+            await self._bus_for(event).resume(
+                event, case.asked, case.answers, waiting=waiting, observe=bool(waiting), _reread=read_answer
+            )
         else:
             await self.publish(event)
 

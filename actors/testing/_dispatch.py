@@ -33,6 +33,7 @@ from hookbus.lowlevel import freeze, in_loop
 
 from .._engine.answers import checked
 from .._errors import AnswerError
+from .._tools.output import read_answer
 from ..journal import HeldCall
 from ._scripted import ScriptedModel
 
@@ -123,7 +124,8 @@ async def _answer(bus: Bus, event: E, answers: Mapping[str, Any]) -> E:
         # An edit is made once. Otherwise two of them would undo each other for ever.
         given[question.id] = Answer(answer.value) if key in used else answer
         used.append(key)
-        event = await bus.resume(_edited(event, given[question.id]), asked.values(), given, waiting=event.interrupts)
+        edited = _edited(event, given[question.id])
+        event = await bus.resume(edited, asked.values(), given, waiting=event.interrupts, _reread=read_answer)
         if any(decision.slot == "input" for decision in event.decisions):  # Hooks have changed an edit.
             asked, given = {}, {}
     for key in answers:

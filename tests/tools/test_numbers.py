@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from msgspec import Meta
 
-from actors import Agent, Answer, AnswerError, InvocationCancelled
+from actors import Agent, Answer, AnswerError, InvocationCancelled, ToolContext, tool
 from actors.testing import ScriptedModel, call
 from hookbus import BeforeModelCallEvent, BeforeToolCallEvent, ToolSpec, guard
 
@@ -56,6 +56,20 @@ async def as_answer(value):
     return (await answered(value, Push))[0]
 
 
+async def as_answer_to_a_tool(value):
+    heard = []
+
+    @tool(reentrant=True)
+    async def ask(context: ToolContext) -> None:
+        heard.append(context.interrupt("push", answer_type=Push))
+
+    async with Agent(ScriptedModel([call("ask"), "Done."]), tools=[ask]) as agent:
+        (question,) = (await agent.invoke("Go.")).interrupts
+        with suppress(AnswerError):
+            await agent.resume({question.id: value})
+    return heard
+
+
 async def as_edit(value):
     return (await answered(Answer(True, input={"value": value}), bool))[1]
 
@@ -82,7 +96,9 @@ async def by_a_schema_alone(value):
     return got
 
 
-@pytest.mark.parametrize("judge", [as_input, as_rewrite, as_edit, as_answer, as_output, by_a_schema_alone])
+@pytest.mark.parametrize(
+    "judge", [as_input, as_rewrite, as_edit, as_answer, as_answer_to_a_tool, as_output, by_a_schema_alone]
+)
 async def test_a_number_is_the_decimal_that_it_is_written_as_and_an_anchor_takes_no_newline(judge):
     (got,) = await judge({"count": 7.0, "fee": 19.99, "branch": "main"})
     assert (got, type(got.count)) == (Push(7, 19.99, "main"), int)
