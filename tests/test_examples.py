@@ -17,6 +17,14 @@ TESTS = Path(__file__).parent
 EXAMPLES = TESTS.parent / "docs/examples"
 
 PRINTS = {
+    "triage.py": """
+        workshop: Bring it on Tuesday.
+        billing waits for approval: Allow this call to refund?
+        billing waits for review: You have 40 euros back.
+        billing: You have 40 euros back.
+        workshop: We open at nine.
+        billing was last told: You deal with payments. Ines has 40 euros of credit.
+    """,
     "from_anvia.py": "['no_refund_right']",
     "from_seepient.py": """
         calling deploy {'target': 'staging'}
