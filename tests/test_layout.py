@@ -93,6 +93,7 @@ def test_actors_take_only_the_runtimes_public_names():
 def test_what_users_could_have_written_takes_only_public_names(package):
     own = (package, "actors._accounts", "actors._extras", "actors._json_schema", "actors._prices", "actors._typing")
     own += ("actors._tools.origin", "actors._follow_ups", "actors._engine.ending")
+    own += ("actors._secrets", "actors._journal.state")
     modules = [module for module in FILES if module.startswith(package) and ".temporal." not in module]
     taken = {pair for module in modules for pair in imports(module)}
     assert [p for p in taken if p[0].startswith("actors") and not p[0].startswith(own) and not is_public(*p)] == []

@@ -27,7 +27,7 @@ from hookbus import (
 )
 from hookbus.lowlevel import list_decision
 
-from .._errors import StateError
+from .. import StateError
 from .._journal.state import State, copied, differs
 from . import _options as check
 from ._policy import EARLY, Policy, notes, peek
