@@ -29,7 +29,7 @@ def card(session: str, question: TraceStep, steps: Mapping[Any, TraceStep], *, h
         "about": exact(subject.name),
         "asker": "asked by the tool itself" if question.stage == "tool" else one_line(words.origin(question) or ""),
         "reason": None if question.reason is None else exact(shown(question.reason)),
-        "problem": question.problem and exact(question.problem),
+        "problem": exact(words.problem(question.problem) or ""),
         "causes": rows.causes(subject),
         "fields": [_field(name, value) for name, value in (question.input or {}).items()],
         "held": {"label": _SUBJECTS[question.stage or ""], "text": exact(held)} if held else None,

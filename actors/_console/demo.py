@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 import re
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import anyio
-import msgspec
 
-from hookbus import Answer, BeforeToolCallEvent, Reason, Subscribable, ToolUse, Usage, guard
+from hookbus import Answer, BeforeToolCallEvent, Message, Reason, Subscribable, Text, ToolUse, Usage, guard
 
 from .. import Agent, ToolContext, tool
 from ..journal import Store
-from ..model import ModelReply, ModelRequest
+from ..model import Model, ModelReply, ModelRequest
 from ..policies import Approval, Redact
-from ..testing import ScriptedModel, call, turn
 
 NOTICE = "Demo: the model is scripted, and no money moves. Try “Order A-1042 arrived broken.”"
 
-
-class _Order(NamedTuple):
-    item: str
-    price: int
-    customer: str
-
-
-_ORDERS = {
-    "A-1042": _Order("espresso machine", 420, "sam@example.com"),
-    "A-1057": _Order("burr grinder", 189, "noor@example.com"),
-    "A-1063": _Order("milk jug", 24, "kenji@example.com"),
-    "A-1071": _Order("roaster", 1250, "ada@example.com"),
-    "A-1088": _Order("kettle", 95, "ines@example.com"),
+_ORDERS = {  # Each order's item, price and customer.
+    "A-1042": ("espresso machine", 420, "sam@example.com"),
+    "A-1057": ("burr grinder", 189, "noor@example.com"),
+    "A-1063": ("milk jug", 24, "kenji@example.com"),
+    "A-1071": ("roaster", 1250, "ada@example.com"),
+    "A-1088": ("kettle", 95, "ines@example.com"),
 }
 # Each ticket's prompt, and what Dana has answered so far.
 _TICKETS: dict[str, tuple[str, Answer | None]] = {
@@ -75,59 +66,62 @@ async def send_email(to: str, text: str) -> str:
 
 @guard(tools="send_email")
 def customers_only(event: BeforeToolCallEvent) -> None:
-    if event.input["to"] not in [order.customer for order in _ORDERS.values()]:
+    if event.input["to"] not in [customer for _, _, customer in _ORDERS.values()]:
         event.cancel = Reason("outside_address", "Write only to the customer.")
 
 
-def _next_turn(request: ModelRequest) -> tuple[str, list[ToolUse]]:
-    prompt = next(each.text for each in reversed(request.messages) if each.role == "user" and each.text)
+def _script(prompt: str) -> list[tuple[str, dict[str, dict[str, Any]]]]:
+    """The turns that follow a prompt. Each is what the model says, and the input of each tool that it calls."""
     order = next((id for id in _ORDERS if id in prompt.upper()), None)
     if order is None:
-        return f"I follow a script, and know only these orders: {', '.join(_ORDERS)}. Tell me that one is broken.", []
+        return [(f"I follow a script, and know only these orders: {', '.join(_ORDERS)}. Say that one is broken.", {})]
     item, price, _ = _ORDERS[order]
-    last = request.messages[-1]
-    if last.text:
-        return "I'm sorry to hear that. Let me look at the order.", [call("find_order", order=order)]
-    done, result = request.messages[-2].calls[0].name, last.results[0]
-    if done == "find_order" and "again" in prompt:
-        lost = f"The carrier has had no trace of the {item} for a week, so I'll send you another one."
-        return lost, [call("send_again", order=order)]
-    if done == "find_order":
-        paying = call("refund", order=order, amount=price, reason=f"The {item} is faulty, and under warranty.")
-        return f"The {item} is under warranty, so I'll refund it in full.", [paying]
-    if done == "refund" and result.is_error:
-        return "I'm sorry: a colleague has looked at this, and we can't refund it.", []
-    if done == "refund":
-        mail = call("send_email", to="sales@example.net", text=f"The {item} in {order} was faulty.")
-        return "That went through. I'll tell the supplier too.", [mail]
-    if done == "send_again":
-        return f"A new {item} is on its way to you.", []
-    return f"Your refund is on its way, and there is no need to send the {item} back.", []
+    opening = "I'm sorry to hear that. Let me look at the order.", {"find_order": {"order": order}}
+    if "again" in prompt:
+        return [
+            opening,
+            (f"The carrier has lost the {item}, so I'll send you another one.", {"send_again": {"order": order}}),
+            (f"A new {item} is on its way to you.", {}),
+        ]
+    return [
+        opening,
+        (
+            f"The {item} is under warranty, so I'll refund it in full.",
+            {"refund": {"order": order, "amount": price, "reason": f"The {item} is faulty, and under warranty."}},
+        ),
+        (
+            "That went through. I'll tell the supplier too.",
+            {"send_email": {"to": "sales@example.net", "text": f"The {item} in {order} was faulty."}},
+        ),
+        (f"Your refund is on its way, and there is no need to send the {item} back.", {}),
+    ]
 
 
-def _play(request: ModelRequest) -> object:
-    text, calls = _next_turn(request)
-    usage = Usage(1400 + 260 * len(request.messages), 40 + len(text))
-    return turn(chunks=re.findall(r"\S+\s*", text), calls=calls, usage=usage, delay=0.15)
+class _Clerk(Model):
+    """Plays the script a word at a time, slowly enough to be watched."""
 
-
-class _Typist(ScriptedModel):
-    """Streams a word at a time, slowly enough to be watched."""
+    id = "claude-sonnet-4-5"  # This gives its tokens a price.
 
     async def respond(self, request: ModelRequest) -> ModelReply:
-        async def type_out(word: str) -> None:
+        messages = request.messages
+        start = max(place for place, message in enumerate(messages) if message.role == "user" and message.text)
+        turn = (len(messages) - start) // 2
+        text, inputs = _script(messages[start].text)[turn]
+        if turn == 2 and messages[-1].results[0].is_error:  # The refund or the second parcel was refused.
+            text, inputs = "I'm sorry: a colleague has looked at this, and we can't do that.", {}
+        for word in re.findall(r"\S+\s*", text):
             await anyio.sleep(0.03)
             await request.on_text(word)
-
-        return await super().respond(msgspec.structs.replace(request, on_text=type_out))
+        calls = [ToolUse(f"call_{len(messages)}", name, input) for name, input in inputs.items()]
+        usage = Usage(1400 + 260 * len(messages), 40 + len(text))
+        return ModelReply(Message.assistant(Text(text), *calls), "tool_use" if calls else "end_turn", usage)
 
 
 def make_agent(store: Store, session: str) -> Agent:
     approval = Approval("refund", when=lambda event: event.input["amount"] > 100, expires_in=14_400, name="big_refunds")
     hooks: list[Subscribable] = [Redact(r"\d{16}", name="hide_cards"), approval, customers_only]
-    model = _Typist(_play, id="claude-sonnet-4-5")  # The id gives its tokens a price.
     tools = [find_order, refund, send_again, send_email]
-    return Agent(model, tools=tools, hooks=hooks, name="support", store=store, session=session)
+    return Agent(_Clerk(), tools=tools, hooks=hooks, name="support", store=store, session=session)
 
 
 async def open_tickets(store: Store) -> None:
@@ -135,12 +129,11 @@ async def open_tickets(store: Store) -> None:
 
     async def play(session: str, prompt: str, answer: Answer | None) -> None:
         async with make_agent(store, session) as agent:
-            if agent.messages:
-                return
             result = await agent.invoke(prompt, by="customer")
             if answer:
                 await agent.resume({result.interrupts[0].id: answer}, by="dana")
 
     async with anyio.create_task_group() as tickets:
         for session, (prompt, answer) in _TICKETS.items():
-            tickets.start_soon(play, session, prompt, answer)
+            if not await store.read(session):
+                tickets.start_soon(play, session, prompt, answer)

@@ -27,6 +27,7 @@ from .commands import CommandQueue
 
 News: TypeAlias = dict[str, Any]
 SessionId = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
+_Search = Annotated[str, msgspec.Meta(max_length=1000)]
 _Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 
 _PAGE = 50
@@ -44,12 +45,12 @@ class InboxRequest(Request, tag="inbox"):
     """The first `limit` open questions, and what became of those that the page has `shown`."""
 
     limit: _Count
-    search: str = ""
+    search: _Search = ""
     shown: list[tuple[SessionId, str]] = []
 
 
 class SessionsRequest(Request, tag="sessions"):
-    search: str = ""
+    search: _Search = ""
     only: Literal["paused", "running", "crashed", "failed"] | None = None
     page: _Count = 1
 

@@ -142,7 +142,7 @@ def _facts(step: TraceStep) -> dict[str, object]:
 def _texts(step: TraceStep) -> dict[str, object]:
     return {
         "Question": step.reason,
-        "Asked again because": step.problem,
+        "Asked again because": words.problem(step.problem),
         "Answer": step.answer,
         "Proposed input": step.proposed,
         "Input" if step.proposed is None else "Input as judged": step.input or None,

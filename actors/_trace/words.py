@@ -153,6 +153,11 @@ def origin(step: TraceStep) -> str | None:
     return f"by {step.by}" if step.kind == "prompt" and step.by else None
 
 
+def problem(text: str | None) -> str | None:
+    """Why an answer did not fit, with the field's name in front, and not as a JSON path behind."""
+    return text and re.sub(r"(?s)(.*) - at `\$\.?(.+)`\Z", r"\2: \1", text)
+
+
 def cause(step: TraceStep, call_id: str) -> str:
     """An earlier call that the step's decisions cite, such as `read_email (call_1)`."""
     return f"{step.causes[call_id]} ({call_id})" if step.causes[call_id] else call_id

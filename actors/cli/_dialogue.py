@@ -22,7 +22,7 @@ from hookbus import (
 from hookbus.lowlevel import freeze
 
 from .._trace.steps import STAGES, held_text
-from .._trace.words import exact, one_line, safe, shown
+from .._trace.words import exact, one_line, problem, safe, shown
 from ..agent import Agent
 from ..policies import Approval
 from ._terminal import ask, note, write
@@ -112,7 +112,7 @@ def show(agent: Agent, question: Interrupt) -> str:
     told = {
         f"(the {stage})": held_text(held),
         "(reason)": question.reason,
-        "(the last answer was not accepted)": question.problem,
+        "(the last answer was not accepted)": problem(question.problem),
     }
     for key, value in [*(question.input or {}).items(), *(pair for pair in told.items() if pair[1] is not None)]:
         text = exact(shown(value, None))

@@ -76,11 +76,15 @@ async def run(
         unfinished = await _is_unfinished(store, session, folder)
     if prompt is None and not unfinished:
         raise CommandError("That session has nothing left to do. Give a prompt to continue it.")
+    return await _converse(agent, narrator, prompt, unfinished=unfinished, is_saved=store is not None)
+
+
+async def _converse(agent: Agent, narrator: Narrator, prompt: str | None, *, unfinished: bool, is_saved: bool) -> int:
     has_started = False
     try:
         async with agent:
             has_started = True
-            if store is not None:
+            if is_saved:
                 note(f"Session {agent.session_id}")
             if unfinished:
                 result = await _settle(agent, await agent.resume())
@@ -100,7 +104,7 @@ async def run(
         note(f"hookbus: {getattr(error, 'api_message', None) or error}{kind}")
         return _FAILED
     narrator.end_line()
-    return _conclude(agent, result, is_saved=store is not None)
+    return _conclude(agent, result, is_saved=is_saved)
 
 
 async def _is_unfinished(store: str, session: str, workspace: str) -> bool:

@@ -55,10 +55,14 @@ class Stay(msgspec.Struct):
             raise ValueError("We never book 13 nights")
 
 
+class Trip(msgspec.Struct):
+    stay: Stay
+
+
 @tool(reentrant=True)
 async def stay(context: ToolContext) -> str:
     """Ask for what no schema can check."""
-    return repr(context.interrupt("stay", answer_type=Stay))
+    return repr(context.interrupt("stay", answer_type=Trip))
 
 
 @tool

@@ -101,7 +101,8 @@ def test_a_question_that_is_asked_again_says_why(page, store):
     questions = question_of(page, "unlucky")
     questions.get_by_label("nights").fill("13")
     press(questions, "Answer")
-    expect(questions.nth(1)).to_contain_text("The last answer was not accepted: We never book 13 nights")
+    expect(questions.nth(1)).to_contain_text("The last answer was not accepted: stay: We never book 13 nights")
+    expect(questions.nth(1)).not_to_contain_text("$.")
     expect(questions.first.get_by_role("status")).to_contain_text("asked again")
 
 

@@ -1,5 +1,6 @@
 """The prompt box and the queue lose nothing and repeat nothing."""
 
+import json
 import re
 
 import pytest
@@ -123,6 +124,42 @@ def test_a_draft_survives_a_reload_and_back(page):
     expect(page.locator("#prompt")).to_have_value("")
     page.go_back()
     expect(page.locator("#prompt")).to_have_value("Half a thought")
+
+
+def test_an_edit_and_a_half_filled_form_survive_a_reload(page, store):
+    elsewhere(store, "half-edited", {"cents": 500})
+    press(question := question_of(page, "half-edited"), "Edit")
+    question.get_by_label("cents").fill("80")
+    page.reload()
+    expect(question.get_by_label("cents")).to_have_value("80")
+    expect(question.get_by_role("button", name="Always approve")).to_be_disabled()
+    press(question, "Undo edit")
+    page.reload()
+    press(question, "Edit")
+    expect(question.get_by_label("cents")).to_have_value("500")
+
+    elsewhere(store, "half-filled", "book")
+    press(question := question_of(page, "half-filled"), "Add one more")
+    question.get_by_label("room").select_option("double")
+    for label, text in {"day": "2026-03-02", "guests": "2", "names 2": "Bo"}.items():
+        question.get_by_label(label).fill(text)
+    page.reload()
+    press(question, "Answer")
+    expect(question.get_by_role("status")).to_contain_text("ran")
+    booking = {"day": "2026-03-02", "guests": 2, "room": "double", "names": ["Bo"]}
+    assert json.loads(json.dumps(journal(store, "half-filled", Answered)[0].value)) == booking
+
+
+def test_a_prompt_over_the_limit_stays_in_its_box(page, store):
+    conversation(page, "too-long")
+    page.evaluate("""() => {
+      $("prompt").hidden = true; // Laying the text out would take seconds.
+      setDraft($("prompt"), "x".repeat(6e6));
+      $("send").click();
+    }""")
+    expect(page.locator("#composer-problem")).to_have_text("This is over 1 MiB, so it was not sent.")
+    assert page.evaluate("""() => $("prompt").value.length""") == 6e6
+    page.reload()
 
 
 def test_a_name_with_a_full_width_space_works(lee):

@@ -9,11 +9,12 @@ import pytest
 from starlette.testclient import TestClient
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from actors._console import demo as desk
 from actors._console.app import Console
 from actors.cli import main
 from actors.stores import MemoryStore
 from tests.console import shop
-from tests.console.server import PATIENCE, Server, apart, ask
+from tests.console.server import PATIENCE, Server, apart, ask, finish
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +38,15 @@ def test_the_demo_has_questions_sessions_and_a_conversation(demo):
         rows = ask(page, type="session", session="ticket-4711")["news"]["rows"]
     assert [chip["label"] for row in rows for chip in row["chips"]] == ["rewritten", "approved", "blocked", "not run"]
     assert "4242" not in json.dumps([row["texts"] for row in rows])
+
+
+def test_the_demo_promises_no_parcel_that_was_refused():
+    async def refuse():
+        async with desk.make_agent(MemoryStore(), "s") as agent:
+            (question,) = (await agent.invoke("Send A-1088 again.")).interrupts
+            return await agent.resume({question.id: False})
+
+    assert "we can't do that" in finish(refuse()).text
 
 
 def test_nothing_is_read_or_done_without_the_token(demo):
@@ -69,6 +79,7 @@ def test_a_run_through_the_relay_shows_in_the_console(demo):
     ("request_", "cause"),
     [
         ({"type": "session", "session": "x" * 300}, "length <= 256"),
+        ({"type": "sessions", "search": "x" * 1001}, "length <= 1000"),
         ({"type": "command", "session": "s", "by": "a\nb", "command": '{"type": "cancel"}'}, "printable"),
         ({"type": "command", "session": "s", "by": "ann", "command": "{"}, "This cannot be read"),
     ],

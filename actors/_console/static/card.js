@@ -22,7 +22,7 @@ class Card {
   constructor(data, { inInbox }) {
     this.#inInbox = inInbox;
     this.element.ariaLabel = `${data.about} in ${data.session}`;
-    keepDraft(this.note, "note", data.id);
+    keepDraft(this.note, ["note", data.id]);
     this.update(data);
     this.element.append(this.#header, this.#facts(), this.#problem, this.#controls);
   }
@@ -78,8 +78,8 @@ class Card {
   }
 
   #drawInput({ editing } = {}) {
-    const { fields } = this.data;
-    this.#editors = editing ? fields.map(editorOf) : null;
+    const { id, fields } = this.data;
+    this.#editors = editing ? fields.map((field) => editorOf(field, ["edit", id, field.key])) : null;
     this.#input.replaceChildren(make("dl", "", ...fields.flatMap((field, index) => [
       make("dt", "", isolated(field.name)),
       editing ? make("dd", "", this.#editors[index].box) : make("dd", field.is_text ? "text" : "json", isolated(field.shown)),
@@ -93,10 +93,10 @@ class Card {
 
   // Any question can be refused. Only Approve carries an edit, so the other answers rest while one is open.
   #waysToAnswer() {
-    const { schema, editable, fields, takes_note } = this.data, options = optionsOf(schema).filter((option) => option.type !== "null");
+    const { id, schema, editable, fields, takes_note } = this.data, options = optionsOf(schema).filter((option) => option.type !== "null");
     const approvable = options.some((option) => option.type === "boolean"), tone = approvable ? "action" : "action primary";
     const written = options.filter((option) => option.type !== "boolean" && !option.enum);
-    const control = written.length && controlFor({ anyOf: written }, { name: "Your answer", required: true, depth: 0, root: schema });
+    const control = written.length && controlFor({ anyOf: written }, { name: "Your answer", required: true, depth: 0, root: schema, key: ["answer", id] });
     const form = control && Object.assign(make("form", "written", control.element), { onsubmit: (event) => {
       event.preventDefault();
       this.#answer(control.read());
@@ -104,12 +104,18 @@ class Card {
     const others = options.flatMap((option) => option.enum ?? []).map((value) =>
       button(tone, () => this.#answer(JSON.stringify(value)), approvable && value === "always" ? "Always approve" : wordFor(value)));
     if (form) others.push(button(tone, () => form.requestSubmit(), "Answer"));
+    const setEditing = (editing) => {
+      remember(editing, "edit", id);
+      this.#drawInput({ editing });
+      edit.textContent = editing ? "Undo edit" : "Edit";
+      for (const other of others) other.disabled = editing;
+    };
     const edit = button("action", () => {
-      this.#drawInput({ editing: !this.#editors });
-      edit.textContent = this.#editors ? "Undo edit" : "Edit";
-      for (const other of others) other.disabled = Boolean(this.#editors);
+      for (const { undo } of this.#editors ?? []) undo();
+      setEditing(!this.#editors);
       this.#editors?.[0].box.focus();
-    }, "Edit");
+    });
+    setEditing(Boolean(recall("edit", id)));
     return [
       form,
       takes_note && this.note,
@@ -153,12 +159,13 @@ class Card {
 }
 
 // A box for one field of a call's input. What is left untouched goes back exactly as it came.
-function editorOf(field) {
+function editorOf(field, key) {
   const box = Object.assign(make("textarea", "field"), { ariaLabel: field.name, rows: 1, spellcheck: false });
   box.value = field.is_text ? JSON.parse(field.json) : field.json;
   const untouched = box.value; // Read back, since a box changes line ends.
+  keepDraft(box, key);
   const edited = () => field.is_text ? JSON.stringify(box.value) : box.value;
-  return { field, box, read: () => box.value === untouched ? field.json : edited() };
+  return { field, box, undo: () => setDraft(box, untouched), read: () => box.value === untouched ? field.json : edited() };
 }
 
 // A note that was typed before Stop is kept, as the reason.

@@ -15,7 +15,7 @@ function optionsOf(schema, root = schema) {
 const wordFor = (value) => typeof value === "string" ? value : JSON.stringify(value);
 const jsonObject = (pairs) => `{${pairs.map(([key, json]) => `${JSON.stringify(key)}: ${json}`).join(", ")}}`;
 
-// `place` has the control's `name`, whether it is `required`, its `depth`, and the `root` schema.
+// `place` has the control's `name`, whether it is `required`, its `depth`, the `root` schema, and the `key` of its draft.
 function controlFor(schema, place) {
   const all = optionsOf(schema, place.root), options = all.filter((option) => option.type !== "null");
   const only = { ...(options.length === 1 && options[0]), ...schema }, nullable = options.length < all.length;
@@ -33,7 +33,8 @@ function kindOfControl({ type, enum: choices, properties, items, prefixItems }, 
 }
 
 // A control that is one box. `toJson` gets what is in it, unless that is nothing.
-function boxControl(box, schema, { name, required }, toJson) {
+function boxControl(box, schema, { name, required, key }, toJson) {
+  keepDraft(box, key);
   Object.assign(box, { required, dir: "auto" }).classList.add("field");
   const element = make("label", "", make("span", "", isolated(name), !required && make("span", "soft", " (optional)")), box,
     schema.description && make("small", "soft", schema.description));
@@ -61,8 +62,11 @@ function textControl(schema, place) {
 
 function jsonControl(schema, place) {
   const box = Object.assign(make("textarea"), { rows: 1, spellcheck: false });
-  box.oninput = () => box.setCustomValidity(box.value && jsonProblem(box.value));
-  return boxControl(box, schema, { ...place, name: `${place.name}, as JSON` }, (text) => text);
+  const control = boxControl(box, schema, { ...place, name: `${place.name}, as JSON` }, (text) => text);
+  const check = () => box.setCustomValidity(box.value && jsonProblem(box.value));
+  box.addEventListener("input", check);
+  check();
+  return control;
 }
 
 function jsonProblem(text) {
@@ -74,9 +78,13 @@ function jsonProblem(text) {
   }
 }
 
-function recordControl(schema, { name, required, depth, root }) {
+// The place of a member or an item.
+const placeWithin = (place, part, name, required) => ({ ...place, name, required, depth: place.depth + 1, key: [...place.key, part] });
+
+function recordControl(schema, place) {
+  const { name, required } = place;
   const members = Object.entries(schema.properties).map(([key, member]) =>
-    [key, controlFor(member, { name: member.title ?? key, required: required && Boolean(schema.required?.includes(key)), depth: depth + 1, root })]);
+    [key, controlFor(member, placeWithin(place, key, member.title ?? key, required && Boolean(schema.required?.includes(key))))]);
   const read = () => {
     const given = members.map(([key, control]) => [key, control.read()]).filter(([, json]) => json !== null);
     return given.length || required ? jsonObject(given) : null;
@@ -84,14 +92,15 @@ function recordControl(schema, { name, required, depth, root }) {
   return { element: make("fieldset", "", make("legend", "", isolated(name)), ...members.map(([, control]) => control.element)), read };
 }
 
-function listControl(schema, { name, required, depth, root }) {
-  const items = [];
+function listControl(schema, place) {
+  const { name, required, key } = place, items = [], length = recall(...key) ?? 1;
   const add = button("link", () => {
-    items.push(controlFor(schema.items, { name: `${name} ${items.length + 1}`, required: false, depth: depth + 1, root }));
+    items.push(controlFor(schema.items, placeWithin(place, items.length, `${name} ${items.length + 1}`, false)));
     add.before(items.at(-1).element);
+    remember(items.length, ...key);
   }, "Add one more");
   const element = make("fieldset", "", make("legend", "", isolated(name)), add);
-  add.onclick();
+  while (items.length < length) add.onclick();
   const read = () => {
     const given = items.map((item) => item.read()).filter((json) => json !== null);
     return given.length || required ? `[${given.join(", ")}]` : null;

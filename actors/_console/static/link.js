@@ -4,6 +4,8 @@ const UNAUTHORIZED = 4401;
 const SILENCE = 25_000; // The server speaks at least every ten seconds.
 const LARGEST_COMMAND = 1 << 20;
 
+const sizeProblem = (command) => new Blob([command]).size > LARGEST_COMMAND ? "This is over 1 MiB, so it was not sent." : null;
+
 class Link {
   onState = () => {}; // Gets "live", "lost", "locked", or "refused" if a token was wrong.
   onCount = () => {};
@@ -47,7 +49,8 @@ class Link {
 
   // Send one of the relay's commands, as JSON text. It holds only while the `questions` with these ids are open.
   command(session, command, questions = []) {
-    if (new Blob([command]).size > LARGEST_COMMAND) return Promise.resolve({ problem: "This is over 1 MiB, so it was not sent." });
+    const problem = sizeProblem(command);
+    if (problem) return Promise.resolve({ problem });
     return this.ask({ type: "command", session, by: localStorage.getItem("name")?.trim() || "console", command, questions });
   }
 

@@ -18,14 +18,16 @@ function say(element, message) {
 const recall = (...key) => JSON.parse(sessionStorage.getItem(JSON.stringify(key)));
 
 function remember(value, ...key) {
-  if (value) sessionStorage.setItem(JSON.stringify(key), JSON.stringify(value));
-  else sessionStorage.removeItem(JSON.stringify(key));
+  sessionStorage.removeItem(JSON.stringify(key));
+  try {
+    if (value) sessionStorage.setItem(JSON.stringify(key), JSON.stringify(value));
+  } catch {} // Megabytes of text do not fit. They stay in their box, and only a reload loses them.
 }
 
-// A box whose text survives a reload.
-function keepDraft(box, ...key) {
-  box.value = recall(...key) ?? "";
-  box.oninput = () => remember(box.value, ...key);
+// A box whose text survives a reload, if somebody has changed it from `initial`.
+function keepDraft(box, key, initial = box.value) {
+  box.value = recall(...key)?.text ?? initial;
+  box.oninput = () => remember(box.value !== initial && { text: box.value }, ...key);
 }
 
 function setDraft(box, text) {

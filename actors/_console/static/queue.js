@@ -39,7 +39,7 @@ class Queue {
   take(listed = this.#listed, rows = []) {
     this.#listed = listed;
     const stateOf = ({ id }) => listed.find((each) => each.id === id)?.state;
-    const hasRun = ({ text, sent }) => rows.some((row) => row.start > sent - 1 && text.startsWith(row.texts.Prompt?.text || null));
+    const hasRun = ({ text, sent }) => rows.some((row) => row.start > sent - 1 && row.texts.Prompt?.text && text.startsWith(row.texts.Prompt.text));
     this.#forget((prompt) => stateOf(prompt) ? stateOf(prompt) === "begun" : hasRun(prompt));
     this.#draw();
   }

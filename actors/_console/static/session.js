@@ -53,7 +53,7 @@ class Session {
     this.#queue = new Queue(id, this.#teller());
     trace.forget();
     $("session-id").textContent = id;
-    keepDraft($("prompt"), "draft", id);
+    keepDraft($("prompt"), ["draft", id], "");
     for (const part of ["turns", "draft", "asks", "queued", "session-status", "session-totals"]) $(part).replaceChildren();
     for (const part of ["composer-problem", "chat-empty", "earlier", "stalled", "stop", "steer"]) $(part).hidden = true;
   }
@@ -129,10 +129,11 @@ class Session {
   #prompt(steer) {
     const text = $("prompt").value;
     $("prompt").focus();
-    if (!text.trim()) return;
-    this.#queue.send({ text, steer });
+    const problem = sizeProblem(JSON.stringify(text));
+    say($("composer-problem"), problem);
+    if (problem || !text.trim()) return;
     setDraft($("prompt"), "");
-    say($("composer-problem"));
+    this.#queue.send({ text, steer });
     $("transcript").scrollTop = $("transcript").scrollHeight;
   }
 
