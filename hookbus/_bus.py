@@ -1,4 +1,8 @@
-"""`Bus`: publish events to subscribers, send messages to actors, and own both."""
+"""`Bus`: publish events to subscribers, send messages to actors, and own both.
+
+The bus is the public face of its `Scope`, which holds the subscriptions and caches the routes. Each actor has a
+`Supervisor`, of which that scope is one owner. Closing waits for what is queued, and then lets go of each actor.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from ._actors.actor import Actor, Reply, Request
 from ._actors.budget import one_shutdown
 from ._actors.mailbox import YIELD_EVERY, Mailbox
 from ._actors.pool import Pool, member_for
-from ._actors.sending import ToldMessage, ask
+from ._actors.sending import ToldMessage
 from ._actors.shutdown import close, drain
 from ._actors.supervisor import Supervisor, supervisor_of
 from ._actors.timer import Timer
@@ -221,22 +225,29 @@ class Bus:
         if not self._scope.is_open:
             raise RuntimeError(f"{self.name!r} is not open. Use it inside `async with`.") from None
 
+    def _require_own_loop(self, method: str) -> None:
+        """The tasks that these start would end with the caller's loop, as under `asyncio.run` in a sync tool."""
+        loop = self._scope.loop
+        if loop and loop.is_elsewhere() and loop.is_running():
+            raise RuntimeError(f"Call {method} on the event loop of {self.name!r}. In a tool, make it `async def`.")
+
     async def spawn(self, actor: A, *, parent: Actor | None = None) -> A:
         """Start the actor, unless another bus has, and subscribe its methods here. It runs while any bus owns it.
 
         A child stops before its `parent`, and stops and starts again with it. Its death is its parent's failure.
         """
         self._require_open()
+        self._require_own_loop("spawn")
         supervisor = supervisor_of(actor)
         if parent is not None:
             await supervisor.check_parent(supervisor_of(parent))
         handlers = [handler for handler in expand(self._scope, actor, {}) if isinstance(handler, Handler)]
         await self._start(supervisor)
+        if supervisor in self._listed:
+            handlers = self._scope.missing(handlers)
         if handlers:
-            present = {handler.identity for handler in self._scope.handlers}
-            if missing := [handler for handler in handlers if handler.identity not in present]:
-                self._scope.add(missing)
-                self._listed[supervisor] = None  # It stays subscribed after a closing, so that a stopped guard denies.
+            self._scope.add(handlers)
+            self._listed[supervisor] = None  # It stays subscribed after a closing, so that a stopped guard denies.
         if parent is not None:
             if refusal := supervisor_of(parent).mailbox.refusal:  # It has ended while the child started.
                 await self.stop(actor)
@@ -257,6 +268,7 @@ class Bus:
 
         The same goes for its children, before it.
         """
+        self._require_own_loop("stop")
         supervisor = supervisor_of(actor)
         self._listed.pop(supervisor, None)
         if supervisor not in self._actors:
@@ -292,7 +304,7 @@ class Bus:
         if not self._until_yield:
             self._until_yield = YIELD_EVERY
             await checkpoint()
-        return await ask(supervisor_of(actor), request)
+        return await supervisor_of(actor).ask(request)
 
     async def tell(self, actor: Actor, message: object, *, detached: bool = False) -> None:
         """Queue the message, waiting only for room. An `ErrorEvent` or a `DeadLetterEvent` says if it fails or is lost.
@@ -322,6 +334,7 @@ class Bus:
         def tick() -> ToldMessage:
             return ToldMessage(self._scope, supervisor_of(member_for(actor, message)), message, True)
 
+        self._require_own_loop("schedule")
         supervisor_of(actor).receiver(message)
         return Timer(supervisor_of(actor), tick, after, every)
 

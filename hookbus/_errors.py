@@ -26,11 +26,8 @@ class Undeliverable(HookbusError):
     """Raised by the handler of a told message, it makes that message a `DeadLetterEvent` with this `code`."""
 
     def __init__(self, code: Code, message: str) -> None:
-        super().__init__(code, message)
+        super().__init__(message)
         self.code: Code = code
-
-    def __str__(self) -> str:
-        return str(self.args[1])
 
 
 class Postponed(BaseException):

@@ -86,6 +86,11 @@ class Scope:
         self.handlers.update(dict.fromkeys(handlers))
         self._invalidate()
 
+    def missing(self, handlers: list[Handler]) -> list[Handler]:
+        """Those whose functions are not subscribed here yet."""
+        present = {handler.identity for handler in self.handlers}
+        return [handler for handler in handlers if handler.identity not in present]
+
     def remove(self, handlers: list[Handler]) -> None:
         for handler in handlers:
             handler.call = _unsubscribed  # For the dispatches that already hold it.

@@ -54,8 +54,7 @@ def expand(scope: Scope, subscriber: Any, options: Mapping[str, Any]) -> Iterato
 def subscribe_methods(bus: Any, owner: object) -> None:
     """Subscribe those marked methods of a plain object that the bus does not have yet."""
     if methods := _methods(bus._scope, owner, {}):
-        present = {handler.identity for handler in bus._scope.handlers}
-        bus._scope.add([method for method in methods if method.identity not in present])
+        bus._scope.add(bus._scope.missing(methods))
 
 
 def is_own(bus: Any, subscriber: Subscriber) -> bool:

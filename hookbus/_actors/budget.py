@@ -14,8 +14,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from .._loop.cancellation import GRACE as GRACE
-from .._loop.cancellation import is_cancellation, scope_is_cancelled, wait_regardless
+from .._loop.cancellation import GRACE, is_cancellation, scope_is_cancelled, wait_regardless
 from .._loop.core import current_task, current_time
 
 STALL_TIMEOUT = 60.0  # For work that makes no progress.

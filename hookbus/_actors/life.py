@@ -23,7 +23,7 @@ from .budget import STALL_TIMEOUT, one_shutdown, wait_within_budget
 from .lane_mailbox import LaneMailbox
 from .mailbox import Mailbox
 from .notices import announce_dead_letters, announce_failure
-from .shutdown import close, drain, end_task, finish_closing, finish_current, holding, wait_or_cancel
+from .shutdown import close, drain, end_task, finish_closing, finish_current, holding
 from .states import LEAVING, UP, State, Trigger, next_state
 from .tasks import BackgroundTask, enter_lifespan
 
@@ -34,7 +34,11 @@ _starting: contextvars.ContextVar[Life | None] = contextvars.ContextVar("hookbus
 
 
 class Life:
-    """Children and timers note the `step` that made them, `lifespan` or `on_spawn`, since it will make them again."""
+    """One actor's state, mailboxes, children and timers.
+
+    A restart repeats the actor's `lifespan`, and a restart from above its `on_spawn` too. What such a *step* has made,
+    it will make again. So each child and timer is kept with the step that made it, or None, and goes when that repeats.
+    """
 
     # The defaults are on the class, as most actors never change them and there may be 10,000.
     state: State = "stopped"
@@ -43,12 +47,12 @@ class Life:
     lane: LaneMailbox | None = None
     parent: Life | None = None
     changing: Flag | None = None  # Set when the start or stop that is under way has ended.
-    late_stop: BackgroundTask | None = None
+    late_stop: BackgroundTask | None = None  # Finishes a stop that could not wait for the actor's own handler.
     failures = 0
     restarts = 0
     _spawned = False  # Whether it is owed an `on_stop`.
     _failure: Exception | None = None  # Until it has been announced.
-    _failed_at: tuple[float, ...] = ()
+    _failed_at: tuple[float, ...] = ()  # Within its `restart_window`.
     _recovery: BackgroundTask | None = None
     _attempt: CancelScope | None = None  # Of the recovery, to come up again.
     _step: str | None = None
@@ -130,8 +134,7 @@ class Life:
                 raise DeadlockError(f"{self.actor.name!r} cannot start itself again. Give it on_failure='restart'.")
             await self.wait_for(self.late_stop.done)
         self.reset("start")
-        while not await self._try_to_enter():
-            await self._back_off()
+        await self._enter_with_retries()
         with self._in_step("on_spawn"):
             await self.actor.on_spawn(owner.bus)
         self._spawned = True
@@ -139,15 +142,15 @@ class Life:
             self.lane.try_again()
         await self._start_children(("lifespan", "on_spawn"))
 
-    async def _try_to_enter(self) -> bool:
-        try:
-            await self._enter()
-        except Exception as error:
-            if not self._may_restart():
-                self.death = error
-                raise
-            return False
-        return True
+    async def _enter_with_retries(self) -> None:
+        while True:
+            try:
+                return await self._enter()
+            except Exception as error:
+                if not self._may_restart():
+                    self.death = error
+                    raise
+            await self._back_off()
 
     async def _enter(self) -> None:
         if not self.mailbox.has_lifespan:
@@ -347,7 +350,11 @@ class Life:
 
     async def wait_for(self, done: Flag) -> None:
         """Wait for what another task does to this actor. If that takes too long, cut off the handlers in its way."""
-        await wait_or_cancel(done, [mailbox for life in self.family() for mailbox in life.mailboxes])
+        mailboxes = [mailbox for life in self.family() for mailbox in life.mailboxes]
+        if not await wait_within_budget(done.wait, lambda: [mailbox.progress() for mailbox in mailboxes]):
+            for mailbox in mailboxes:
+                mailbox.cancel()
+            await wait_within_budget(done.wait)
 
     async def wait_for_change(self) -> None:
         if self.changing is not None:

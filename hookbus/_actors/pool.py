@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .actor import Actor, receive
-from .sending import ask
 from .supervisor import supervisor_of
 
 
@@ -55,7 +54,7 @@ class Pool(Actor):
         index = self._choose(message)
         self._asked[index] += 1
         try:
-            return await ask(supervisor_of(self.members[index]), message)
+            return await supervisor_of(self.members[index]).ask(message)
         finally:
             self._asked[index] -= 1
 
@@ -81,6 +80,6 @@ def member_for(actor: Actor, message: object) -> Actor:
 
 
 def _number_of(key: Hashable) -> int:
-    if isinstance(key, str):  # Its hash differs from one process to the next, and members may have stored sessions.
+    if isinstance(key, str):  # Its hash differs from one process to the next, and a member may store what it knows.
         return zlib.crc32(key.encode(errors="replace"))
     return hash(key)

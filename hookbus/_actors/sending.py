@@ -1,11 +1,9 @@
-"""`ask` and `tell`: how a message reaches an actor's `@receive` method."""
+"""`tell`: a message that nobody waits for, and the context variables that its handler gets."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
-from typing import Any
 
 from .._delivery import running
 from .._errors import ActorDied, Postponed, Undeliverable
@@ -35,16 +33,6 @@ def detached_context() -> Context:
     for callback in _on_detach:
         context.run(callback)
     return context
-
-
-async def ask(supervisor: Supervisor, message: object) -> Any:
-    receiver = supervisor.receivers.get(type(message)) or supervisor.receiver(message)
-    if receiver.concurrent:
-        if supervisor.state != "running":
-            await supervisor.until_up()
-    elif receiver.is_async or not supervisor.mailbox.idle:
-        return await supervisor.mailbox.call(functools.partial(supervisor.handle, receiver, message))
-    return await supervisor.handle(receiver, message)
 
 
 class ToldMessage(Envelope):

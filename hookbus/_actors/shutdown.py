@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 import anyio
 
-from .._loop.core import Flag
-from .budget import GRACE, current_budget, wait_within_budget
+from .._loop.cancellation import GRACE
+from .budget import current_budget, wait_within_budget
 from .envelope import Placeholder, serving
 from .mailbox import Mailbox
 
@@ -57,13 +57,6 @@ async def finish_current(mailbox: Mailbox) -> None:
         await mailbox.until(lambda: mailbox.current is None)
     if mailbox.current is not None:
         mailbox.cancel()
-
-
-async def wait_or_cancel(done: Flag, mailboxes: Sequence[Mailbox]) -> None:
-    if not await wait_within_budget(done.wait, lambda: [mailbox.progress() for mailbox in mailboxes]):
-        for mailbox in mailboxes:
-            mailbox.cancel()
-        await wait_within_budget(done.wait)
 
 
 @contextmanager

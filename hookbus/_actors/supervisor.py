@@ -1,7 +1,15 @@
-"""Who owns an actor, and which of its methods takes a message. Its first owner starts it, and its last stops it."""
+"""Who owns an actor, and which of its methods takes a message.
+
+An owner is a bus's scope. The first one starts the actor, and the last one stops it. An actor with no lifespan, no
+`on_spawn` or `on_stop` and no lane is *trivial*: it starts and stops with no waiting, so any thread may own it.
+
+A *guest* is an owner that only keeps an agent running for one caller. Every other owner is a *home*. A lane takes told
+messages only while its actor has a home, since otherwise they would run under no bus's guards.
+"""
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any
 
@@ -58,6 +66,15 @@ class Supervisor(Life):
             f"{self.actor.name} does not receive {type(message).__name__} (it receives: {taken}). "
             "Add a @receive method annotated with that type."
         )
+
+    async def ask(self, message: object) -> Any:
+        receiver = self.receivers.get(type(message)) or self.receiver(message)
+        if receiver.concurrent:
+            if self.state != "running":
+                await self.until_up()
+        elif receiver.is_async or not self.mailbox.idle:
+            return await self.mailbox.call(functools.partial(self.handle, receiver, message))
+        return await self.handle(receiver, message)
 
     async def handle(self, receiver: Receiver, message: object) -> Any:
         self.messages += 1

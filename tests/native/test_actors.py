@@ -328,3 +328,15 @@ async def test_what_a_sync_tool_publishes_reaches_async_observers_on_the_agents_
     async with Agent(calling("announce"), tools=[announce], hooks=[note]) as agent:
         await agent.invoke("Go.")
     assert loops == [asyncio.get_running_loop()]
+
+
+async def test_a_timer_that_would_end_with_a_sync_tools_own_loop_is_refused():
+    @tool
+    def remind(context: ToolContext) -> None:
+        async def schedule():
+            context.bus.schedule(desk, 1, after=60)
+
+        asyncio.run(schedule())
+
+    async with Agent(calling("remind"), tools=[remind], hooks=[desk := Desk()]) as agent:
+        assert "make it `async def`" in (await agent.invoke("Go.")).tool_calls[0].result.text
