@@ -132,6 +132,9 @@ class Story:
                 await work
         except TimeoutError:
             self.ledger.seen["asyncio.timeout"] += 1
+        except asyncio.CancelledError:  # The process has died as well, and its scope catches only its own error.
+            await anyio.lowlevel.checkpoint()
+            raise
 
     async def in_task(self, work):
         """Cancel it at some step of the loop, once or several times."""
@@ -185,9 +188,17 @@ class Story:
         await self.prompt(agent, parts, steer=True)
 
     def halt(self, parts, how):
-        if not parts.process.dead:
-            self.ledger.halted.said.update(range(self.round + 1))
-            self.ledger.seen[how] += 1
+        def take_effect():
+            if not parts.process.dead:
+                self.ledger.halted.said.update(rounds)
+                self.ledger.seen[how] += 1
+
+        rounds = range(self.round + 1)
+        if on_trio():
+            take_effect()
+        else:  # The order is carried out by a task of its own, in the loop's next step.
+            call_soon = asyncio.get_running_loop().call_soon
+            call_soon(call_soon, take_effect)
 
     async def resume(self, agent, parts):
         questions, answers, has_edit = agent.interrupts, {}, False
