@@ -39,7 +39,8 @@ class Console:
 
     def __init__(self, factory: Callable[..., Agent], store: Store, token: str, *, notice: str = "") -> None:
         self._factory, self._store, self._token = factory, store, token
-        self._relay = Relay(self._agent, token=token, payloads=True)
+        # Whoever has the token is a reviewer, and so may answer a guard's question.
+        self._relay = Relay(self._agent, token=token, payloads=True, may_answer=lambda user, question: True)
         self._commands = CommandQueue(store, self._relay._sessions)
         page = assemble("console.html", "actors._console", _STYLES, _SCRIPTS, notice=html.escape(notice))
         headers = {

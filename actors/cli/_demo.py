@@ -22,7 +22,6 @@ from ._terminal import attended
 
 _FILES = {".env": "API_TOKEN=sk-demo-4f9a1c77\n", "old.log": "Nothing of note.\n"}
 _PROMPT = "Switch debugging on, and clear out the old log."
-_REDACT = Redact(r"sk-[\w-]+", replacement="[redacted]", name="redact_secrets")
 
 
 @guard(tools="write_file")
@@ -53,7 +52,8 @@ async def demo(store: str | None) -> None:
             (folder / name).write_text(content)
         print("The model is SCRIPTED: no key, no network. The tools, the hooks and the scratch folder are real.")
         print(f"\n> {_PROMPT}\n")
-        hooks: list[Subscribable] = [_REDACT, protect_env, ask_the_user, Narrator(sys.stdout)]
+        redact = Redact(r"sk-[\w-]+", replacement="[redacted]", name="redact_secrets")
+        hooks: list[Subscribable] = [redact, protect_env, ask_the_user, Narrator(sys.stdout)]
         async with Agent(model, tools=file_tools(folder), hooks=hooks, name="demo", store=saving) as agent:
             result = await agent.invoke(_PROMPT)
             while result.interrupts:

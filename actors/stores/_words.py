@@ -14,7 +14,7 @@ import msgspec
 
 from hookbus import Interrupt
 
-from ..journal import Concluded, Copied, Ended, Entry, Held, Imported, Prompted, Replied
+from ..journal import Concluded, Copied, Ended, Entry, Held, HeldPrompt, HeldResult, Imported, Prompted, Replied
 
 SEARCHED = (Prompted, Replied, Concluded, Held, Copied, Imported, Ended)  # All that `said` and `has_failed` look at.
 
@@ -31,10 +31,17 @@ def said(entry: Entry) -> str:
     if isinstance(entry, Concluded):
         return entry.text
     if isinstance(entry, Held):
-        return "\n".join(map(question_text, entry.interrupts))
+        return "\n".join([*map(question_text, entry.interrupts), _held_text(entry.event)]).strip()
     if isinstance(entry, Copied | Imported):
         return "\n".join([message.text for message in entry.messages or ()])
     return ""
+
+
+def _held_text(held: object) -> str:
+    """A prompt or a result that waits for review is part of its question, and in no earlier entry."""
+    if isinstance(held, HeldPrompt):
+        return held.message.text
+    return held.result.text if isinstance(held, HeldResult) else ""
 
 
 def question_text(question: Interrupt) -> str:

@@ -2,12 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from actors import tool
 from actors.journal import Answered
 from actors.stores import SQLiteStore
 from actors.testing import call
+from hookbus import AfterToolCallEvent, BeforeInvocationEvent, guard
 from tests.console import shop
 from tests.console.pages import CONTRAST, HOSTILE, conversation, go, press, question_of, send
 from tests.console.server import TOKEN, Server, elsewhere, finish, journal
@@ -23,6 +25,15 @@ def test_the_inbox_is_searched_by_any_text_of_a_question(page, store):
         page.fill("#inbox-find", typed)
         expect(page.locator("#questions h2 a")).to_have_text(found)
     expect(page.locator("#inbox-unmatched")).to_be_visible()
+
+
+@pytest.mark.parametrize(("on", "typed"), [(BeforeInvocationEvent, "quince"), (AfterToolCallEvent, "refunded 7351")])
+def test_the_inbox_is_searched_by_the_prompt_or_the_result_that_a_question_holds(page, store, on, typed):
+    review = guard(lambda event: event.interrupt("review") and None, on=on, name="review")
+    make_agent = shop.scripted([call("refund", amount=7351)], tools=[shop.refund], hooks=[review])
+    elsewhere(store, on.__name__, "A quince, please.", make_agent=make_agent)
+    go(page, "/", search=typed)
+    expect(page.locator("#questions h2 a")).to_have_text([on.__name__])
 
 
 def test_sessions_are_found_by_what_was_said_and_an_exact_id_comes_first(page, store):
