@@ -111,12 +111,8 @@ class Schema:
         filled = dict(value)
         for name, part in schema.get("properties", {}).items():
             # Many servers write `"default": null` for a string that may be left out.
-            if (
-                name not in filled
-                and isinstance(part, dict)
-                and "default" in part
-                and self._fits(part["default"], part)
-            ):
+            has_default = isinstance(part, dict) and "default" in part
+            if name not in filled and has_default and self._fits(part["default"], part):
                 filled[name] = part["default"]
             if name in filled:
                 filled[name] = self._filled(filled[name], part, depth + 1)

@@ -90,20 +90,25 @@ def _best_matches(query: str, catalogue: str) -> list[tuple[str, str]]:
     """Names and descriptions, ranked by BM25 over the stems of their words. Those far behind the best are left out."""
     import sqlite3  # Late, like every import that `import actors.policies` can do without.
 
-    entries = [entry.partition(" ") for entry in catalogue.splitlines()]
-    words = re.findall(r"[^\W_]+", _spaced(query))[:_MOST_WORDS]
+    abouts = dict(entry.partition(" ")[::2] for entry in catalogue.splitlines())
+    words = re.findall(r"[^\W_]+", _parted(_spaced(query)))[:_MOST_WORDS]
     with closing(sqlite3.connect(":memory:")) as index:
         index.execute("CREATE VIRTUAL TABLE tools USING fts5(name UNINDEXED, words, about, tokenize=porter)")
         index.executemany(
-            "INSERT INTO tools VALUES (?, ?, ?)", [(name, _spaced(name), about) for name, _, about in entries]
+            "INSERT INTO tools VALUES (?, ?, ?)", [(name, _spaced(name), _parted(abouts[name])) for name in abouts]
         )
         rows = index.execute(
-            "SELECT name, about, -bm25(tools, 0, 3, 1) FROM tools(?) ORDER BY name = ? DESC, 3 DESC LIMIT ?",
+            "SELECT name, -bm25(tools, 0, 3, 1) FROM tools(?) ORDER BY name = ? DESC, 2 DESC LIMIT ?",
             (" OR ".join(f'"{word}"' for word in words) or '""', query.strip(), _MOST_FOUND),
         ).fetchall()
-    return [(name, about) for name, about, score in rows if score >= rows[0][2] / 3]
+    return [(name, abouts[name]) for name, score in rows if score >= rows[0][1] / 3]
 
 
 def _spaced(name: str) -> str:
     """`listIssues` as two words. The index itself parts words at `_` and `-`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+
+
+def _parted(text: str) -> str:
+    """Thai, Japanese and Chinese have no spaces, so each of their characters counts as a word."""
+    return re.sub(r"[\u0e00-\u0e7f\u3040-\u9fff]", r" \g<0> ", text)

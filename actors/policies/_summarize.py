@@ -89,13 +89,13 @@ class Summarize(Trimming):
         except Exception as error:
             if not halvings or model.diagnose(error).code != "context_overflow":
                 raise
-            return await self._summary(model, clip(transcript, len(transcript) // 2), halvings - 1)
-        # A summary that was cut off has lost whatever was to come last, which is what is left to do.
-        if result.stop_reason in ("end_turn", "stop_sequence"):
-            return result.text
-        if halvings and result.stop_reason == "model_context_window_exceeded":
-            return await self._summary(model, clip(transcript, len(transcript) // 2), halvings - 1)
-        return ""
+        else:
+            if result.stop_reason in ("end_turn", "stop_sequence"):
+                return result.text
+            # A summary that was cut off has lost whatever was to come last, which is what is left to do.
+            if not halvings or result.stop_reason != "model_context_window_exceeded":
+                return ""
+        return await self._summary(model, clip(transcript, len(transcript) // 2), halvings - 1)
 
 
 def _transcript(messages: Iterable[Message]) -> Iterator[str]:

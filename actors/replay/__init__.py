@@ -37,7 +37,7 @@ async def replay(
     They run on the caller's event loop, and `hookbus.now()` gives them the recorded time.
 
     Raises:
-        ValueError: A subscriber names a tool that no session in the store had.
+        ValueError: A subscriber names a tool that no session in the store had, or `keep` names no subscriber.
     """
     if not hasattr(store, "read") or isinstance(sessions, str) or isinstance(keep, str):
         raise TypeError("Call it as replay(open_store(path, read_only=True), hooks, sessions=['id'], keep=['name']).")

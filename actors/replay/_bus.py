@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import traceback
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, NoReturn, TypeVar
 
@@ -25,12 +25,11 @@ from hookbus import (
     Message,
     Reason,
     Subscribable,
-    Subscriber,
     guard,
     hook,
     observer,
 )
-from hookbus.lowlevel import StillClock, still_clock
+from hookbus.lowlevel import StillClock, still_clock, subscribers_of
 
 from .._engine.caller import Caller, caller
 from .._journal.fold import Frame
@@ -43,8 +42,8 @@ from ._states import State, Unseen
 E = TypeVar("E", bound=AgentEvent)
 
 _FIRST, _LAST = "(kept)", "(replay)"
-# The runtime's deciders, which nobody can list.
-_BUILT_IN = {"output", "output.repair", "Agent.cancel", "Agent.invoke"}
+# The deciders that the runtime and `hookbus run` add, which nobody can list.
+_BUILT_IN = {"output", "output.repair", "Agent.cancel", "Agent.invoke", "ask_the_user"}
 
 
 class Subscribers:
@@ -56,30 +55,49 @@ class Subscribers:
         names: The names of those.
         hooks: The names of the hooks among those.
         kept: The names of those whose recorded decisions stand.
+        unlisted: The names to keep that were not among the given subscribers.
         unobserved: The events that have an observer which is left out.
     """
 
     def __init__(self, hooks: Subscribable, keep: frozenset[str]) -> None:
-        units = [unit for unit in _units(hooks) if not unit[2] or {each.name for each in unit[2]} - keep]
-        deciding = {owner for owner, _, found in units if not found or any(each.kind != "observer" for each in found)}
-        self.running = [each for owner, _, found in units if owner in deciding for each in found]
-        left_out = [each for owner, _, found in units if owner not in deciding for each in found]
-        self.units = [unit for owner, unit, _ in units if owner in deciding]
+        given = list(_units(hooks))
+        units = [unit for unit in given if not unit.names or unit.names - keep]
+        helpers = {unit.owner for unit in given} - {unit.owner for unit in given if unit.names}  # A guard may ask them.
+        deciding = helpers | {unit.owner for unit in units if unit.deciders - keep}
+        left_out = [each for unit in units if unit.owner not in deciding for each in unit.subscribers]
+        self.units = [unit.given for unit in units if unit.owner in deciding]
+        self.running = [each for unit in units if unit.owner in deciding for each in unit.subscribers]
         self.names = frozenset(each.name for each in self.running)
+        if both := (keep - _BUILT_IN) & self.names:
+            raise ValueError(f"{min(both)} cannot be kept while the rest of its object runs. Keep that too.")
         self.hooks = frozenset(each.name for each in self.running if each.kind == "hook")
         self.kept = (keep | _BUILT_IN | {each.name for each in left_out}) - self.names
+        self.unlisted = keep.difference(_BUILT_IN, *(unit.names for unit in given))
         self.unobserved = tuple(kind for each in left_out for kind in each.events)
 
 
-def _units(given: Any) -> Iterator[tuple[int, Any, Sequence[Subscriber]]]:
-    """Each function, actor and policy, between the id of the object that it belongs to and its subscribers."""
-    if isinstance(given, list | tuple | set | frozenset | Iterator):
-        for member in given:
-            yield from _units(member)
+class _Unit:
+    """A function, an actor or an object with marked methods, and the id of the object that it belongs to."""
+
+    def __init__(self, given: Any, owner: int | None) -> None:
+        bus = Bus()
+        bus.subscribe(given)
+        self.given, self.subscribers = given, bus.subscribers()
+        self.owner = owner or id(getattr(given, "__self__", given))
+        self.names = {each.name for each in self.subscribers}
+        self.deciders = {each.name for each in self.subscribers if each.kind != "observer"}
+
+
+def _units(given: Any, owner: int | None = None) -> Iterator[_Unit]:
+    """A policy is taken apart, so that one command of a settings file can be kept while its rules run."""
+    is_whole = callable(given) or isinstance(given, Actor | str | bytes | Mapping) or subscribers_of(given)
+    if is_whole or not isinstance(given, Iterable):
+        yield _Unit(given, owner)
         return
-    bus = Bus()
-    bus.subscribe(given)
-    yield id(given if isinstance(given, Actor) else getattr(given, "__self__", given)), given, bus.subscribers()
+    if not isinstance(given, list | tuple | set | frozenset | Iterator):
+        owner = owner or id(given)
+    for member in given:
+        yield from _units(member, owner)
 
 
 class NoModelInReplay(HookbusError):

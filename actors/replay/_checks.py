@@ -1,4 +1,4 @@
-"""What an agent checks of its subscribers when it starts, against the tools that the store has on record.
+"""What an agent checks of its subscribers when it starts, against what the store has on record.
 
 Without it, a rule with a typo in a tool's name would report no difference. A rule may be about a tool that only some
 sessions had, so they are read one by one until the checks pass. As a rule the first is enough.
@@ -21,19 +21,23 @@ from ._bus import Subscribers
 
 
 async def check_against_record(store: j.Store, subscribers: Subscribers) -> None:
-    """Raise a `ValueError` if these subscribers name a tool or a parameter that no session in the store has."""
+    """Raise a `ValueError` if a tool, a parameter or a kept subscriber is named that no session in the store has."""
     tools = {tool.name: tool.spec for unit in subscribers.units for tool in tool_methods(unit)}
-    complaint = None
+    strangers = set(subscribers.unlisted)
+    complaints: list[str] = []
     async for session in list_sessions(store):
         async for entry in read_entries(store, session.id):
             tools |= {spec.name: spec for spec in _tools_in(entry) if _has_schema(spec) or spec.name not in tools}
-        complaint = _complaint(subscribers.running, tools, strict=True)
-        if not complaint:
+            strangers.difference_update(getattr(entry, "subscribers", ()))
+        complaints = _complaints(subscribers.running, tools, strict=True)
+        if not complaints and not strangers:
             return
-    if complaint and not all(map(_has_schema, tools.values())):
-        complaint = _complaint(subscribers.running, tools, strict=False)
-    if complaint:
-        raise ValueError(f"The subscribers do not fit the recorded sessions.\n{complaint}")
+    if not all(map(_has_schema, tools.values())):
+        complaints = _complaints(subscribers.running, tools, strict=False)
+    names = ", ".join(sorted(subscribers.names)) or "none"
+    complaints += [f"No subscriber to keep is named {name!r}. These would run: {names}." for name in sorted(strangers)]
+    if complaints:
+        raise ValueError("\n".join(["The subscribers do not fit the recorded sessions.", *dict.fromkeys(complaints)]))
 
 
 def _tools_in(entry: j.Entry) -> Iterable[ToolSpec]:
@@ -48,7 +52,7 @@ def _has_schema(spec: ToolSpec) -> bool:
     return spec != ToolSpec(spec.name)
 
 
-def _complaint(subscribers: Sequence[Subscriber], tools: Mapping[str, ToolSpec], *, strict: bool) -> str:
+def _complaints(subscribers: Sequence[Subscriber], tools: Mapping[str, ToolSpec], *, strict: bool) -> list[str]:
     complaints = [complaint for each in subscribers for complaint in unmatched(each, tools, strict=strict)]
     specs = {name: spec for name, spec in tools.items() if _has_schema(spec)}
     try:
@@ -57,4 +61,4 @@ def _complaint(subscribers: Sequence[Subscriber], tools: Mapping[str, ToolSpec],
                 each._check(specs, subscribers)
     except ValueError as error:
         complaints.append(str(error))
-    return "\n".join(dict.fromkeys(complaints))
+    return complaints

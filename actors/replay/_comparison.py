@@ -41,6 +41,8 @@ _Key = tuple[str, str | None, str]  # An invocation, a call, and an event's name
 
 
 class Comparison:
+    """`note` takes the recorded decisions, `judge` the event that they belong to, and `conclude` compares the two."""
+
     events = 0  # How many have been compared.
     pending: Sequence[Interrupt] = ()  # The questions that the recorded dispatch in hand left open.
     _ending: Sequence[Decision] = ()  # Those by which the run would now end, at an event that has no action.

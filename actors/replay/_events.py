@@ -164,9 +164,8 @@ class Events(Comparison):
         if opening and opening.verdict:
             fields["input"] = opening.verdict.input
             if instead := _closing_now(opening, held.status):
-                if (
-                    call.state != "in_review"
-                ):  # There is nothing to compare it with, but whoever counts must hear of it.
+                # There is nothing to compare it with, but whoever counts must hear of it.
+                if call.state != "in_review":
                     await self._bus.publish(self._bus.event(AfterToolCallEvent, frame, **fields, **instead))
                 return
         recorded = self.recorded(frame, AfterToolCallEvent, call.use.id)

@@ -39,6 +39,8 @@ _OUTSIDERS = (j.Copied, j.Started, j.CallSuspended, j.Paused, j.Resumed, j.Ended
 
 
 class Walk:
+    """`run` replays one session, and returns its report."""
+
     _has_started = False
 
     def __init__(self, subscribers: Subscribers, session: str, entries: Sequence[j.Entry], context: Any) -> None:
@@ -54,8 +56,10 @@ class Walk:
         async with bus.opened():
             for entry in self._entries:
                 bus.clock.time = entry.time
-                if isinstance(entry, j.StateChanged):
-                    (saved.append if events.consulted else self._follow)(entry)
+                if isinstance(entry, j.StateChanged) and events.consulted:
+                    saved.append(entry)
+                elif isinstance(entry, j.StateChanged):
+                    self._follow(entry)
                 if isinstance(entry, j.StateChanged | j.Stopping | j.Progressed):  # They lie before an entry's commit.
                     self._fold.apply(entry)
                     continue

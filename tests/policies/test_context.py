@@ -269,3 +269,10 @@ async def test_500_tools_and_results_of_megabytes_make_small_requests_whose_star
     breaks = sum(after[: len(before)] != before for before, after in itertools.pairwise(cached))
     assert 0 < breaks == sum(decision.slot == "history" for decision in result.decisions) <= 10
     assert agent.messages[0] == Message.user("THE TASK")
+
+
+async def test_a_description_in_a_script_without_spaces_is_found():
+    tools = [returning("", "orders", "查询客户的订单。"), returning("", "weather", "今日の天気を調べる。")]
+    result = await run([search("订单"), search("天気"), "done"], tools, [ToolSearch("*")])
+    found = [made.result.text.splitlines()[1:] for made in result.tool_calls]
+    assert found == [["orders: 查询客户的订单。"], ["weather: 今日の天気を調べる。"]]

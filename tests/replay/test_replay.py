@@ -436,3 +436,33 @@ async def test_a_rule_may_name_a_tool_that_only_another_session_had_or_that_may_
     hooks = [guard(cap(100), tools=["refund", maybe("pay")]), ToolSearch("echo")]
     assert [changes(report) async for report in replay(store, hooks)] == [[], [(120, "allowed", "blocked")]]
     assert changes(await replayed(store, hooks, sessions=["a"])) == []
+
+
+async def test_what_is_to_be_kept_never_runs_though_its_name_is_mistyped_or_its_object_has_other_subscribers():
+    class Desk:
+        asked = 0
+
+        @guard
+        def ask(self, event: BeforeToolCallEvent):
+            self.asked += 1
+
+        @observer
+        def log(self, event: AfterToolCallEvent): ...
+
+    class BusyDesk(Desk):
+        @guard
+        def count(self, event: BeforeToolCallEvent): ...
+
+    store, desk, busy = await record(REFUNDS, [Desk()]), Desk(), BusyDesk()
+    assert changes(await replayed(store, [desk], keep=["Desk.ask"])) == []
+    with pytest.raises(ValueError, match=r"named 'Desk.aks'. These would run: Desk.ask"):
+        await replayed(store, [desk], keep=["Desk.aks"])
+    with pytest.raises(ValueError, match=r"BusyDesk.ask cannot be kept"):
+        await replayed(store, [busy], keep=["BusyDesk.ask"])
+
+    class Settings:
+        def __iter__(self):
+            return iter([desk.ask, cap(100)])
+
+    assert changes(await replayed(store, [Settings()], keep=["Desk.ask"])) == [(120, "allowed", "blocked")]
+    assert desk.asked == busy.asked == 0
