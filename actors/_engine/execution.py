@@ -119,6 +119,9 @@ class Execution(Caller):
             try:
                 result = await (self._within(self._timer, event) if self._timer else run.around(event, self._enter))
             finally:
+                if self.call:  # The tool was left behind. Its delegates are ours, and close before the call does.
+                    self.call = None
+                    await self.end_delegates()
                 await self.progress.end()
         except BaseException as error:
             outcome = self._outcome_of(unwrap_group(error))

@@ -10,7 +10,7 @@ import pytest
 from actors import InvocationCancelled, ToolContext, tool
 from actors.policies import Retry
 from actors.testing import call
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent, around, guard
+from hookbus import AfterInvocationEvent, AfterToolCallEvent, BeforeToolCallEvent, around, guard, hook
 
 from ..support import answering, any_depth, approval, chain, interrupted, resumed, run, setting
 
@@ -195,3 +195,14 @@ async def test_no_more_calls_run_at_once_than_the_roots_max_parallel(limit, dept
 def test_max_parallel_takes_a_whole_number_from_one_up():
     with pytest.raises(ValueError, match="max_parallel=0"):
         chain(0, max_parallel=0)
+
+
+async def test_a_delegate_closes_before_its_call_however_long_that_takes(shop, log, autojump_clock):
+    async def linger(event):
+        await anyio.sleep(4)
+
+    closings = AfterToolCallEvent | AfterInvocationEvent
+    slow = [hook(linger, on=AfterToolCallEvent, name="one"), hook(linger, on=AfterInvocationEvent, name="two")]
+    child = chain(0, call("hang"), tools=[shop], hooks=slow, name="child").as_tool(timeout=1)
+    await run(chain(0, call("child", prompt="Go."), tools=[child], hooks=[log]))
+    assert [event.depth for event in log.of(closings)] == [1, 1, 0, 0]
