@@ -207,7 +207,8 @@ def _tags(hint: Any) -> dict[str, tuple[Any, ...]]:
 def _stand_in(kind: Any, fields: list[Field]) -> Any:
     """A class with the record's outline. The types of its fields are filled in afterwards."""
     if is_listed(kind):
-        defaults = [msgspec.UNSET for field in fields if not field.required]
+        # By a factory, since Pydantic warns of a default that it cannot show.
+        defaults = [pydantic.Field(default_factory=lambda: msgspec.UNSET) for field in fields if not field.required]
         names = [field.name for field in fields]
         stand_in = _named_tuple(kind.__name__, names, rename=True, defaults=defaults)
         stand_in.__annotations__ = dict.fromkeys(stand_in._fields, Any)

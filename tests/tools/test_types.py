@@ -646,3 +646,16 @@ async def test_a_default_may_be_another_spelling_of_its_value():
 def test_a_default_that_cannot_be_used_is_named_with_the_fix(hint, default, fix):
     with pytest.raises(TypeError, match=f"The tool take has `value: .*{fix}"):
         taking(hint, default)
+
+
+class Span(NamedTuple):
+    start: int
+    end: int = 9
+
+
+@either_way
+@pytest.mark.filterwarnings("error::pydantic.json_schema.PydanticJsonSchemaWarning")
+async def test_a_named_tuple_shows_and_gets_its_default_with_no_warning(way):
+    await way(made := taking(Span), {"value": [1]})
+    assert made.got == [Span(1, 9)]
+    assert made.spec.input_schema["properties"]["value"]["prefixItems"][1]["default"] == 9
