@@ -200,6 +200,7 @@ class Run:
     async def _until_steered(self, event: E, hold: Hold | None, *, observe: bool) -> E:
         with anyio.CancelScope() as scope:
             self.tree.judging.add(scope)
+            self.tree.steer_if_due()
             try:
                 return await self.publish(event, hold, observe=observe)
             finally:
@@ -208,9 +209,10 @@ class Run:
 
     async def publish_reply(self, event: Reply, hold: Hold | None = None, *, observe: bool = True) -> Reply:
         """`publish`, for an event whose follow-ups have to pass the hooks before anyone sees them."""
+        publish = self.judge if type(event) is BeforeResultEvent else self.publish
         if not self.bus.subscribers(ReasonEvent):
-            return await self.publish(event, hold, observe=observe)
-        await self.publish(event, hold, observe=False)
+            return await publish(event, hold, observe=observe)
+        await publish(event, hold, observe=False)
         force_setattr(event, "follow_up", tuple([await self.screen("follow_up", text) for text in event.follow_up]))
         if observe and not event.interrupts:
             await self.observe(event)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -36,7 +36,7 @@ from hookbus.lowlevel import (
 
 from .._errors import SessionBusy
 from .._journal import state as states
-from .._journal.writer import Journal, Writer
+from .._journal.writer import Journal
 from . import imports, peers, start, told
 from .caller import Caller, caller
 from .ending import Order
@@ -200,9 +200,8 @@ class Runner:
             raise
 
     def _postponed(self) -> Postponed:
-        if self.journal.store is None:  # Only a turn in this process can change the session.
-            return Postponed()
-        return Postponed(_POLL)
+        """With no store, only a turn in this process can change the session, so there is nothing to poll."""
+        return Postponed(_POLL) if self.journal.store else Postponed()
 
     async def resume(
         self, task: Task, answers: Mapping[str, Any], hooks: Subscribable, context: Any, retired: tuple[str, ...]
@@ -252,7 +251,7 @@ class Runner:
             if tree.steers:
                 await self._end_stored(Order.to_steer(task.by), tree.context)
             try:
-                async with self._lease(tree) as tree.writer:
+                async with self.journal.writer(tree.on_signal) as tree.writer:
                     if not tree.steers or tree.writer.session.phase == "idle":
                         return await work()
             except SessionBusy:
@@ -268,9 +267,6 @@ class Runner:
     def _strike_off(self, tree: Tree) -> None:
         del self._trees[current_task()]
         tree.finish()
-
-    def _lease(self, tree: Tree) -> AbstractAsyncContextManager[Writer]:
-        return self.journal.writer(tree.on_signal)
 
     async def _open_scope(self, team: Team, task: Task, hooks: Subscribable, inside: Caller | None) -> None:
         bus = team.bus
@@ -331,7 +327,10 @@ class Runner:
             tree = Tree(self._lane, self.setup, context)
             try:
                 with suppress(SessionBusy):
-                    async with Team(self.setup, self.setup.bus) as team, self._lease(tree) as tree.writer:
+                    async with (
+                        Team(self.setup, self.setup.bus) as team,
+                        self.journal.writer(tree.on_signal) as tree.writer,
+                    ):
                         return await start.end_stored(tree, team, order, target) or target is not None
             finally:
                 tree.finish()

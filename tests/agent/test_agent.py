@@ -3,11 +3,10 @@
 import anyio
 import pytest
 
-from actors import Agent, InvocationCancelled, InvocationPaused, Model, SessionError, tool
+from actors import Agent, InvocationCancelled, InvocationPaused, Model, SessionError
 from actors.model import ModelReply
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
-    Actor,
     AfterInvocationEvent,
     AfterModelCallEvent,
     AfterToolCallEvent,

@@ -195,3 +195,19 @@ async def test_a_final_tools_result_is_read_as_the_output():
     assert (await run(chain(0, call("offer"), tools=[offer]), output=Price)).output == Price(7)
     error = await cancelled(run(chain(0, call("quote", price=1), tools=[quote]), output=Price))
     assert error.reason.code == "invalid_output"
+
+
+@pytest.mark.parametrize("delay", [0, 2], ids=["during the review", "before it"])
+async def test_a_steer_does_not_wait_for_a_reviewer_and_the_answer_stays_withheld(delay, autojump_clock):
+    @guard(timeout=None)
+    async def wait_for_a_person(event: BeforeResultEvent):
+        await anyio.sleep(3600 if "SECRET" in event.text else 0)
+
+    began = anyio.current_time()
+    async with chain(0, turn("SECRET", delay=delay), hooks=[wait_for_a_person]) as agent:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(agent.invoke, "Go.")
+            await anyio.sleep(1)
+            assert (await agent.invoke("Never mind.", steer=True)).text == "done"
+        assert anyio.current_time() - began < 10
+    assert "SECRET" not in repr(agent.messages)

@@ -16,7 +16,7 @@ import pytest
 from actors import Agent, InvocationCancelled, SessionBusy, tool
 from actors.stores import MemoryStore, SQLiteStore, read_session
 from actors.testing import ScriptedModel, call
-from hookbus import BeforeToolCallEvent, Bus, Event, Message, hook, open_bus
+from hookbus import BeforeToolCallEvent, Message, hook
 from hookbus.lowlevel import in_loop
 from tests import loops
 from tests.api_rules import check_history
