@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -11,12 +12,19 @@ from ._providers.blocks import Json, digest
 from ._providers.openai import chat_request, responses_request
 from ._providers.openai.chat_reply import ChatReader
 from ._providers.openai.responses_reply import ResponsesReader
+from ._providers.openai.shared import OpenAIReader
 from ._providers.options import require_count
 from ._providers.provider import Provider
 from ._providers.transport import Transport
 from .model import ModelRequest
 
 __all__ = ["OpenAI"]
+
+# Each API's path, the module that writes its requests, and the reader of its replies.
+_APIS: dict[str, tuple[str, ModuleType, type[OpenAIReader]]] = {
+    "chat": ("/chat/completions", chat_request, ChatReader),
+    "responses": ("/responses", responses_request, ResponsesReader),
+}
 
 
 class OpenAI(Provider):
@@ -73,38 +81,17 @@ class OpenAI(Provider):
         if max_tokens is not None:
             require_count("max_tokens", max_tokens, 1)
         needs_chat = options.keys() & (known["chat"].keys() - {*known["responses"], "reasoning_effort"})
-        self._api = api or ("chat" if needs_chat else self._server.api)
-        self._path = "/chat/completions" if self._api == "chat" else "/responses"
+        api = api or ("chat" if needs_chat else self._server.api)
+        self._path, self._requests, self._reader = _APIS[api]
         # What a model reasoned goes back only to the same model on the same server.
-        self._origin = digest(f"{self._api} {self._host} {model}")
-        with_defaults = self._for_chat if self._api == "chat" else _for_responses
-        self._set_options(with_defaults(options, max_tokens), [*known[self._api], "reasoning_effort"])
+        self._origin = digest(f"{api} {self._host} {model}")
+        options = self._requests.with_defaults(options, max_tokens, self._server)
+        self._set_options(options, [*known[api], "reasoning_effort"])
         if self._options.get("n", 1) != 1:
             raise ValueError("An agent reads one reply to each request, so n must be 1.")
         # Without this, the SDK would send OPENAI_ADMIN_KEY when it has no other.
         self._sdk_options["security"] = {"bearer_auth": True}
 
-    def _for_chat(self, options: Json, max_tokens: int | None) -> Json:
-        defaults: Json = {self._server.bound: max_tokens, "store": False, "stream_options": {}}
-        options = {name: value for name, value in defaults.items() if name not in self._server.omits} | options
-        if options.get("stream_options") is not None:
-            options["stream_options"] = {"include_usage": True, **options["stream_options"]}
-        return options
-
-    def _write(self, request: ModelRequest, body: Json) -> ChatReader | ResponsesReader:
-        if self._api == "chat":
-            chat_request.write_request(body, request, self._server, self._origin)
-            return ChatReader(request, self.id, self._allow_server_tools, origin=self._origin)
-        responses_request.write_request(body, request, self._server, self._origin)
-        return ResponsesReader(request, self.id, self._allow_server_tools, origin=self._origin)
-
-
-def _for_responses(options: Json, max_tokens: int | None) -> Json:
-    """Two options mean the same in both APIs and are spelt differently. Either spelling works."""
-    options = {"max_output_tokens": max_tokens, "store": False, "include": ["reasoning.encrypted_content"], **options}
-    if effort := options.pop("reasoning_effort", None):
-        options["reasoning"] = {"effort": effort, **options.get("reasoning", {})}
-    match options.get("tool_choice"):
-        case {"function": {"name": name}}:
-            options["tool_choice"] = {"type": "function", "name": name}
-    return options
+    def _write(self, request: ModelRequest, body: Json) -> OpenAIReader:
+        self._requests.write_request(body, request, self._server, self._origin)
+        return self._reader(request, self.id, self._allow_server_tools, origin=self._origin)

@@ -20,6 +20,7 @@ class Server(msgspec.Struct, frozen=True):
         api: Which of OpenAI's APIs to speak, unless the user says.
         bound: The field of Chat Completions that bounds a reply.
         omits: The fields of Chat Completions that it refuses, and so gets only if the user sets them.
+        reasons: It may be asked for its encrypted reasoning. A model that has none refuses such a request.
         call_id: What a call's id must match.
         alternates: The user and the assistant must take turns, and the last is not the assistant's.
         wants_reasoning: A message with calls must have `reasoning_content`, even if another model wrote it.
@@ -32,6 +33,7 @@ class Server(msgspec.Struct, frozen=True):
     api: Literal["chat", "responses"] = "chat"
     bound: str = "max_tokens"
     omits: tuple[str, ...] = ()
+    reasons: bool = True
     call_id: str = r".{1,40}"
     alternates: bool = False
     wants_reasoning: bool = False
@@ -49,6 +51,7 @@ _NO_STORE: dict[str, Any] = {"omits": ("store",)}
 # A pattern for the whole host, one to search the model's name for, and what then holds.
 TABLE: list[tuple[str, str, dict[str, Any]]] = [
     (_ANY, r"(^|/)(gpt-[4-9]|o\d)", {"bound": "max_completion_tokens"}),
+    (_ANY, r"gpt-([34]|5.*-chat)", {"reasons": False}),
     (_ANY, r"[sx]tral", _MISTRALS),
     (_ANY, r"gemma|sonar", {"alternates": True}),
     (_ANY, r"deepseek|kimi", {"wants_reasoning": True}),

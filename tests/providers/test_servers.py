@@ -33,6 +33,10 @@ def responses_only(body):
     need("input" in body, "Function tools are not supported in /v1/chat/completions. Use /v1/responses.")
 
 
+def no_encrypted_reasoning(body):
+    need("input" in body and "include" not in body, "Encrypted content is not supported with this model.")
+
+
 def newer_bound(body):
     need("messages" in body and "max_tokens" not in body, "Unsupported parameter: use 'max_completion_tokens'.")
 
@@ -91,6 +95,7 @@ SERVICES = {
     "Anthropic": Known("https://api.anthropic.com", "claude-opus-5-6", "anthropic", []),
     "Anthropic's chat": Known("https://api.anthropic.com/v1", "claude-haiku-4-5", "anthropic", PLAIN),
     "OpenAI": Known("https://api.openai.com/v1", "gpt-6-sol", "openai", [responses_only]),
+    "OpenAI's older": Known("https://api.openai.com/v1", "gpt-4o-mini", "openai", [no_encrypted_reasoning]),
     "Azure": Known("https://a.openai.azure.com/openai/v1", "ours", "azure.ai.openai", [newer_bound]),
     "Azure's newest": Known("https://a.openai.azure.com/openai/v1", "gpt-5.6", "azure.ai.openai", [responses_only]),
     "a gateway to GPT": Known("http://127.0.0.1/v1", "openai/o3", "openai", [newer_bound]),

@@ -23,6 +23,14 @@ _BETWEEN = {
 }
 
 
+def with_defaults(options: Json, max_tokens: int | None, server: Server) -> Json:
+    defaults: Json = {server.bound: max_tokens, "store": False, "stream_options": {}}
+    options = {name: value for name, value in defaults.items() if name not in server.omits} | options
+    if options.get("stream_options") is not None:
+        options["stream_options"] = {"include_usage": True, **options["stream_options"]}
+    return options
+
+
 def write_request(body: Json, request: ModelRequest, server: Server, origin: str) -> None:
     """Add the request to the body, for the server and model that `origin` stands for."""
     add_tools(body, [{"type": "function", "function": function_of(tool)} for tool in request.tools])

@@ -13,6 +13,18 @@ from .shared import add_tools, call_of, function_of, kept, output_format, result
 COMMENTARY = "commentary"
 
 
+def with_defaults(options: Json, max_tokens: int | None, server: Server) -> Json:
+    """Two options mean the same in Chat Completions and are spelt differently. Either spelling works."""
+    include = ["reasoning.encrypted_content"] if server.reasons else None
+    options = {"max_output_tokens": max_tokens, "store": False, "include": include, **options}
+    if effort := options.pop("reasoning_effort", None):
+        options["reasoning"] = {"effort": effort, **(options.get("reasoning") or {})}
+    match options.get("tool_choice"):
+        case {"function": {"name": name}}:
+            options["tool_choice"] = {"type": "function", "name": name}
+    return options
+
+
 def write_request(body: Json, request: ModelRequest, server: Server, origin: str) -> None:
     """Add the request to the body, for the server and model that `origin` stands for."""
     found = found_tools(request) if server.loads_tools else {}
