@@ -53,6 +53,10 @@ FORMS = {
     "neither": ([part("a", A), part("a", ""), part(None, B)], TWICE),
     "one index and one id": ([part("a", A, index=0, id="x"), part("a", B, index=0, id="x")], TWICE),
     "a name each time": ([part("a", piece, index=0, id="x") for piece in ("", A[:3], A[3:], "")], ONE),
+    "a name each time, and two pieces alike": (
+        [part("a", piece, index=0, id="x") for piece in ('{"n": ', '{"n": ', "1}}")],
+        [("a", {"n": {"n": 1}})],
+    ),
     "a new id each time": ([part("a", A[:3], index=0, id="x"), part(None, A[3:], index=0, id="y")], ONE),
     "all of it again": (
         [part("a", A[:3], index=0, id="x"), part(None, A[3:], index=0), part("a", A, index=0, id="x")],

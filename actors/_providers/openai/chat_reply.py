@@ -41,6 +41,10 @@ class _Call(msgspec.Struct):
         may_be_whole = bool(self.pieces) and self.pieces[-1].rstrip().endswith("}")
         return may_be_whole and read_input("".join(self.pieces))[1] is None
 
+    def is_repeated_by(self, given_id: str, name: str, written: str) -> bool:
+        """Some servers end a call by sending all of it again."""
+        return bool(given_id and name) and self.has_whole_input() and written == "".join(self.pieces)
+
 
 class ChatReader(OpenAIReader):
     """Chat Completions has no event that holds the whole reply, so this builds it from the deltas."""
@@ -143,8 +147,8 @@ class ChatReader(OpenAIReader):
         if call is None:
             call = _Call(given_id, self._new_id(given_id))
             self._calls.append(call)
-        elif given_id and name and written == "".join(call.pieces):
-            written = ""  # Some servers end a call by sending all of it again.
+        elif call.is_repeated_by(given_id, name, written):
+            written = ""
         self._by_index[index] = call
         if name != call.name:
             call.name += name
@@ -160,19 +164,17 @@ class ChatReader(OpenAIReader):
         if index is None:
             same_id = [each for each in self._calls if given_id and each.given_id == given_id]
             call = next(reversed(same_id or self._calls), None)
-        if call is None or not call.name:
+        if call is None or not call.name or not name:
             return call
-        if name and given_id and given_id != call.given_id:
+        if given_id and given_id != call.given_id:
             return None
-        if name and name != call.name:
+        if name != call.name:
             is_rest_of_name = index is not None and call.given_id and not given_id and not call.pieces
             return call if is_rest_of_name else None
-        if name and written.lstrip().startswith("{") and call.has_whole_input():
-            is_sent_again = given_id and written == "".join(call.pieces)
-            return call if is_sent_again else None
-        if name and not written and call.has_whole_input():
-            return None if index is None else call
-        return call
+        # Nothing in the fragment tells it from the call, so it begins another only if that one is complete.
+        opens_input = written.lstrip().startswith("{") or (not written and index is None)
+        is_another = opens_input and call.has_whole_input() and not call.is_repeated_by(given_id, name, written)
+        return None if is_another else call
 
     def _end(self, *, told_done: bool) -> None:
         # Snowflake gives no reason. A proxy's [DONE] after a stream that broke has no final count before it.
