@@ -145,6 +145,11 @@ def test_a_bad_line_is_named_and_the_rest_go_in(hookbus, line, cause):
     assert "log, line 3: " in err and cause in err
 
 
+def test_a_bad_line_among_lists_of_messages_costs_no_other(hookbus):
+    code, out, err = hookbus(log=f"{json.dumps(HASTY)}\n{json.dumps(HASTY)[:50]}\n{json.dumps(CAREFUL)}\n")
+    assert (code, out, "line 2: " in err) == (1, "Imported 2 conversations; 1 left out.\n", True)
+
+
 @pytest.mark.parametrize(
     ("log", "cause"),
     [

@@ -32,27 +32,35 @@ class Record(NamedTuple):
 
 
 def records(file: io.BufferedReader) -> Iterator[Record]:
-    """Read a file, gzipped or not. Only one value is in memory at a time."""
+    """Read a file, gzipped or not. Only one line or value is in memory at a time."""
     source: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     text = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
     record = Record(0)
     try:
-        number, first = 1, text.readline(_CHUNK)
+        number, first = 1, text.readline(_LONGEST + 1)
         while first.isspace():
-            number, first = number + 1, text.readline(_CHUNK)
+            number, first = number + 1, text.readline(_LONGEST + 1)
         if "\0" in first[:4]:
             yield Record(1, problem="the file is not UTF-8 text. Save it as UTF-8")
             return
-        read = _spread if first.lstrip().startswith("[") or first.strip() == "{" else _lines
+        read = _lines if _begins_json_lines(first) else _spread
         for record in read(text, first, number):
             yield record
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         yield Record(record.line + 1, problem=f"the gzip file is damaged from here on ({error})")
 
 
+def _begins_json_lines(line: str) -> bool:
+    """A line that opens an array does so only if it is one whole conversation, as a list of messages."""
+    if not line.lstrip().startswith("["):
+        return line.strip() != "{"
+    try:
+        return _next_value(line, 0)[1:] == (line.index("["), len(line.rstrip()))
+    except (ValueError, RecursionError):
+        return False
+
+
 def _lines(text: TextIO, line: str, number: int) -> Iterator[Record]:
-    if not line.endswith("\n"):
-        line += text.readline(_LONGEST)
     while line:
         if len(line) > _LONGEST:
             yield Record(number, problem=_TOO_LONG)
@@ -72,7 +80,7 @@ def _spread(text: TextIO, buffer: str, number: int) -> Iterator[Record]:
         try:
             value, start, end = _next_value(buffer, done)
         except (ValueError, RecursionError) as error:
-            is_too_long = len(buffer) - done > _LONGEST
+            is_too_long = _is_cut_short(error) and len(buffer) - done > _LONGEST
             if at_end or is_too_long or not _is_cut_short(error):
                 problem = _TOO_LONG if is_too_long else _not_json(error)
                 line = number + buffer.count("\n", done, getattr(error, "pos", done))
