@@ -23,7 +23,8 @@ def test_every_case_runs_and_is_written_as_json(tmp_path):
     assert done.returncode == 0, done.stderr
     outcomes = {outcome["key"]: outcome for outcome in json.loads((tmp_path / "run.json").read_text())["outcomes"]}
     assert outcomes.keys() >= {"sync-0", "sync-1", "sync-10", "sync-100", "ask", "turn", "claude", "memory", "import"}
-    assert all(figure["median"] > 0 for outcome in outcomes.values() for figure in outcome["figures"].values())
+    timed = [outcome for outcome in outcomes.values() if outcome["unit"] in ("µs", "ms")]
+    assert all(figure["median"] > 0 for outcome in timed for figure in outcome["figures"].values())
     if all(map(importlib.util.find_spec, PEERS)):
         assert not any(outcome["skipped"] for outcome in outcomes.values())
 

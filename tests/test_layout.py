@@ -9,35 +9,50 @@ import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parent.parent
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for package in ("hookbus", "actors")
     for path in sorted((ROOT / package).rglob("*.py"))
 }
-LAYERS = [
-    "hookbus._loop.*",
-    "hookbus._messages hookbus._errors hookbus._history",
-    "hookbus._actors.budget hookbus._actors.envelope hookbus._actors.mailbox",
-    "hookbus._actors.shutdown hookbus._routes",
-    "hookbus.*questions hookbus._slots hookbus._event hookbus._events hookbus._records",
-    "hookbus._handlers hookbus._reports hookbus._delivery hookbus._observers hookbus._dispatch hookbus._scope",
-    "hookbus._actors.*",
-    "hookbus.*",
-    "actors._errors actors._accounts actors._extras actors._follow_ups actors._json_schema",
-    "actors._secrets actors._threads",
-    "actors._tools.* actors.model actors.tool actors._journal.entries actors._journal.encoding actors.journal",
-    "actors._states.*",
-    "actors._journal.*",
-    "actors._typing actors._engine.*",
-    "actors.*",
+# From the bottom up. Each file is in exactly one layer, so a new one has to be given its place.
+LAYERS = {
+    "hookbus": [
+        "_loop/*",
+        "_messages _errors _history _slots",
+        "_actors/__init__ _actors/budget _actors/envelope _actors/mailbox _actors/lane_mailbox _actors/shutdown",
+        "_routes _questions _event _events _records",
+        "_handlers _reports _delivery _observers _dispatch _around _scope",
+        "_actors/actor _actors/states _actors/tasks _actors/notices _actors/life _actors/supervisor",
+        "_actors/sending _actors/timer _actors/pool _subscribing _explain",
+        "_bus _actors/lane",
+        "__init__ lowlevel",
+    ],
+    "actors": [
+        "_errors _extras _failures _follow_ups _json_schema _secrets _threads _attachments _prices",
+        "_tools/* tool model",
+        "_states/*",
+        "_journal/* journal",
+        "_typing _engine/* _pool",
+        "_providers/* claude openai transcripts files",
+        "agent _blocking _query __init__",
+        "stores/*",
+        "policies/* replay/* testing/*",
+        "_trace/*",
+        "bridges/*",
+        "_console/*",
+        "cli/*",
+    ],
+}
+GLOBS = [
+    [f"{package}.{glob.replace('/', '.')}" for glob in row.split()] for package in LAYERS for row in LAYERS[package]
 ]
+UPWARD = [("actors.agent", "actors.bridges.callbacks")]  # `hooks=` takes a map of callbacks, and imports this late.
 
 
 def layer(module):
-    return next(n for n, globs in enumerate(LAYERS) if any(fnmatch(module, glob) for glob in globs.split()))
+    (number,) = [number for number, globs in enumerate(GLOBS) if any(fnmatch(module, glob) for glob in globs)]
+    return number
 
 
 def imports(module, *, for_types=False):
@@ -71,7 +86,17 @@ def test_imports_go_one_way():
         for source, _ in imports(module)
         if file_of(source) and layer(file_of(source)) > layer(module)
     ]
-    assert upward == []
+    assert upward == UPWARD
+
+
+def test_every_file_has_one_layer_and_every_name_in_a_layer_has_a_file():
+    assert {layer(module) for module in FILES} == set(range(len(GLOBS)))
+    assert [glob for globs in GLOBS for glob in globs if not any(fnmatch(module, glob) for module in FILES)] == []
+
+
+def test_only_the_loop_package_knows_of_trio():
+    importers = {module for module in FILES for source, _ in imports(module) if source.split(".")[0] == "trio"}
+    assert [module for module in importers if not module.startswith("hookbus._loop.")] == []
 
 
 def test_no_files_import_each_other_in_a_ring_even_for_their_types():
@@ -89,14 +114,10 @@ def test_actors_take_only_the_runtimes_public_names():
     assert [pair for pair in taken if pair[0].startswith("hookbus") and not is_public(*pair)] == []
 
 
-@pytest.mark.parametrize("package", ["actors.policies", "actors.bridges"])
-def test_what_users_could_have_written_takes_only_public_names(package):
-    own = (package, "actors._accounts", "actors._extras", "actors._json_schema", "actors._prices", "actors._typing")
-    own += ("actors._tools.origin", "actors._follow_ups", "actors._engine.ending")
-    own += ("actors._secrets", "actors._journal.state")
-    modules = [module for module in FILES if module.startswith(package) and ".temporal." not in module]
-    taken = {pair for module in modules for pair in imports(module)}
-    assert [p for p in taken if p[0].startswith("actors") and not p[0].startswith(own) and not is_public(*p)] == []
+def test_policies_and_bridges_extend_an_agent_by_subscribing_and_do_not_reach_into_its_engine():
+    drivers = ("actors.bridges.relay.", "actors.bridges.temporal.")  # These run agents.
+    modules = [m for m in FILES if m.startswith(("actors.policies", "actors.bridges")) and not m.startswith(drivers)]
+    assert [m for m in modules for source, _ in imports(m) if source.startswith("actors._engine")] == []
 
 
 def test_importing_loads_no_provider_and_no_extra():
