@@ -253,15 +253,15 @@ class Life:
         self._recovery = None
 
     async def _come_back(self) -> None:
-        with native_scope() as self._attempt:
-            await self._back_off()
-            if self._attempt.cancel_called:  # On asyncio, the cancellation may still be on its way.
-                return
-            try:
+        try:
+            with native_scope() as self._attempt:
+                await self._back_off()
+                if self._attempt.cancel_called:  # On asyncio, the cancellation may still be on its way.
+                    return
                 await self._enter()
                 await self._start_children(("lifespan",))
-            except Exception as error:
-                self.fail(error)
+        except Exception as error:
+            self.fail(error)
 
     def _escalate(self, death: Exception) -> None:
         parent = self.parent
@@ -357,8 +357,15 @@ class Life:
             await wait_within_budget(done.wait)
 
     async def wait_for_change(self) -> None:
-        if self.changing is not None:
-            await self.wait_for(self.changing)
+        """Wait for the start or stop that is under way. If it hangs in an ancestor's restart, that restart fails."""
+        if (change := self.changing) is None:
+            return
+        await self.wait_for(change)
+        ancestor = self.parent
+        while ancestor and not ancestor._recovery:
+            ancestor = ancestor.parent
+        if ancestor and not change.is_set():
+            ancestor.fail(ActorDied(f"{self.actor.name!r} did not start again in time."))
 
     async def _end_recovery(self) -> None:
         self._on("stop")

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._errors import ActorDied
-from .._loop.cancellation import CancelScope, as_failure, is_cancellation, native_scope
+from .._loop.cancellation import CancelScope, as_failure, bare_cancellation, is_cancellation, native_scope
 from .._loop.core import Waiters, await_stepwise, checkpoint, checkpoint_if_cancelled, current_time, spawn
 from .envelope import AwaitedCall, Envelope, Quota, Recipient
 
@@ -196,7 +196,7 @@ class Mailbox(Recipient):
             envelope.error = as_failure(error)
         if cut_off:
             envelope.on_loss()
-            raise error
+            raise bare_cancellation(error)
 
     def _finish(self, envelope: Envelope) -> None:
         del envelope.context  # It holds the envelope.

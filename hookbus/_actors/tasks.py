@@ -7,7 +7,7 @@ import functools
 from collections.abc import Awaitable, Callable
 
 from .._errors import ActorDied, unwrap_group
-from .._loop.cancellation import as_failure, is_cancellation, native_scope
+from .._loop.cancellation import as_failure, bare_cancellation, is_cancellation, native_scope
 from .._loop.core import Flag, checkpoint_if_cancelled, spawn
 from .actor import Actor
 from .mailbox import Mailbox
@@ -64,7 +64,7 @@ async def enter_lifespan(
             if is_cancellation(raised):
                 if not scope.cancel_called:
                     on_cut_off()
-                raise
+                raise bare_cancellation(raised) from None
             failure = _as_exception(raised)
         finally:
             if not decided.is_set():

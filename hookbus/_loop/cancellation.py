@@ -39,6 +39,13 @@ def is_cancellation(error: BaseException) -> bool:
     return isinstance(error, asyncio.CancelledError) and running_task().cancelling() > 0
 
 
+def bare_cancellation(error: BaseException) -> BaseException:
+    """The cancellation in a group, without the failures of clean-up beside it. A task of `spawn` may raise no other."""
+    while isinstance(error, BaseExceptionGroup):
+        error = next(filter(is_cancellation, error.exceptions))
+    return error
+
+
 def as_failure(error: BaseException) -> BaseException:
     """Return the error, with a `RuntimeError` in place of any `CancelledError` that is not this task's own."""
     if isinstance(error, BaseExceptionGroup) and error.subgroup(asyncio.CancelledError):

@@ -376,3 +376,49 @@ async def test_a_child_that_a_restart_has_replaced_guards_no_more(bus, autojump_
 async def test_a_wrong_limit_is_refused(limit, bus):
     with pytest.raises(ValueError, match="It takes a number, 0 or more"):
         await bus.spawn(Worker(**limit))
+
+
+async def hang_beside_a_task_whose_clean_up_fails():
+    async def task():
+        try:
+            await anyio.sleep_forever()
+        finally:
+            raise OSError
+
+    async with anyio.create_task_group() as nursery:
+        nursery.start_soon(task)
+        await anyio.sleep_forever()
+
+
+@pytest.mark.parametrize("where", ["handler", "lifespan", "restart"])
+async def test_a_clean_up_that_fails_as_its_actor_is_cut_off_does_not_end_the_loop(where, autojump_clock):
+    class Messy(Worker):
+        @receive
+        async def hang(self, message: bytes):
+            await hang_beside_a_task_whose_clean_up_fails()
+
+    class Clutching(Worker):
+        @asynccontextmanager
+        async def lifespan(self):
+            yield
+            await hang_beside_a_task_whose_clean_up_fails()
+
+    class Child(Worker):
+        async def on_spawn(self, bus):
+            self.log.append("spawned")
+            if len(self.log) > 1:
+                await hang_beside_a_task_whose_clean_up_fails()
+
+    before = living_tasks()
+    with suppress(ActorDied):
+        async with open_bus() as bus:
+            if where == "handler":
+                await bus.tell(await bus.spawn(Messy()), b"")
+            elif where == "lifespan":
+                await bus.spawn(Clutching())
+            else:
+                parent = await bus.spawn(Worker(on_failure="restart"))
+                await bus.spawn(Child(), parent=parent)
+                await bus.tell(parent, "bad")
+                await anyio.sleep(1)
+    assert living_tasks() == before and anyio.current_time() <= 122
