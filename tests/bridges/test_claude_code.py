@@ -361,18 +361,35 @@ async def test_a_stop_hook_sends_the_model_back_once_it_knows_that_it_has(projec
     assert model.requests[1].messages[-1].text == "Run the tests."
 
 
+@tool(final=True)
+def submit(text: str) -> str:
+    """Hand the work in."""
+    return text
+
+
 @pytest.mark.parametrize(("last", "answer"), [(call("submit", text=""), "(no output)"), ("Done.", "Done."), ("", "")])
 async def test_a_final_tool_is_no_way_round_a_stop_hook(project, last, answer):
-    @tool(final=True)
-    def submit(text: str) -> str:
-        """Hand the work in."""
-        return text
-
     once = "grep -q '\"stop_hook_active\":true' || { echo Run the tests. >&2; exit 2; }"
     model = ScriptedModel([call("submit", text="Untested."), call("Bash", command="test"), last])
     result = await query("Go.", model=model, tools=[submit, bash], hooks=project.load(Stop=[once, LOG]))
     assert (result.text, model.requests[1].messages[-1].text) == (answer, "Run the tests.")
     assert [entry["last_assistant_message"] for entry in project.log] == ["Untested.", answer]
+
+
+@pytest.mark.parametrize("owner", ["root", "delegate"])
+async def test_a_delegates_final_tool_is_no_way_round_a_subagent_stop_hook(project, owner):
+    once = "grep -q '\"stop_hook_active\":true' || { echo Run the tests. >&2; exit 2; }"
+    hooks = {"root": [], "delegate": [], owner: project.load(SubagentStop=[once, LOG], Stop=LOG)}
+    inner = ScriptedModel([call("submit", text="Untested."), call("submit", text="Tested.")])
+    helper = Agent(inner, name="helper", tools=[submit], hooks=hooks["delegate"])
+    model = ScriptedModel([call("helper", prompt="Work."), "Done."])
+    result = await query("Go.", model=model, tools=[helper.as_tool()], hooks=hooks["root"])
+    assert (result.tool_calls[0].result.text, inner.requests[1].messages[-1].text) == ("Tested.", "Run the tests.")
+    assert [(e["hook_event_name"], e["last_assistant_message"]) for e in project.log] == [
+        ("SubagentStop", "Untested."),
+        ("SubagentStop", "Tested."),
+        *([("Stop", "Done.")] if owner == "root" else []),
+    ]
 
 
 async def test_a_stop_hook_that_never_relents_meets_the_limit(project):

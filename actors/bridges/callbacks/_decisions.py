@@ -37,6 +37,8 @@ from hookbus import (
 
 from ..._follow_ups import follow_up_counted_in_a_row
 
+STOPS = ("Stop", "SubagentStop")
+
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     """`block`, `ask` and `stop` are reasons. `failure` is raised unless the rest refuses the action anyway."""
@@ -91,9 +93,9 @@ class Rule(ABC):
         if self.point == "PreToolUse":
             yield guard(self._confirm, name=f"{self.name}.guard", **options)
             yield hook(self._annotate_result, name=f"{self.name}.context", priority=-1)
-        elif self.point == "Stop":  # A final tool ends the run with no last reply.
-            name = f"{self.name}.final"
-            yield hook(self._hear, on=BeforeResultEvent, name=name, streaming=True, on_error=on_error, **options)
+        elif self.point in STOPS:  # A final tool ends a run, a delegate's too, with no last reply.
+            options = {**options, "streaming": True, "on_error": on_error, "_inherited": True}
+            yield hook(self._hear, on=BeforeResultEvent, name=f"{self.name}.final", **options)
         elif self.point == "SessionStart":
             yield hook(self._forget_context, name=f"{self.name}.reset", priority=1)
             yield hook(self._annotate_system, name=f"{self.name}.context")

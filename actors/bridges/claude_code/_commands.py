@@ -11,11 +11,11 @@ import msgspec
 
 from hookbus import AfterToolCallEvent, AgentEvent, BeforeInvocationEvent, BeforeToolCallEvent, hook, observer
 
-from ..callbacks._decisions import POINTS, Rule, Verdict, append_text, paragraphs
+from ..callbacks._decisions import POINTS, STOPS, Rule, Verdict, append_text, paragraphs
 from ._aliases import Aliases
 from ._input import Occasion
 from ._matchers import TOOL_EVENTS, selector
-from ._output import STOPS, interpret, log, merge
+from ._output import interpret, log, merge
 from ._process import run_program
 from ._settings import Command, Settings
 from ._transcripts import Transcripts
@@ -95,40 +95,38 @@ class _Commands(Rule):
 
     def basis(self, event: BeforeToolCallEvent) -> object:
         # Commands have side effects, so after a pause they run again only if the settings or the input have changed.
-        matching = self._matching(Occasion(self.point, event, self._hooks.aliases))
-        return [self._hooks.settings.env, [command.handler for command in matching]]
+        return [self._hooks.settings.env, [command.handler for command, _ in self._matching(event)]]
 
     def is_single(self, basis: Any) -> bool:
         return len(basis[1]) == 1
 
-    def _matching(self, occasion: Occasion) -> list[Command]:
+    def _matching(self, event: AgentEvent) -> list[tuple[Command, Occasion]]:
         """A command that is listed twice runs once, with its first timeout."""
-        found: dict[object, Command] = {}
+        found: dict[object, tuple[Command, Occasion]] = {}
         for command in self._commands:
+            occasion = Occasion(self.point, event, self._hooks.aliases, command.matcher)
             applies = not command.condition or (occasion.call and command.condition.may_match(occasion.call))
-            if applies and occasion.is_for(command.matcher):
+            if applies and occasion.matches:
                 bare = msgspec.structs.replace(command.handler, timeout=None, condition=None)
-                found.setdefault((bare, occasion.aliased_for(command.matcher)), command)
+                found.setdefault((bare, occasion.alias is None), (command, occasion))
         return list(found.values())
 
     async def decide(self, event: AgentEvent) -> Verdict | None:
-        hooks = self._hooks
-        occasion = Occasion(self.point, event, hooks.aliases)
-        matching = self._matching(occasion)
+        hooks, matching = self._hooks, self._matching(event)
         if not matching:
             return None
         transcript = hooks.transcripts.write(event)
         mode = "dontAsk" if hooks.settings.mode == "dontAsk" else "default"
         verdicts = [Verdict()] * len(matching)
 
-        async def run(index: int, command: Command) -> None:
-            fields = occasion.describe(command.matcher, transcript.path, mode, continuing=self.is_continuing(event))
+        async def run(index: int, command: Command, occasion: Occasion) -> None:
+            fields = occasion.describe(transcript.path, mode, continuing=self.is_continuing(event))
             verdict = await hooks.run(command, msgspec.json.encode(fields) + b"\n")
-            verdicts[index] = occasion.in_own_terms(verdict, command.matcher)
+            verdicts[index] = occasion.in_own_terms(verdict)
 
         async with anyio.create_task_group() as tasks:
-            for index, command in enumerate(matching):
-                tasks.start_soon(run, index, command)
+            for index, (command, occasion) in enumerate(matching):
+                tasks.start_soon(run, index, command, occasion)
         verdict = merge(verdicts)
         if self.fails_open and verdict.failure and (verdict.block or verdict.context):
             return _without_failure(verdict, self.name)  # Raising it would undo what its neighbour asks for.

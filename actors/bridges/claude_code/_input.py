@@ -14,44 +14,43 @@ from ._matchers import OCCASIONS, TOOL_EVENTS, Matcher
 
 
 class Occasion:
-    """One event at one point. `call` is its tool call, if it has one, as Claude Code would have made it."""
+    """One event at one point, as the hooks under one matcher see it.
 
-    def __init__(self, point: str, event: Any, aliases: Aliases) -> None:
-        self.point, self.event, self._cwd = point, event, aliases.project
-        self.call = aliases.call(event) if point in TOOL_EVENTS else None
-        if self.call and self.call.view.deletes and isinstance(event, AfterToolCallEvent):
-            self.call = None  # It no longer appears as `Write`, since a formatter would find no file.
+    Attributes:
+        call: The event's tool call, if it has one, as Claude Code would have made it.
+        matches: Whether the matcher takes this event.
+        alias: `call`, unless the matcher shows that its hooks expect the tool's own name and input.
+    """
 
-    def is_for(self, matcher: Matcher) -> bool:
-        return matcher.matches(*self.call.names) if self.call else matcher.matches(self._subject())
+    def __init__(self, point: str, event: Any, aliases: Aliases, matcher: Matcher) -> None:
+        self._point, self._event, self._cwd = point, event, aliases.project
+        call = aliases.call(event) if point in TOOL_EVENTS else None
+        if call and call.view.deletes and isinstance(event, AfterToolCallEvent):
+            call = None  # It no longer appears as `Write`, since a formatter would find no file.
+        self.call = self.alias = call
+        self.matches = matcher.matches(*call.names) if call else matcher.matches(self._subject())
+        if call and call.name != event.tool_name and matcher.matches(event.tool_name):
+            self.alias = call if call.view.preferred and matcher.matches(call.name) else None
 
     def _subject(self) -> str:
-        if self.point == "SessionStart" and self.event.history:
+        if self._point == "SessionStart" and self._event.history:
             return "resume"
-        if self.point in OCCASIONS:
-            return OCCASIONS[self.point][0]
-        return str(self.event.tool_name if self.point in TOOL_EVENTS else self.event.agent)
+        if self._point in OCCASIONS:
+            return OCCASIONS[self._point][0]
+        return str(self._event.tool_name if self._point in TOOL_EVENTS else self._event.agent)
 
-    def aliased_for(self, matcher: Matcher) -> AliasedCall | None:
-        """The call under Claude Code's names, unless the matcher shows that its script expects the tool's own."""
-        call = self.call
-        if call and call.name != self.event.tool_name and matcher.matches(self.event.tool_name):
-            return call if call.view.preferred and matcher.matches(call.name) else None
-        return call
-
-    def in_own_terms(self, verdict: Verdict, matcher: Matcher) -> Verdict:
-        call = self.aliased_for(matcher)
-        if call is None or verdict.input is None:
+    def in_own_terms(self, verdict: Verdict) -> Verdict:
+        """The verdict, with its rewrite of the input turned back into the tool's own fields."""
+        if self.alias is None or verdict.input is None:
             return verdict
-        return msgspec.structs.replace(verdict, input=call.own_input(verdict.input))
+        return msgspec.structs.replace(verdict, input=self.alias.own_input(verdict.input))
 
-    def describe(self, matcher: Matcher, transcript_path: str, mode: str, *, continuing: bool) -> dict[str, Any]:
-        point, event = self.point, self.event
+    def describe(self, transcript_path: str, mode: str, *, continuing: bool) -> dict[str, Any]:
+        point, event, call = self._point, self._event, self.alias
         fields = {"session_id": event.session_id, "transcript_path": transcript_path, "cwd": str(self._cwd)}
         fields |= {"permission_mode": mode, "hook_event_name": point}
         if event.depth:
             fields |= {"agent_id": event.invocation_id, "agent_type": event.agent}
-        call = self.aliased_for(matcher)
         if call:
             fields |= {"tool_name": call.name, "tool_input": call.input, "tool_use_id": event.call_id}
         elif point in TOOL_EVENTS:

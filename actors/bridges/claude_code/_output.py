@@ -13,15 +13,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from ..callbacks._decisions import POINTS, Verdict, paragraphs
+from ..callbacks._decisions import POINTS, STOPS, Verdict, paragraphs
 
 if TYPE_CHECKING:
     from ._process import Exit
     from ._settings import Command
 
 log = logging.getLogger("hookbus")
-
-STOPS = ("Stop", "SubagentStop")
 
 _MAX_TEXT = 10_000
 _CANNOT_START = (126, 127)  # The shell's codes for a program that is not executable, or not there.

@@ -51,11 +51,11 @@ class SdkCallback(Rule):
         return iter([*super().__iter__(), self._transcripts.subscriber])
 
     async def decide(self, event: Any) -> Verdict | None:
-        occasion = Occasion(self.point, event, self._aliases)
-        if not occasion.is_for(self._matcher):
+        occasion = Occasion(self.point, event, self._aliases, self._matcher)
+        if not occasion.matches:
             return None
         transcript = self._transcripts.write(event)
-        fields = occasion.describe(self._matcher, transcript.path, "default", continuing=self.is_continuing(event))
+        fields = occasion.describe(transcript.path, "default", continuing=self.is_continuing(event))
         copy = msgspec.to_builtins(fields)  # Such callbacks change the input in place and return it.
         returned = await outcome(self._function(copy, fields.get("tool_use_id"), {"signal": None}))
         if not isinstance(returned, Mapping | None):
@@ -64,4 +64,4 @@ class SdkCallback(Rule):
         output = {str(key).removesuffix("_"): value for key, value in (returned or {}).items()}
         if stray := output.keys() - _KEYS:
             raise TypeError(f"{self.name} returned {min(stray)!r}, but the keys are: {', '.join(sorted(_KEYS))}.")
-        return occasion.in_own_terms(verdict_of(self.point, self.name, read_output(output)), self._matcher)
+        return occasion.in_own_terms(verdict_of(self.point, self.name, read_output(output)))
