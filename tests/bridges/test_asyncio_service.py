@@ -78,7 +78,7 @@ def phases(folder):
 def test_its_own_tests_pass_under_pytest_asyncio():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "error::ResourceWarning"]
     done = subprocess.run(command, cwd=EXAMPLE, capture_output=True, text=True)
-    assert done.returncode == 0 and "5 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and "6 passed" in done.stdout, done.stdout
 
 
 def test_a_client_that_leaves_cancels_its_run_and_the_chat_goes_on(start):

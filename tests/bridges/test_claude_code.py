@@ -445,6 +445,12 @@ async def test_an_async_command_neither_holds_nor_blocks_the_call(project):
     assert len(project.log) == 1
 
 
+async def test_an_async_command_that_crashes_is_reported_and_the_call_runs(project):
+    assert (await project.call("ls", PreToolUse={"command": "echo Broken. >&2; exit 1", "async": True}))[0] == "ok"
+    (report,) = project.errors
+    assert "Broken." in str(report.error)
+
+
 @pytest.mark.loops("asyncio", "uvloop", "trio")
 async def test_commands_run_on_each_loop_and_start_no_thread(project):
     before = set(threading.enumerate())

@@ -77,17 +77,16 @@ def interpret(command: Command, ended: Exit) -> Verdict:
     missing = code == 2 and point in STOPS and not stdout and "No such file or directory" in ended.stderr
     if missing or (code in _CANNOT_START and output is None):
         raise ValueError(f"it could not start: {_shortened(ended.stderr)!r}")
+    advice = 'To let the action pass, exit with 0, or give the entry "onFailure": "continue"'
+    crash = None if code in (0, 2) else ValueError(f"it exited with {code}: {_shortened(ended.stderr)!r}. {advice}")
     if command.background or declared:  # It decides nothing, and at a stop even a context would send the model back.
         is_heard = command.background or point not in STOPS
-        return Verdict(context=_news(command, output or Output(), ended) if is_heard else None)
+        news = _news(command, output or Output(), ended) if is_heard else None
+        return Verdict(context=news, failure=crash if command.background else None)
     if code == 0 and output is None and point in ("SessionStart", "UserPromptSubmit"):
         return Verdict(context=_shortened(stdout))
     verdict = verdict_of(point, command.place, output or Output(), ended.stderr if code == 2 else None)
-    if code in (0, 2) or verdict.block or verdict.stop:
-        return verdict
-    advice = 'To let the action pass, exit with 0, or give the entry "onFailure": "continue"'
-    crash = ValueError(f"it exited with {code}: {_shortened(ended.stderr)!r}. {advice}")
-    return msgspec.structs.replace(verdict, failure=crash)
+    return verdict if verdict.block or verdict.stop else msgspec.structs.replace(verdict, failure=crash)
 
 
 def _news(command: Command, output: Output, ended: Exit) -> str | None:

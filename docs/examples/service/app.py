@@ -12,6 +12,7 @@ from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from orders import Order, open_database
+from pydantic import Field
 from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
 
@@ -95,6 +96,9 @@ async def get_manager(user: Annotated[str, Depends(get_user)]) -> str:
     return user
 
 
+Chat = Annotated[
+    str, Field(pattern=r"^[a-zA-Z0-9_-]{1,64}$")
+]  # A customer picks it, and it goes into the inbox's URLs.
 Chosen = Annotated[Model, Depends(get_model)]
 Database = Annotated[AsyncSession, Depends(get_db)]
 User = Annotated[str, Depends(get_user)]
@@ -115,7 +119,7 @@ def clerk(model: Model, customer: str, chat: str) -> Agent:
 
 @app.post("/chats/{chat}")
 async def say(
-    chat: str, prompt: Annotated[str, Body(embed=True, pattern=r"\S")], user: User, model: Chosen, db: Database
+    chat: Chat, prompt: Annotated[str, Body(embed=True, pattern=r"\S")], user: User, model: Chosen, db: Database
 ) -> AsyncIterator[dict[str, Any]]:
     try:
         async with clerk(model, user, chat) as agent, agent.stream(prompt, context=Deps(db, user), by=user) as events:

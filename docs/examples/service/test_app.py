@@ -59,6 +59,11 @@ async def test_an_approval_does_not_reach_another_customers_order(client: AsyncC
     assert not await is_refunded("B2")
 
 
+async def test_a_chats_name_cannot_change_the_managers_link(client: AsyncClient) -> None:
+    response = await client.post("/chats/a%3Fb", json={"prompt": "Refund A1."}, headers=signed("ann"))
+    assert response.status_code == 422
+
+
 async def test_requests_share_one_mcp_server(client: AsyncClient) -> None:
     await asyncio.gather(say(client, "ann", "Where is A1?"), say(client, "bob", "Where is B2?"))
     lines = await say(client, "ann", "And now A1?")
