@@ -77,7 +77,8 @@ def _nothing(event: object) -> None: ...
 async def _nothing_async(event: object) -> None: ...
 
 
-_CASES = (
+# A title, the number of subscribers, their kind, and their function.
+_CASES: Sequence[tuple[str, int, Any, object]] = (
     ("1 sync hook", 1, hook, _nothing),
     ("10 sync hooks", 10, hook, _nothing),
     ("100 sync hooks", 100, hook, _nothing),
