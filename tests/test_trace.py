@@ -156,7 +156,7 @@ def test_a_store_is_read_while_a_run_writes_to_it(hookbus):
     def look() -> None:
         """Run the commands."""
         seen.extend(hookbus(*args)[1] for args in (("sessions", "runs.db"), ("trace", "runs.db", "s")))
-        seen.append(hookbus("replay", "runs.db", "--hooks", f"{EXAMPLE}:hooks")[0])
+        seen.append(hookbus("replay", "runs.db", "--hooks", f"{EXAMPLE}:common")[0])
 
     save([call("look"), "Done."], tools=[look])
     assert " running " in seen[0] and "tool look()  unfinished" in seen[1] and seen[2] == 0
@@ -229,12 +229,12 @@ def test_a_wrong_path_session_or_name_is_one_line_and_creates_no_file(hookbus, a
 
 def test_postgresql_is_read_too_and_its_password_is_never_shown(hookbus, postgres_url):  # noqa: F811
     save([call("refund", amount=1), "Done."], store=postgres_url)
-    for command, *rest in (["sessions"], ["trace", "s"], ["replay", "--hooks", f"{EXAMPLE}:hooks"]):
+    for command, *rest in (["sessions"], ["trace", "s"], ["replay", "--hooks", f"{EXAMPLE}:approval"]):
         right, wrong = hookbus(command, postgres_url, *rest), hookbus(command, f"{postgres_url}_typo", *rest)
         assert (right[0], wrong[0]) == (0, 2) and PASSWORD not in str([right, wrong])
 
 
-@pytest.mark.parametrize("command", [["sessions"], ["replay", "--hooks", f"{EXAMPLE}:customers_only"]])
+@pytest.mark.parametrize("command", [["sessions"], ["replay", "--hooks", f"{EXAMPLE}:approval"]])
 def test_memory_does_not_grow_with_the_number_of_sessions(hookbus, command):
     async def fill(sessions):
         store = SQLiteStore("runs.db", fsync=False)

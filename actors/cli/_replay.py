@@ -14,7 +14,7 @@ from .._trace.words import one_line
 from ..replay import Finding, Outcome, Report
 from ..replay import replay as replay_sessions
 from ..stores import open_store
-from ._dialogue import ask_the_user, describe
+from ._dialogue import describe
 from ._options import context_option, hooks_option, json_option
 from ._replay_summary import Tally
 from ._terminal import CommandError, print_json
@@ -53,7 +53,6 @@ async def replay(
     if hooks is None:
         raise CommandError("Name the subscribers to try, as in --hooks policy.py:hooks.")
     reader = open_store(store, read_only=True)
-    keep = [*keep, ask_the_user.name]  # `hookbus run` adds this guard, which the user cannot list.
     logging.getLogger("hookbus").addHandler(logging.NullHandler())  # A subscriber's failure is told with its finding.
     tally = Tally()
     try:

@@ -67,12 +67,18 @@ def test_another_sites_page_is_refused_even_with_the_token(demo):
 
 
 def test_the_token_may_answer_a_guards_question_through_the_relay(demo):
-    with httpx.Client(base_url=demo.url, trust_env=False, headers={"authorization": f"Bearer {demo.token}"}) as client:
-        client.post("/sessions/own", json={"type": "prompt", "text": "A-1057 is broken."}, timeout=PATIENCE)
-        with demo.socket(demo.token) as page:
-            (card,) = ask(page, type="session", session="default/own")["news"]["cards"]
-        reply = client.post("/sessions/own", json={"type": "answers", "answers": {card["id"]: True}}, timeout=PATIENCE)
-    assert "Refunded $189" in reply.text
+    def post(**command):
+        headers = {"authorization": f"Bearer {demo.token}"}
+        assert httpx.post(f"{demo.url}/sessions/own", json=command, headers=headers, trust_env=False).is_success
+
+    with demo.socket(demo.token) as page:
+        news = ask(page, type="session", session="default/own")["news"]
+        post(type="prompt", text="A-1057 is broken.")
+        while not news.get("cards"):
+            news = json.loads(page.recv(PATIENCE)).get("news", {})
+        post(type="answers", answers={news["cards"][0]["id"]: True})
+        while "Refunded $189" not in page.recv(PATIENCE):
+            pass
 
 
 def test_a_run_through_the_relay_shows_in_the_console(demo):
