@@ -11,12 +11,15 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 from hookbus import Block, Document, Image, Opaque, Thinking
 
 from ..model import Failure
 from .blocks import Json, Traced, image_link
+
+# Where a block stands in a request: the index of its message, then those within that message.
+_Place: TypeAlias = tuple[int, ...]
 
 _NO_IMAGES = (
     r"\bsupport (images|vision|image input)|(images|image_url|image inputs?) (is|are) (not|only) supported"
@@ -158,47 +161,34 @@ def refused_blocks(error: Exception, body: Json, blocks: list[Block]) -> list[Bl
     if _says(_NO_IMAGES, complaint):
         return list(filter(_is_image, blocks))
     messages = body.get("messages") or body.get("input") or []
-    if path := _PATH.search(complaint):
-        place = _follow(path[0], body)
-        if isinstance(place, Traced):
-            return [place.block]
-        if place is not messages:
-            messages = [place]
-    for part in _traced(messages):
-        if isinstance(part.get("id"), str) and re.search(rf"\b{re.escape(part['id'])}\b", complaint):
+    parts, path = dict(_traced(messages, ())), _PATH.search(complaint)
+    named = tuple(map(int, re.findall(r"\b\d+\b", path[0] if path else "")))
+    if named and named[0] >= len(messages):  # A gateway counts the messages of its own request.
+        named = ()
+    for place, part in parts.items():
+        has_its_id = isinstance(part.get("id"), str) and re.search(rf"\b{re.escape(part['id'])}\b", complaint)
+        if has_its_id or place == named[: len(place)]:
             return [part.block]
     if _ABOUT_THE_SETUP.search(complaint):
         return []
-    # It does not say which file. The earlier ones have been taken before, so the latest are to blame.
-    for message in reversed(messages):
+    # It names no file, and at most a message. The earlier files have been taken before, so the latest are to blame.
+    nearest = [place for place in parts if place[: len(named)] == named]
+    for message in sorted({place[0] for place in nearest}, reverse=True):
         for words, is_of_that_kind in (_ABOUT_A_DOCUMENT, _is_document), (_ABOUT_AN_IMAGE, _is_image):
-            suspects = [part.block for part in _traced(message) if is_of_that_kind(part.block)]
+            suspects = [parts[at].block for at in nearest if at[0] == message and is_of_that_kind(parts[at].block)]
             if suspects and words.search(complaint):
                 return suspects
     return []
 
 
-def _follow(path: str, body: Json) -> object:
-    """Go as far along a path as it leads, and no further than a block. It may hold names of types too."""
-    place: Any = body
-    for step in re.findall(r"\w+", path):
-        if isinstance(place, Traced):
-            break
-        if isinstance(place, list) and step.isdecimal() and int(step) < len(place):
-            place = place[int(step)]
-        elif isinstance(place, dict) and isinstance(place.get(step), dict | list):
-            place = place[step]
-    return place
-
-
-def _traced(encoded: object) -> Iterator[Traced]:
+def _traced(encoded: object, place: _Place) -> Iterator[tuple[_Place, Traced]]:
     if isinstance(encoded, Traced):
-        yield encoded
+        yield place, encoded
     elif isinstance(encoded, list):
-        for part in encoded:
-            yield from _traced(part)
+        for index, part in enumerate(encoded):
+            yield from _traced(part, (*place, index))
     elif isinstance(encoded, dict):
-        yield from _traced(encoded.get("content") or encoded.get("output"))
+        yield from _traced(encoded.get("content") or encoded.get("output"), place)
 
 
 def _is_image(block: Block) -> bool:

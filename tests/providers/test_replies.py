@@ -90,6 +90,16 @@ async def test_a_failure_holds_the_refused_file_and_no_other(kind, bad):
             assert (failure.code, failure.refused) == ("invalid_request", (bad,))
 
 
+@pytest.mark.parametrize(("index", "blamed"), [(0, [0]), (1, []), (2, [1]), (7, [1])])
+async def test_a_refusal_that_names_a_message_blames_its_file_and_a_gateways_count_the_latest(kind, index, blamed):
+    images = Image(png(1), "image/png"), Image(png(2), "image/png")
+    with Service(kind, [HttpError(400, f"messages.{index}: the image cannot be decoded.")]) as service:
+        model = service.model()
+        with pytest.raises(service.sdk.BadRequestError) as caught:
+            await ask(model, [Message.user(images[0]), Message.assistant("Nice."), Message.user(images[1])])
+    assert list(model.diagnose(caught.value).refused) == [images[place] for place in blamed]
+
+
 @pytest.mark.parametrize(
     "complaint", ["Invalid schema for function 'image'.", "messages.0: roles must alternate", "Bad temperature."]
 )
