@@ -166,7 +166,7 @@ def _with_thoughts_apart(blocks: list[Block]) -> list[Block]:
     return blocks
 
 
-def _parse(data: bytearray) -> Any:
+def _parse(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except msgspec.DecodeError:

@@ -86,7 +86,7 @@ async def test_a_reply_in_one_json_body_is_read_and_passed_on(api):
         "responses": {"output": [{"type": "message", "content": [{"type": "output_text", "text": "Hi"}]}]},
     }
     bodies["responses"]["output"] += [{"type": "function_call", **call}] * 2
-    body = json.dumps(bodies[api], indent=2).encode()
+    body = json.dumps(bodies[api], indent=2).replace("[\n", "[\n\n").encode()
     with Service(api, [Raw([body[:9], body[9:]], "application/json")]) as service:
         reply = await service.model().respond((heard := Listener()).request)
     assert [(call.name, call.input) for call in reply.message.calls] == ONE * 2
