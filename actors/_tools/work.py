@@ -28,7 +28,6 @@ class Work:
         judged: The input as it last came out of validation, here or before a pause.
         began: Whether any of the tool's code ran.
         goes_on: Whether it may still take effect after its cancellation.
-        in_thread: Whether its sync function is running, as it may be after the call has ended.
         gate: Called at the last moment before the tool's code. It raises if the run has been stopped.
     """
 
@@ -36,7 +35,6 @@ class Work:
     judged: Mapping[str, Any] = {}
     began = False
     goes_on = False
-    in_thread = False
     gate: Callable[[], None] = staticmethod(lambda: None)
 
     def __init__(self, tool: Any = None) -> None:
@@ -108,11 +106,7 @@ class Work:
             except Exception:
                 self.began = self.goes_on = False
                 raise
-            self.in_thread = True
-            try:
-                return function()
-            finally:
-                self.in_thread = False
+            return function()
 
         try:
             return await run_in_thread(begin)
