@@ -229,9 +229,7 @@ class _File(Database):
             before = self._at_rest()
             try:
                 with _in_use(), closing(self._open("mode=ro&immutable=1" if before else "mode=ro")) as connection:
-                    rows = []
-                    if self._version_of(connection):
-                        rows = connection.execute(sql, parameters).fetchall()
+                    rows = connection.execute(sql, parameters).fetchall() if self._version_of(connection) else []
             except sqlite3.Error:
                 if self._at_rest() == before:
                     raise

@@ -67,7 +67,7 @@ class Attempt:
         try:
             return await self._run()
         except Exception as error:
-            self._report(error)
+            log_failure(f"Session {self._step.session!r}", error)
             return ApplicationError("The step failed. See the worker's log.", type=type(error).__name__)
 
     async def _run(self) -> StepOutput | ApplicationError:
@@ -121,7 +121,6 @@ class Attempt:
         agent = self._factory(store=self._lent, session=self._step.session)
         if not isinstance(agent, Agent):
             raise SessionError(f"The factory must return an Agent, not {type(agent).__name__}.")
-        failure = None
         try:
             async with agent:
                 if agent.session_id != self._step.session or not self._lent.used:
@@ -133,12 +132,11 @@ class Attempt:
         except InvocationCancelled as stop:
             return _refusal(stop.reason.code, "A subscriber refused the session's start.")
         except Exception as error:
-            failure = error
+            await self._record.catch_up()
+            if not self._record.ended:
+                raise
+            log_failure(f"Session {self._step.session!r}", error)
         await self._record.catch_up()
-        if failure is not None and not self._record.ended:
-            raise failure
-        if failure is not None:
-            self._report(failure)
         return None
 
     def _outcome(self) -> StepOutput | None:
@@ -173,9 +171,6 @@ class Attempt:
     def _refuse(self, event: BeforeInvocationEvent) -> None:
         assert self._cancel
         event.cancel = self._cancel.reason
-
-    def _report(self, error: Exception) -> None:
-        log_failure(f"Session {self._step.session!r}", error)
 
 
 def handed_over() -> ApplicationError:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from temporalio.client import Client as TemporalClient
@@ -26,8 +26,6 @@ from ...agent import _author
 from ._connection import check_options, connect_to, in_sdk, workflow_id
 from ._record import Record
 from ._workflow import Cancel, Reply, SessionWorkflow, Start, StepOutput, Task
-
-T = TypeVar("T")
 
 _MAX_BYTES = 1_000_000  # Half of Temporal's limit for a payload, which leaves room for a codec.
 
@@ -139,14 +137,14 @@ class Client:
 
     async def _latest(self, session: str) -> _Run:
         temporal, id = self._temporal, workflow_id(self._task_queue, session)
-        found = await _if_found(temporal.get_workflow_handle(id).describe())
-        if found is None:
-            raise SessionError(
-                f"Temporal has no workflow {id!r}. Start the session, or if it ended long ago, use "
-                "actors.stores.read_session."
-            )
-        record = Record(self._store, session, found.raw_info.first_run_id or found.run_id)
-        return _Run(self._temporal, temporal.get_workflow_handle(id, run_id=found.run_id), record)
+        with _unless_gone():
+            found = await in_sdk(temporal.get_workflow_handle(id).describe())
+            record = Record(self._store, session, found.raw_info.first_run_id or found.run_id)
+            return _Run(temporal, temporal.get_workflow_handle(id, run_id=found.run_id), record)
+        raise SessionError(
+            f"Temporal has no workflow {id!r}. Start the session, or if it ended long ago, use "
+            "actors.stores.read_session."
+        )
 
 
 class _Run:
@@ -158,12 +156,10 @@ class _Run:
 
     async def signal(self, name: str, request: Reply | Cancel) -> bool:
         """Return False if the run has closed."""
-
-        async def send() -> bool:
-            await self._handle.signal(name, request)
+        with _unless_gone():
+            await in_sdk(self._handle.signal(name, request))
             return True
-
-        return bool(await _if_found(send()))
+        return False
 
     async def end(self, order: Order) -> None:
         code, message, by = _sendable([order.reason.code, order.reason.message, order.by], "The reason")
@@ -221,13 +217,13 @@ class _Run:
         return AnswerError(f"An answer, or the input that it edits, does not fit: {schemas}. All are still waiting.")
 
 
-async def _if_found(request: Coroutine[Any, Any, T]) -> T | None:
+@contextmanager
+def _unless_gone() -> Iterator[None]:
     try:
-        return await in_sdk(request)
+        yield
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
-        return None
 
 
 def _sendable(values: list[Any], label: str) -> Any:
