@@ -39,7 +39,7 @@ CHAT = "chat scripted"
 
 class Backend(SpanProcessor):
     def __init__(self):
-        self.started = 0
+        self.started = []
         self.exporter, self.reader = InMemorySpanExporter(), InMemoryMetricReader()
         self.tracers, self.meters = TracerProvider(), MeterProvider([self.reader])
         self.tracers.add_span_processor(SimpleSpanProcessor(self.exporter))
@@ -51,11 +51,13 @@ class Backend(SpanProcessor):
         return Telemetry(tracer_provider=self.tracers, meter_provider=self.meters, **options)
 
     def on_start(self, span, parent_context=None):
-        self.started += 1
+        self.started.append(span.context.span_id)
 
     @property
     def spans(self):
-        return sorted(self.exporter.get_finished_spans(), key=lambda span: span.start_time)
+        """By their start times, which may tie, since uvloop's clock moves by milliseconds."""
+        finished = self.exporter.get_finished_spans()
+        return sorted(finished, key=lambda span: (span.start_time, self.started.index(span.context.span_id)))
 
     def named(self, name):
         return [span for span in self.spans if span.name == name]
@@ -77,7 +79,7 @@ class Backend(SpanProcessor):
 def otel(caplog):
     """Every test also shows that each span ends once, and that neither side has a complaint."""
     yield (backend := Backend())
-    assert backend.started == len(backend.spans)
+    assert len(backend.started) == len(backend.spans)
     complaints = [r.getMessage() for r in caplog.get_records("call")]
     assert [text for text in complaints if not text.startswith("broken failed")] == []
 
@@ -310,7 +312,7 @@ async def test_a_delegates_pause_ends_every_span_and_it_resumes_in_its_place(ote
     model = ScriptedModel([[call("other"), call("helper", prompt="Go.")], "Done."])
     async with Agent(model, tools=[other, helper], hooks=[otel.telemetry, approve]) as agent:
         (question,) = (await agent.invoke("Go.")).interrupts
-        assert otel.started == len(otel.spans)
+        assert len(otel.started) == len(otel.spans)
         await agent.resume({question.id: True})
     assert otel.tree() == [
         {
