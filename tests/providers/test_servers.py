@@ -194,6 +194,7 @@ async def test_an_agent_with_no_option_set_works_on_each_and_falls_back_to_it(na
 @pytest.mark.parametrize("name", SERVICES)
 async def test_each_other_takes_over_between_a_call_and_its_result_and_hands_back(name):
     others = [other for other in SERVICES if other != name]
+    reasons = no_encrypted_reasoning not in SERVICES[name].rules
     async with models(looking("Mine."), *[looking("Theirs."), "Done."] * len(others)) as (all_models, sent):
         history = [*HELLO, *results_for(await ask(all_models[name], tools=TOOLS))]
         for other in others:
@@ -201,7 +202,7 @@ async def test_each_other_takes_over_between_a_call_and_its_result_and_hands_bac
             back = await ask(all_models[name], [*history, *results_for(theirs), Message.user("Well?")], tools=TOOLS)
             taken_over, handed_back = map(json.dumps, sent[-2:])
             assert (taken_over.count("Seen."), "Mine." in taken_over) == (2, False)
-            assert (handed_back.count("Seen."), "Mine." in handed_back, "Theirs." in handed_back) == (4, True, False)
+            assert (handed_back.count("Seen."), "Mine." in handed_back, "Theirs." in handed_back) == (4, reasons, False)
             assert back.message.text == "Done."
 
 
