@@ -176,9 +176,7 @@ async def _judge(run: Run, call: Call, tool: Tool, work: Work, input: Mapping[st
         verdict = "cancelled"
     elif event.result:
         verdict = "supplied"
-    proposed = None
-    if input is not event.input and not run.frame.started.direct:
-        proposed = input
+    proposed = None if input is event.input or run.frame.started.direct else input
     run.record(j.CallJudged(run.frame.id, event.time, call.use.id, verdict, event.input, proposed, event.cancel))
     return event
 
@@ -203,8 +201,7 @@ async def _close_as_it_stands(run: Run, call: Call) -> AfterToolCallEvent:
 
 
 async def _close(run: Run, call: Call, outcome: CallOutcome) -> AfterToolCallEvent:
-    if call.use.id in run.frame.delegates:
-        await _abandon_delegates(run, call, outcome.reason or _ABANDONED)
+    await _abandon_delegates(run, call, outcome.reason or _ABANDONED)
     result = outcome.result
     if call.notes or result.call_id != call.use.id:
         outcome.result = ToolResult((*result.content, *map(Text, _notes(call))), result.is_error, call.use.id)

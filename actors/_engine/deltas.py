@@ -56,6 +56,7 @@ class Deltas:
         self._run = run
         self._heard = [kind for kind in _KINDS if run.bus.subscribers(kind)]
         self._late = [kind for kind in self._heard if _must_wait(run.bus, kind)]
+        self.are_held = bool(self._late)
         self._hides_text = bool(self._heard) and run.holds_text_back
         self._held: list[Piece] = []
         self._released: list[AgentEvent] = []  # They have passed their hooks, and no observer has seen them.
@@ -96,10 +97,6 @@ class Deltas:
             await self._pass(Piece(TextDeltaEvent, message.text))
         await self._pass(Piece(TextDeltaEvent, "", True))
 
-    @property
-    def are_held(self) -> bool:
-        return bool(self._late)
-
     async def release(self, proposed: Message | None, settled: Message) -> Message | None:
         """Publish what the hooks of `AfterModelCallEvent` have left of the pieces that waited for them."""
         if proposed is None:  # A hook's message stands in for a failed call, whose pieces are nobody's.
@@ -109,18 +106,12 @@ class Deltas:
             await self._show(piece)
         if TextDeltaEvent not in self._late:
             return None if self.cancelled else settled
-        return self._as_shown(settled)
+        return self.as_shown(settled)
 
     async def show_released(self) -> None:
         for event in self._released:
             await self._run.bus.observe(event)
             self._note(event)
-
-    def as_streamed(self, message: Message) -> Message | None:
-        """What a hook removed from the stream stays out of the history too."""
-        if TextDeltaEvent in self._late:
-            return None if self.cancelled else message
-        return self._as_shown(message)
 
     def text_so_far(self) -> Message | None:
         if self.cancelled:
@@ -130,9 +121,6 @@ class Deltas:
 
     def with_usable_ids(self, message: Message) -> Message:
         """The API refuses a history in which two calls share an id, and some compatible servers issue such ids."""
-        calls = message.calls
-        if not calls or (len(calls) == 1 and not self._calls and self._usable_id(calls[0].id) == calls[0].id):
-            return message
         taken: set[str] = set()
         content = []
         for block in message.content:
@@ -144,17 +132,14 @@ class Deltas:
                 if id != block.id:
                     block = replace(block, id=id)
             content.append(block)
-        if tuple(content) != message.content:
-            return Message("assistant", tuple(content))
-        return message
+        return message if tuple(content) == message.content else Message("assistant", tuple(content))
 
     def record_decisions(self) -> None:
         if not self._decisions:
             return
         # Text that was only put off is no rewrite.
         same = [kind.__name__ for kind in _KINDS if _joined(self._shown, kind) == _joined(self._received, kind)]
-        if made := [d for d in self._decisions if d.slot != "text" or d.event not in same]:
-            self._run.decided(*made)
+        self._run.decided(*[made for made in self._decisions if made.slot != "text" or made.event not in same])
 
     def _usable_id(self, id: str) -> str:
         if id and id.isascii() and id not in self._run.frame.conversation.call_ids:
@@ -200,7 +185,8 @@ class Deltas:
             if piece.final:
                 yield piece
 
-    def _as_shown(self, message: Message) -> Message | None:
+    def as_shown(self, message: Message) -> Message | None:
+        """What a hook removed from the stream stays out of the history too."""
         if self.cancelled:
             return None
         if not any(decision.event == TextDeltaEvent.__name__ for decision in self._decisions):

@@ -39,8 +39,6 @@ class Order(msgspec.Struct, frozen=True):
 
     def as_signal(self) -> Reason:
         """A store carries only a reason to the process that owns the session."""
-        if self == Order(self.reason):
-            return self.reason
         return Reason(_SIGNAL, msgspec.json.encode(self).decode())
 
     @classmethod
@@ -95,7 +93,7 @@ class Cause(msgspec.Struct, frozen=True):
         return self.stop_reason in ("cancelled", "error")
 
 
-Screen = Callable[[Reason], Awaitable[Reason]]
+Screen = Callable[[str, str], Awaitable[str]]  # Passes a code and its text through the hooks.
 
 
 class Ending:
@@ -135,7 +133,8 @@ class Ending:
     async def settle(self) -> None:
         """Have the cause screened and written."""
         if self._screen and self.cause:
-            self._reword(await self._screen(self.cause.reason))
+            code, text = self.cause.reason.code, self.cause.reason.message
+            self._reword(Reason(code, await self._screen(code, text)))
         self._take_effect()
 
     async def sleep(self, seconds: float) -> None:

@@ -187,8 +187,7 @@ class Execution(Caller):
             self.call = None
             if self._timer:
                 self._timer.deadline = math.inf
-            if self.delegates:
-                await self.end_delegates()
+            await self.end_delegates()
 
     def _time_out(self) -> TimeoutError:
         self._timeout = TimeoutError(
@@ -249,8 +248,8 @@ class Execution(Caller):
         if not (self._questions and self._questions.pending):
             return
         run, use = self.run, self._call.use
-        if fresh := self._questions.fresh():
-            run.decided(*[Decision(use.name, "interrupt", use.id, new.name, "ToolContext") for new in fresh])
+        fresh = self._questions.fresh()
+        run.decided(*[Decision(use.name, "interrupt", use.id, new.name, "ToolContext") for new in fresh])
         run.record(j.Held(run.frame.id, now(), j.HeldTool(), self._questions.pending, use.id))
 
 

@@ -45,8 +45,7 @@ async def import_for_delegate(run: Run, task: Task) -> None:
     if event.cancel:
         raise run.halt_at(event)
     imported, decisions = history_without_unsendable(run.setup.model, event.messages)
-    if decisions:
-        run.decided(*decisions)
+    run.decided(*decisions)
     known = shared if run.frame.parent else ()  # The journal has it as the parent's.
     run.record(j.Imported(run.frame.id, now(), _unless_known(imported, known)))
 

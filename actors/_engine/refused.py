@@ -21,12 +21,9 @@ _REFUSED_TURN = "[This was left out, because the model refused to go on from it.
 
 def without_unsendable(run: Run, holder: Holder, call_id: str | None = None) -> Holder:
     """Put a note in place of each file that the model is known not to take."""
-    if set(map(type, holder.content)) <= {Text}:
-        return holder
     sieve = _Sieve.of(run.setup.model)
     mended = sieve.mend(holder, call_id)
-    if sieve.decisions:
-        run.decided(*sieve.decisions)
+    run.decided(*sieve.decisions)
     return mended
 
 

@@ -155,9 +155,7 @@ def _new_equipment(run: Run, specs: tuple[ToolSpec, ...], output: OutputType | N
         return None
     run.equipped = specs
     equipment = run.team.equipment(specs, output)
-    if equipment == run.frame.equipment:
-        return None
-    return equipment
+    return None if equipment == run.frame.equipment else equipment
 
 
 def _hidden(run: Run, request: BeforeModelCallEvent) -> tuple[str, ...]:
@@ -194,15 +192,13 @@ async def _ask(run: Run, event: BeforeModelCallEvent, deltas: Deltas) -> dict[st
         raise run.halt_at(event)
     deltas.on_usage(reply.usage)
     await deltas.finish(reply.message)
-    message = deltas.as_streamed(deltas.with_usable_ids(reply.message))
+    message = deltas.as_shown(deltas.with_usable_ids(reply.message))
     stop_reason, served_by = freeze(reply.stop_reason), freeze(reply.served_by)
     return {"message": message, "stop_reason": stop_reason, "usage": reply.usage, "served_by": served_by}
 
 
 def _cut_short(run: Run, deltas: Deltas) -> dict[str, Any]:
-    message = None
-    if run.tree.keep_text and run.parent is None:
-        message = deltas.text_so_far()
+    message = deltas.text_so_far() if run.tree.keep_text and run.parent is None else None
     return {"message": message, "stop_reason": "cancelled", "usage": deltas.usage}
 
 

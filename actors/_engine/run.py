@@ -113,9 +113,9 @@ class Tree:
         else:
             self.obey(Order.from_signal(signal))
 
-    async def _screen(self, reason: Reason) -> Reason:
+    async def _screen(self, code: str, text: str) -> str:
         assert self.root
-        return await self.root.screen_reason(reason)
+        return await self.root.screen(code, text)
 
     def _write_ending(self, cause: Cause) -> None:
         if self.root:
@@ -186,10 +186,8 @@ class Run:
                     event, hold.asked.values(), hold.answers, waiting=hold.pending, observe=observe, _reread=read_answer
                 )
         finally:
-            if decisions := event.decisions:
-                self.decided(*decisions, time=event.time)
-        if event.cancel or event.stopped:
-            self.note_stop(event)
+            self.decided(*event.decisions, time=event.time)
+        self.note_stop(event)
         return event
 
     def judge(self, event: E, hold: Hold | None = None, *, observe: bool = True) -> Awaitable[E]:
@@ -233,8 +231,7 @@ class Run:
         try:
             return await work
         finally:
-            if decisions := event.decisions[known:]:
-                self.decided(*decisions)
+            self.decided(*event.decisions[known:])
 
     async def notify(self, kind: type[AgentEvent], seq: int | None = None, **fields: Any) -> Exception | None:
         """Publish an event that has no action of its own to cancel, so that a cancel ends the run.
@@ -260,9 +257,6 @@ class Run:
             return text
         return (await self.publish(self.event(ReasonEvent, code=code, text=text))).text
 
-    async def screen_reason(self, reason: Reason) -> Reason:
-        return Reason(reason.code, await self.screen(reason.code, reason.message))
-
     @property
     def reviewers(self) -> list[Subscriber]:
         """Those who judge the answer. A hook is not taken for one if it hears every event, or is `streaming`."""
@@ -279,7 +273,8 @@ class Run:
 
     @defer_ctrl_c
     def decided(self, *decisions: Decision, time: float | None = None) -> None:
-        self.record(j.Decided(self.frame.id, time or now(), decisions))
+        if decisions:
+            self.record(j.Decided(self.frame.id, time or now(), decisions))
 
     def hold(self, event: AgentEvent, held: Any, call_id: str | None = None) -> Suspend:
         self.record(j.Held(self.frame.id, event.time, held, event.interrupts, call_id))
@@ -352,7 +347,7 @@ class Run:
         return self.halt(Cause.cancelled(event.cancel, event.cancel_cause))
 
     def _stop(self, seq: int, reason: Reason) -> None:
-        self.tree.ending.claim(Cause.cancelled(reason), self.screen_reason, seq)
+        self.tree.ending.claim(Cause.cancelled(reason), self.screen, seq)
 
     def note_stop(self, settled: AgentEvent) -> None:
         if settled.stopped:

@@ -185,13 +185,12 @@ async def _run_in_journal(inside: Caller, call_id: str, team: Team, task: Task) 
     parent, tree, key = inside.run, inside.run.tree, _key(team.setup, task)
     earlier = parent.frame.delegates.get(call_id, ())
     frame = next((frame for frame in earlier if frame.started.key == key and frame not in inside.claimed), None)
+    is_new = frame is None
     if frame is None:
         parent.record(_started(tree, team, task, parent=parent.frame.id, call_id=call_id, key=key))
         frame = parent.frame.delegates[call_id][-1]
-        inside.claimed += (frame,)
-        return Run(tree, team, frame, parent)
     inside.claimed += (frame,)
-    if frame.ended:
+    if is_new or frame.ended:
         return Run(tree, team, frame, parent)
     try:
         await team.hand_to(frame.route, parent.journal)
