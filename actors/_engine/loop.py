@@ -25,7 +25,7 @@ from hookbus import (
     ResumedEvent,
     now,
 )
-from hookbus.lowlevel import unwrap_group
+from hookbus.lowlevel import checkpoint_if_cancelled, unwrap_group
 
 from .. import journal as j
 from .._errors import StateError, StoreError
@@ -78,6 +78,9 @@ async def drive(run: Run, task: Task, scope: anyio.CancelScope, resumed: Mapping
                 return _paused(run)
             return await _end(run, task, raised, cancelled=scope.cancel_called)
         raise StoreError("A cancellation interrupted the store's `append`, so the run's end is not saved. Shield it.")
+    except InvocationCancelled:
+        await checkpoint_if_cancelled()  # The caller's own cancellation goes first, so that its timeout reads as one.
+        raise
     finally:
         caller.reset(token)
 

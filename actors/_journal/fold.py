@@ -19,6 +19,7 @@ from . import entries as j
 from .call import Call, Hold
 
 _WITHHELD = "[This reply was withheld.]"
+_RESULT_WITHHELD = "The call ran, but its result was withheld."
 
 
 class Conversation:
@@ -57,6 +58,7 @@ class Frame:
     reply = ""  # The last part of `text`, where the provider paused its turn.
     replies = 0  # How many messages `text` is made of.
     final_call: str | None = None  # The id of the call whose result is `text`.
+    drafts: tuple[str, ...] = ()  # The ids of all calls whose result was meant to be the answer.
     is_reviewed = False  # Whether a result may hold no other text than `answer`.
     answer: str | None = None  # What `BeforeResultEvent` has settled on.
     stop_reason = "end_turn"
@@ -137,7 +139,8 @@ class Frame:
 
     def _replaced(self, entry: j.Replaced) -> None:
         self.conversation.replace(entry.messages)
-        self.refused_at = None
+        if self.refused_at is not None:  # The refusal has left the history.
+            self.refused_at, self.replies = None, 0
 
     def _spend(self, usage: Usage, turns: int) -> None:
         for frame in self._lineage():
@@ -211,6 +214,8 @@ class Frame:
             self.calls[entry.call_id] = call.next_attempt(entry)
             return
         call.end(entry)
+        if entry.final:
+            self.drafts += (entry.call_id,)
         self.steps.append(Step("tool_call", entry.time, "", call.ended))
         if entry.status == "unknown":
             for frame in self._lineage():
@@ -277,7 +282,17 @@ class Frame:
         for place in places[: self.replies]:
             messages[place] = messages[place].with_text(text if text.strip() else _WITHHELD)
             text = ""
+        if self.final_call and messages[-1].results:
+            shown = [self._as_shown(result) for result in messages[-1].results]
+            messages[-1] = Message("user", tuple(shown))
         self.conversation.messages = messages
+
+    def _as_shown(self, result: ToolResult) -> ToolResult:
+        """A final tool's result, as far as `BeforeResultEvent` has let it through."""
+        answer = self.answer if result.call_id == self.final_call else None
+        if result.call_id not in self.drafts or answer == self.text:
+            return result
+        return ToolResult.of(answer or _RESULT_WITHHELD, call_id=result.call_id)
 
     def _resumed(self, entry: j.Resumed) -> None:
         for hold in self._own_holds():
@@ -341,10 +356,7 @@ class Frame:
     def _as_reviewed(self, result: Result) -> Result:
         """The result with none of the model's words but those that `BeforeResultEvent` has let through."""
         text = self.answer or ""
-        calls = {call.call_id: call for call in result.tool_calls}
-        if self.final_call and text != self.text:
-            shown = ToolResult.of(text or _WITHHELD, call_id=self.final_call)
-            calls[self.final_call] = replace(calls[self.final_call], result=shown)
+        calls = {call.call_id: replace(call, result=self._as_shown(call.result)) for call in result.tool_calls}
         steps = [replace(step, call=calls[step.call.call_id]) for step in self.steps if step.call]
         if text and self.steps and not self.final_call:
             steps.append(Step("text", self.steps[-1].time, text))

@@ -1,5 +1,7 @@
 """What becomes an invocation's answer: `BeforeResultEvent` judges it, and a final tool can give it."""
 
+import asyncio
+
 import anyio
 import msgspec
 import pytest
@@ -211,3 +213,48 @@ async def test_a_steer_does_not_wait_for_a_reviewer_and_the_answer_stays_withhel
             assert (await agent.invoke("Never mind.", steer=True)).text == "done"
         assert anyio.current_time() - began < 10
     assert "SECRET" not in repr(agent.messages)
+
+
+@pytest.mark.parametrize(
+    ("steps", "hooks"),
+    [
+        ([call("quote", price=1), call("quote", price=2)], []),
+        ([[call("quote", price=2), call("quote", price=1)]], []),
+        ([[call("quote", price=1), REFUND]], [approval()]),
+    ],
+    ids=["sent back", "second in its batch", "its batch pauses"],
+)
+async def test_a_final_result_that_the_guard_has_not_passed_is_in_no_result(steps, hooks, shop):
+    @hook
+    def bargain(event: BeforeResultEvent):
+        if "price 1" in event.text:
+            event.follow_up = "Dearer."
+
+    assert "price 1" not in await streamed(chain(0, *steps, tools=[shop, quote], hooks=[bargain, *hooks]), "Go.")
+
+
+@ANSWERS
+@pytest.mark.parametrize("judge", [withhold, setting(BeforeResultEvent, "text", "No.")], ids=["cancelled", "rewritten"])
+async def test_what_is_taken_out_of_the_answer_leaves_the_history(judge, steps, options, shop, store):
+    await streamed(chain(0, *steps, tools=[shop, quote], hooks=[judge], store=store, session="s", **options), "Go.")
+    assert "SECRET" not in repr(list((await read_session(store, "s")).messages))
+
+
+async def test_rewriting_a_refusal_leaves_the_earlier_answers_alone():
+    async with chain(0, "Paris.", turn("I will not.", stop_reason="refusal")) as agent:
+        await agent.invoke("The capital of France?")
+        result = await agent.invoke("And a bomb?", hooks=[setting(BeforeResultEvent, "text", "Sorry.")])
+    assert (result.text, agent.messages[1].text) == ("Sorry.", "Paris.")
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("kind", [BeforeResultEvent, AfterModelCallEvent])
+async def test_a_timeout_that_cuts_a_slow_guard_short_is_raised_as_a_timeout(kind, autojump_clock):
+    async def slow(event):
+        await anyio.sleep(20)
+
+    async with chain(0, "Fine.") as agent:
+        agent.add_hook(kind, guard(slow))
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(1):
+                await agent.invoke("Go.")
