@@ -75,14 +75,16 @@ class State(dict[str, Any]):
     def follow(self, saved: Mapping[str, Any]) -> None:
         """Share the unread values with `saved`, which has just been given copies of them."""
         with self._lock:
-            untouched = [key for key, value in self.unread.items() if dict.get(self, key, _ABSENT) is value]
-            self.share({key: saved[key] for key in untouched if key in saved})
+            for key, shared in self.unread.items():
+                if saved.get(key, shared) is not shared and dict.get(self, key, _ABSENT) is shared:
+                    self[key] = self.unread[key] = saved[key]
 
     @defer_ctrl_c
     def _take_copy(self, key: str) -> None:
         with self._lock:  # Tools in two threads must get the same copy.
+            copy = clone(self.unread.get(key))  # It takes long, so look for another thread's write only afterwards.
             if key in self.unread and dict.get(self, key, _ABSENT) is self.unread[key]:
-                self[key] = clone(self.unread[key])
+                self[key] = copy
             self.unread.pop(key, None)
 
     __getitem__, get, pop, setdefault = map(_reading, (dict.__getitem__, dict.get, dict.pop, dict.setdefault))

@@ -83,6 +83,8 @@ _TYPES = {
         "words": "TSVECTOR",
     },
 }
+# An entry as bytes. A driver would fail the whole query at a damaged one that is no longer UTF-8.
+_ENTRY = {"sqlite": "CAST(entry AS BLOB)", "postgres": "convert_to(entry, 'UTF8')"}
 # Format 3's full-text index. It is built last, since that is quicker than adding to it row by row.
 _FULL_TEXT = {
     "sqlite": (
@@ -106,20 +108,19 @@ def migrate(run: Query, version: int, dialect: str) -> None:
     if version < 3:
         sessions = [id for (id,) in run("SELECT id FROM hookbus_sessions ORDER BY updated", ())]
         for marks, batch in in_batches(sessions):
-            _index(run, marks, batch)
+            _index(run, dialect, marks, batch)
         for statement in _FULL_TEXT[dialect]:
             run(statement, ())
 
 
-def _index(run: Query, marks: str, sessions: list[str]) -> None:
+def _index(run: Query, dialect: str, marks: str, sessions: list[str]) -> None:
     """Note what `append` would have, for some sessions of an earlier format."""
     kinds = [f'{{"type":"{kind.__name__}"%' for kind in SEARCHED]
-    sql = f"SELECT session, number, entry FROM hookbus_entries WHERE session {marks}"
+    sql = f"SELECT session, number, {_ENTRY[dialect]} FROM hookbus_entries WHERE session {marks}"
     rows = run(f"{sql} AND ({' OR '.join(['entry LIKE ?'] * len(kinds))}) ORDER BY 1, 2", sessions + kinds)
     spoken, failed = [], {}
-    for session, number, stored in rows:
+    for session, number, document in rows:
         with suppress(StoreError):  # A damaged entry spoils its own session, and not the upgrade.
-            document = str(stored).encode()
             entry = decode(restore(document, read_texts(run, session, [document])))
             spoken.append((entry.time, session, number, " ".join(words(said(entry)))))
             if type(entry) is Ended:

@@ -121,3 +121,11 @@ async def test_a_role_that_may_not_add_tables_is_told_what_to_do(postgres_url, l
     with pytest.raises(StoreError, match="Run one agent as the tables' owner"):
         await order(PostgresStore(f"{postgres_url}?options=-crole%3Dclerk"), ledger)
     assert version_of(postgres_url) == 1
+
+
+@pytest.mark.parametrize("damage", ["'{'", "CAST(x'ff' AS TEXT)"], ids=["not JSON", "not UTF-8"])
+async def test_a_damaged_entry_spoils_its_own_session_and_not_the_upgrade(path, damage):
+    thaw(1, str(path))
+    sql(path, f"UPDATE hookbus_entries SET entry = entry || {damage} WHERE session = 'finished'")
+    assert await answer(store := connect(str(path))) == {"refunds": [5, 40]}
+    assert [summary.status async for summary in summarize_sessions(store)] == ["crashed", "damaged", "done"]

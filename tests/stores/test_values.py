@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import threading
 import zlib
 
 import pydantic
@@ -104,3 +105,12 @@ async def test_a_state_that_is_read_in_any_way_is_the_agents_own_and_its_changes
     assert (await read_session(store, "s")).state == {"cart": [*range(len(ways))]}
     assert defaults == {"cart": []}
     assert sum(type(entry) is StateChanged for entry in await journal(store)) == len(ways)
+
+
+async def test_a_write_is_not_undone_by_another_threads_first_read_of_that_key():
+    agent = Agent(ScriptedModel([]), state={"records": [{"id": number} for number in range(100_000)]})
+    reader = threading.Thread(target=agent.state.get, args=["records"])
+    reader.start()  # It returns when the reader first gives way, which is in the middle of its copy.
+    agent.state["records"] = "new"
+    reader.join()
+    assert agent.state == {"records": "new"}

@@ -140,3 +140,17 @@ async def test_a_steer_ends_a_budgets_wait_for_its_account(path):
         group.start_soon(agent.invoke, "First.")
         await waiting.wait()
         assert (await agent.invoke("Second.", steer=True)).text == "Done."
+
+
+async def test_a_prompt_that_is_steered_while_the_store_is_locked_is_not_lost(target):
+    model = ScriptedModel(lambda request: "Done.")
+    async with Agent(model, store=connect(target), session="s") as agent:
+        await agent.invoke("Hello.")
+        async with anyio.create_task_group() as group:
+            with locked(target):
+                group.start_soon(agent.invoke, "First.")
+                await anyio.sleep(0.05)
+                group.start_soon(lambda: agent.invoke("Second.", steer=True))
+                await anyio.sleep(0.05)
+    said = [block.text for message in agent.messages for block in message.content]
+    assert said == ["Hello.", "Done.", "First.", "Second.", "Done."]
