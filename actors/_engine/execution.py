@@ -187,7 +187,8 @@ class Execution(Caller):
             self.call = None
             if self._timer:
                 self._timer.deadline = math.inf
-            await self.end_delegates()
+            if self.delegates:
+                await self.end_delegates()
 
     def _time_out(self) -> TimeoutError:
         self._timeout = TimeoutError(
