@@ -32,9 +32,10 @@ class _Misfit(StoreError):
     """An entry does not follow from those before it."""
 
 
-async def pages(store: Store, session_id: str, start: int = 0) -> AsyncIterator[Sequence[j.Entry]]:
+async def entries_from(store: Store, session_id: str, start: int) -> AsyncIterator[j.Entry]:
     while page := await store.read(session_id, start):
-        yield page
+        for entry in page:
+            yield entry
         start += len(page)
 
 
@@ -52,7 +53,7 @@ async def load(store: Store, session_id: str, *, with_result: bool = False) -> S
                 return session
             before = snapshot.summary.mark.entries
     session = Session()
-    async for page in pages(store, session_id):
+    while page := await store.read(session_id, session.entries):
         take(session_id, session, page)
     return session
 
@@ -61,13 +62,13 @@ async def entries_after(store: Store, session_id: str, session: Session) -> list
     """Those that the session has yet to take. None if the journal is no longer its own, as after a deletion."""
     start, last = session.entries, session._last
     if last is None:
-        return [entry async for page in pages(store, session_id) for entry in page]
+        return [entry async for entry in entries_from(store, session_id, 0)]
     first = await store.read(session_id, start - 1)
     if not first or (first[0].invocation, first[0].time) != (last.invocation, last.time):
         return None
     if len(first) == 1:
         return []
-    return [*first[1:], *[entry async for page in pages(store, session_id, start - 1 + len(first)) for entry in page]]
+    return [*first[1:], *[entry async for entry in entries_from(store, session_id, start - 1 + len(first))]]
 
 
 def take(session_id: str, session: Session, entries: Sequence[j.Entry]) -> None:

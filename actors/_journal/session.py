@@ -13,7 +13,7 @@ from . import format_1
 from . import state as _state
 from .fold import Conversation, Frame
 
-_OF_THE_FRAME_ALONE = frozenset({j.Replied, j.CallJudged, j.CallEnded})  # Most entries are these.
+_PHASES: Mapping[type, j.Phase] = {j.Paused: "paused", j.Resumed: "running", j.Stopping: "running", j.Ended: "idle"}
 
 
 class Session:
@@ -71,9 +71,7 @@ class Session:
     def _add(self, entry: j.Entry) -> None:
         self.entries += 1
         self._last = entry
-        if type(entry) in _OF_THE_FRAME_ALONE:
-            self._frames[entry.invocation].apply(entry)
-        elif type(entry) is j.StateChanged:
+        if type(entry) is j.StateChanged:
             _state.apply(self.invocation_state if entry.invocation else self.state, entry.changes)
         elif type(entry) is j.Started:
             self._start(entry)
@@ -108,6 +106,3 @@ class Session:
             self._frames, self.invocation_state, self.phase = {}, {}, "running"
         frame.equipment = self._equipment.get(entry.agent)
         self._frames[frame.id] = frame
-
-
-_PHASES: Mapping[type, j.Phase] = {j.Paused: "paused", j.Resumed: "running", j.Stopping: "running", j.Ended: "idle"}

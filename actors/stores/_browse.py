@@ -11,7 +11,7 @@ from typing import get_args
 from hookbus import Interrupt
 
 from .._errors import SessionError, StoreError
-from .._journal.loading import load, pages, summary_of
+from .._journal.loading import entries_from, load, summary_of
 from .._journal.session import Session
 from ..journal import Entry, Match, Only, Phase, SessionInfo, Store
 from ._summary import SessionSummary, damaged, summarized
@@ -162,11 +162,9 @@ def _snippet(entry: Entry | None, text: str) -> str | None:
     return "…" * (start > 0) + line[start : start + _SNIPPET] + "…" * (start + _SNIPPET < len(line))
 
 
-async def read_entries(store: Store, session: str) -> AsyncIterator[Entry]:
+def read_entries(store: Store, session: str) -> AsyncIterator[Entry]:
     """A session's journal, from its start."""
-    async for page in pages(store, session):
-        for entry in page:
-            yield entry
+    return entries_from(store, session, 0)
 
 
 async def read_session(store: Store, session: str) -> Session:

@@ -6,7 +6,7 @@ from hookbus import now
 from hookbus.lowlevel import protected
 
 from .._errors import SessionError
-from .._journal.loading import load, pages, take
+from .._journal.loading import load, take
 from .._journal.session import Session
 from .._journal.writer import Journal, check_session_id
 from ..journal import Copied, Started, Store
@@ -49,12 +49,11 @@ async def _write_copy(journal: Journal, source: Session, source_id: str) -> None
 
 async def _as_it_was(store: Store, session_id: str, before: str) -> Session:
     session = Session()
-    async for page in pages(store, session_id):
-        for number, entry in enumerate(page):
+    while page := await store.read(session_id, session.entries):
+        for entry in page:
             if type(entry) is Started and entry.invocation == before and entry.parent is None:
-                take(session_id, session, page[:number])
                 return session
-        take(session_id, session, page)
+            take(session_id, session, [entry])
     raise SessionError(
         f"The session {session_id!r} has no invocation {before!r}. "
         "before= takes the invocation_id of one of its results, and not a delegate's."

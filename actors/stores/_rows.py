@@ -92,13 +92,12 @@ def search(database: Database, text: str, only: Only | None, limit: int) -> list
     }[only]
     found: dict[str, Match] = {}
     if text.isprintable():
-        pattern = "%{}%".format(text.replace("!", "!!").replace("%", "!%").replace("_", "!_"))
+        lowered = text.encode().lower().decode()  # Its ASCII letters alone, as in both databases.
+        pattern = "%{}%".format(lowered.replace("!", "!!").replace("%", "!%").replace("_", "!_"))
         # The inner query sorts ids alone, which is several times as quick as sorting whole rows.
         order = "ORDER BY id = ? DESC, updated DESC, id"
         ids = f"SELECT id FROM hookbus_sessions AS s WHERE entries > 0 AND {wanted} AND lower(id) LIKE ? ESCAPE '!'"
-        infos = select_sessions(
-            database, f"id IN ({ids} {order} LIMIT ?) {order}", [_lower(pattern), text, limit, text]
-        )
+        infos = select_sessions(database, f"id IN ({ids} {order} LIMIT ?) {order}", [pattern, text, limit, text])
         found = {info.id: Match(info) for info in infos}
     if not words(text):
         return [*found.values()]
@@ -113,11 +112,6 @@ def search(database: Database, text: str, only: Only | None, limit: int) -> list
         if len(rows) < PAGE:
             break
     return [*found.values()]
-
-
-def _lower(text: str) -> str:
-    """As both databases lower an id: its ASCII letters alone."""
-    return text.encode().lower().decode()
 
 
 def _entry_at(database: Database, session: str, number: int) -> Entry | None:

@@ -28,12 +28,10 @@ _APPLICATION_ID = int.from_bytes(b"hbus")
 _MERGE_PAGES = 1000
 
 _FOREIGN = "is not a hookbus store, and was left as it is. Give the path of a store, or of a file to create"
-_DAMAGED = "is damaged. Restore it from a backup"
 _READ_ONLY = "is read-only. Allow writing to it and to its folder, or browse it with read_only=True"
-_LOCKED = "stayed locked by another process. End that process's transaction, or raise timeout="
 _CAUSES = {
     sqlite3.SQLITE_NOTADB: _FOREIGN,
-    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_CORRUPT: "is damaged. Restore it from a backup",
     sqlite3.SQLITE_READONLY: _READ_ONLY,
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check that it is a file, in a folder that exists and allows writing",
     sqlite3.SQLITE_FULL: "cannot grow, because the disk is full. What was committed is intact: free space and resume",
@@ -63,11 +61,6 @@ class SQLiteStore(SQLStore):
         if (text := os.fspath(path)) in ("", ":memory:") or "://" in text:
             raise ValueError("SQLiteStore takes a file's path. For memory use MemoryStore(), for a URL open_store().")
         super().__init__(_File(Path(text).expanduser().resolve(), read_only, fsync, timeout), lease_time)
-
-
-def _code(error: sqlite3.Error) -> int:
-    # Only text that is not UTF-8 fails without a code.
-    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
 
 
 class _File(Database):
@@ -170,12 +163,15 @@ class _File(Database):
             except OSError as error:
                 raise StoreError(f"{self.name} cannot be opened: {error.strerror}.") from None
             except sqlite3.Error as error:
-                if _code(error) != sqlite3.SQLITE_BUSY:
-                    # Not chained, since its text may quote an entry.
-                    cause = _CAUSES.get(_code(error), f"could not be used: {error}")
-                    raise StoreError(f"{self.name} {cause}.") from None
+                # Only text that is not UTF-8 fails without a code.
+                code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+                if code != sqlite3.SQLITE_BUSY:
+                    cause = _CAUSES.get(code, f"could not be used: {error}")
+                    raise StoreError(f"{self.name} {cause}.") from None  # The error's text may quote an entry.
             if time.monotonic() >= give_up_at:
-                raise Unavailable(f"{self.name} {_LOCKED}.")
+                raise Unavailable(
+                    f"{self.name} stayed locked by another process. End that process's transaction, or raise timeout=."
+                )
             time.sleep(delay)
             delay = min(delay * 2, 0.025)
 

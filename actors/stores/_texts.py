@@ -42,8 +42,6 @@ def shorten(document: bytes, texts: Texts) -> bytes:
 
 def restore(document: bytes, texts: Mapping[str, bytes]) -> bytes:
     """Undo `shorten`. A reference with no text stays, and so fails the checksum, which is of the whole document."""
-    if not texts:
-        return document
     return _REFERENCE.sub(lambda match: texts.get(match[1].decode(), match[0]), document)
 
 

@@ -74,4 +74,5 @@ def is_failure(stop_reason: str) -> bool:
 
 def has_failed(entries: Iterable[Entry]) -> bool | None:
     """Whether the last invocation that these entries end has failed. None if they end none."""
-    return [None, *[is_failure(entry.stop_reason) for entry in entries if type(entry) is Ended]][-1]
+    ends = [entry for entry in entries if type(entry) is Ended]
+    return is_failure(ends[-1].stop_reason) if ends else None
