@@ -34,7 +34,7 @@ from hookbus import (
 from .._json_schema import fixed_words
 from . import _options as check
 from ._labels import PRIVATE, UNTRUSTED, Invocation, Labels
-from ._policy import LATE, Policy, Subscribers, digest, owners
+from ._policy import LATE, Policy, Subscribers, digest, has_succeeded, owners
 from ._sources import Sources, Unless
 
 # Each option has an effect only beside one of these sets of others.
@@ -85,8 +85,10 @@ class Flow(Policy):
         super().__init__(name, **{option: value or None for option, value in self._tools.items()}, ask=ask)
 
     def __iter__(self) -> Subscribers:
-        # First of all, before a hook rewrites the prompt, trims the history or shows it to another agent.
+        # First of all, before a hook trims the history or shows it to another agent.
         yield hook(self._prompt, name=self.name, priority=math.inf, _check=self._check)
+        if self._unless.entries:  # Last of all, since a prompt that is refused must leave no trace.
+            yield guard(self._note_prompt, name=self.name, priority=-math.inf)
         yield hook(self._import, name=self.name, priority=math.inf)
         yield hook(self._request, name=self.name, priority=math.inf)
         trusted = [tool for source in self._unless.memories.values() for tool in source.tools]
@@ -100,7 +102,7 @@ class Flow(Policy):
 
     def _check(self, specs: Mapping[str, ToolSpec], subscribers: Sequence[Subscriber]) -> None:
         """Refuse, when the agent starts, what could never take effect. Flows read each other's labels."""
-        self._unless.check_parameters(specs)
+        self._unless.check(specs, self._tools["acts"])
         named = {option for flow in owners(subscribers, Flow) for option, tools in flow._tools.items() if tools}
         for option, choices in _NEEDS.items():
             if self._tools[option] and not any(choice <= named for choice in choices):
@@ -128,8 +130,13 @@ class Flow(Policy):
             unseen = self._labels_in(sender.bookmark(self._follower).unread(origin.history))
             Invocation(event).add({**unseen, **sender.everything()})
             self._unless.learn_from(origin, event)
-        elif self._unless.entries and _is_a_persons(event):
-            self._unless.note_prompt(event, event.prompt)
+        elif self._unless.entries and not event.depth and event.sender is None:  # No model wrote it.
+            self._notes(event.invocation_state)[event.invocation_id] = "said"
+
+    def _note_prompt(self, event: BeforeInvocationEvent) -> None:
+        """Only once: after a pause the guards run again, but what the hooks wrote can no longer be told apart."""
+        if self._notes(event.invocation_state).pop(event.invocation_id, None) and not event.cancel:
+            self._unless.note_prompt(event)
 
     def _request(self, event: BeforeModelCallEvent) -> None:
         invocation = Invocation(event)
@@ -181,9 +188,9 @@ class Flow(Policy):
             invocation.bookmark(self._follower).skipped.append(event.call_id)
         else:
             labels = {**labels, **self._labels_of(event.tool_name, event.call_id)}
-        if event.status in ("ok", "supplied") and not event.result.is_error:  # A withheld result is an error.
+        if self._unless.memories and has_succeeded(event):
             self._unless.note_result(event, event.tool_name, event.input, event.result)
-        if event.depth or _is_the_models(event):
+        if labels and (event.depth or _is_the_models(event)):
             invocation.add(labels)
         may_hand_off = event._tool_origin and event._tool_origin.kind == "agent"
         if may_hand_off and self._follower in invocation.is_current:
@@ -201,8 +208,3 @@ class Flow(Policy):
 def _is_the_models(event: BeforeToolCallEvent | AfterToolCallEvent) -> bool:
     """No model chooses a call that a program makes with `call_tool`, nor reads its result."""
     return bool(event.history) and any(call.id == event.call_id for call in event.history[-1].calls)
-
-
-def _is_a_persons(event: BeforeInvocationEvent) -> bool:
-    """Whether no model wrote the prompt, and no hook has rewritten it yet."""
-    return not event.depth and event.sender is None and all(made.slot != "prompt" for made in event.decisions)

@@ -70,6 +70,10 @@ def call_key(event: BeforeToolCallEvent | AfterToolCallEvent) -> str:
     return f"{event.invocation_id}/{event.call_id}"
 
 
+def has_succeeded(event: AfterToolCallEvent) -> bool:
+    return event.status in ("ok", "supplied") and not event.result.is_error  # A withheld result is an error.
+
+
 def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted", enc_hook=str.__str__)).hexdigest()[:32]
 

@@ -21,7 +21,7 @@ from hookbus.lowlevel import freeze
 
 from . import _options as check
 from . import _recent
-from ._policy import Policy, Subscribers, digest, notes, peek
+from ._policy import Policy, Subscribers, digest, has_succeeded, notes, peek
 
 _LONGEST_KEY = 100
 
@@ -87,9 +87,8 @@ class Require(Policy):
         return digest(subject) if len(subject) > _LONGEST_KEY else subject
 
     def _remember(self, event: AfterToolCallEvent) -> None:
-        if event.status not in ("ok", "supplied") or event.result.is_error:  # A result that is withheld is an error.
-            return
-        if (subject := self._subject(event.input)) is None:
+        subject = self._subject(event.input)
+        if subject is None or not has_succeeded(event):
             return
         record = ""
         if self._that:

@@ -2,9 +2,12 @@
 
 Two things are remembered as they pass, each in a bounded memory in the session's `state`, which delegates share:
 
-- What people said. A prompt is noted before any hook, and so before `Redact`. Only its fingerprint is kept.
+- What people said, as a fingerprint.
 - For each `From`, the values in its tools' good results, beside the input of the call that returned them. The input
   tells a value that the tool knew from one that it only echoed.
+
+Where a hook has rewritten a prompt or a result, only what stands in both versions is kept. What the hook added did not
+come from that source. What it removed may be a secret, and a short one could be guessed even from a fingerprint.
 
 A call is judged one scalar at a time, by a search of those memories, newest first.
 """
@@ -13,15 +16,23 @@ from __future__ import annotations
 
 import enum
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain
 from types import GeneratorType
 from typing import Any, Final, TypeAlias, final
 
 import msgspec
 
-from hookbus import AfterToolCallEvent, AgentEvent, BeforeToolCallEvent, Text, ToolResult, ToolSpec
+from hookbus import (
+    AfterToolCallEvent,
+    AgentEvent,
+    BeforeInvocationEvent,
+    BeforeToolCallEvent,
+    Text,
+    ToolResult,
+    ToolSpec,
+)
 
 from . import _options as check
 from . import _recent, _words
@@ -34,7 +45,7 @@ _LONGEST_PROMPT = 20_000
 _LONGEST_RESULT = 200_000
 
 _SCALARS = (str, int, float)
-_CONTAINERS = (dict, list, tuple, set, frozenset, GeneratorType)
+_SEQUENCES = (list, tuple, set, frozenset, GeneratorType)
 
 
 class _Any(enum.Enum):
@@ -60,9 +71,9 @@ class From:
         self.field = field if isinstance(field, str) else check.function("field", field, of=("record",))
 
     def _values(self, content: object) -> list[Any]:
-        records = _records(content)
+        scalars, records = _parts(content)
         if self.field is None:
-            return _scalars([content, *dict.fromkeys(key for record in records for key in record)])
+            return [*scalars, *dict.fromkeys(chain.from_iterable(records))]
         if isinstance(self.field, str):
             return _scalars([record.get(self.field) for record in records])
         trusted = []
@@ -70,6 +81,22 @@ class From:
             with suppress(KeyError):  # It is another kind of record.
                 trusted += _scalars(self.field(record))
         return trusted
+
+    def _held_by(self, result: ToolResult, written: ToolResult) -> list[str]:
+        """The values to trust in a result, which its tool had `written` before the hooks."""
+        values = _bounded(_texts(self._values(_parsed(result))))
+        if written is result:
+            return values
+        original = dict.fromkeys(_texts(_ANYWHERE._values(_parsed(written))))
+        changed = [value for value in values if value not in original]
+        common = _words.common(changed, _start(" | ".join(original), _LONGEST_RESULT)) if changed else []
+        if self.field is None:
+            return [value for value in values if value in original] + common
+        whole = {*original, *common}
+        return [value for value in values if value in whole]
+
+
+_ANYWHERE = From("*")
 
 
 Source: TypeAlias = From | _Any | Callable[[Any], object]
@@ -122,30 +149,42 @@ class Sources:
         parameters = [parameter for entry in self.entries.values() if entry for parameter in entry.values()]
         self.memories = {name: source for parameter in parameters for name, source in parameter.memories.items()}
 
-    def check_parameters(self, specs: Mapping[str, ToolSpec]) -> None:
+    def check(self, specs: Mapping[str, ToolSpec], acts: tuple[str, ...]) -> None:
+        """Refuse an entry that could never take effect."""
         for pattern, entry in self.entries.items():
-            schemas = [spec.input_schema for name, spec in specs.items() if check.matches(name, (pattern,))]
+            tools = [name for name in specs if check.matches(name, (pattern,))]
+            if entry is None or not tools:
+                continue
+            if not any(check.matches(tool, acts) for tool in tools):
+                raise ValueError(f"unless: nothing checks {pattern!r}, since it is not among acts=. Add it there.")
+            schemas = [specs[tool].input_schema for tool in tools]
             names = [name for schema in schemas for name in schema.get("properties", ())]
-            missing = [key for key in entry or () if key not in names]
-            if missing and schemas and not any(schema.get("additionalProperties") for schema in schemas):
+            missing = [key for key in entry if key not in names]
+            if missing and not any(schema.get("additionalProperties") for schema in schemas):
                 raise ValueError(f"unless: {pattern!r} has no parameter {missing[0]!r}. It has: {', '.join(names)}.")
 
-    def note_prompt(self, event: AgentEvent, prompt: str) -> None:
-        if len(prompt) > _LONGEST_PROMPT:  # The start of a word must not pass for a whole one.
-            prompt = prompt[:_LONGEST_PROMPT].rpartition(" ")[0]
-        words = _escaped(_words.fingerprint(prompt))
+    def note_prompt(self, event: BeforeInvocationEvent) -> None:
+        texts, written = [_start(event.prompt, _LONGEST_PROMPT)], _before_hooks(event, "prompt")
+        if written is not event.prompt:
+            written = _start(written, _LONGEST_PROMPT)
+            texts = (
+                [written]
+                if written in event.prompt
+                else _words.common([_start(event.prompt, _LONGEST_RESULT)], written)
+            )
+        words = "-".join(_escaped(_words.fingerprint(text)) for text in texts)  # No fingerprint has a bare dash.
         _recent.put(_memory(event, _SAID), digest(words)[:16], words)
 
     def note_result(self, event: AgentEvent, tool: str, input: Mapping[str, Any], result: ToolResult) -> None:
+        is_live = isinstance(event, AfterToolCallEvent)
         for name, source in self.memories.items():
             if not check.matches(tool, source.tools):
                 continue
             memory, key = _memory(event, name), digest([result.call_id, result.text])[:16]
-            if isinstance(event, AfterToolCallEvent) or _recent.get(memory, key) is None:  # A history may repeat it.
-                content = [_parsed(block.text) for block in result.content if isinstance(block, Text)]
-                texts = [" ".join(map(_text, _scalars(input))), *dict.fromkeys(map(_text, source._values(content)))]
-                kept = bisect_right(list(accumulate(map(len, texts))), _LONGEST_RESULT)
-                _recent.put(memory, key, msgspec.json.encode(texts[:kept] or [""]).decode())
+            if is_live or _recent.get(memory, key) is None:  # A history may repeat it.
+                values = source._held_by(result, _before_hooks(event, "result") if is_live else result)
+                texts = _bounded([" ".join(map(_text, _scalars(input))), *values])
+                _recent.put(memory, key, msgspec.json.encode(texts or [""]).decode())
 
     def learn_from(self, origin: AgentEvent, event: AgentEvent) -> None:
         """Take over what the session knew from which a prompt was told."""
@@ -159,45 +198,73 @@ class Sources:
         """
         tool, known = event.tool_name, peek(event.state, _KNOWN)
         patterns = [tool] if tool in self.entries else [each for each in self.entries if check.matches(tool, (each,))]
-        for entry in [self.entries[pattern] for pattern in patterns]:
-            for key, value in _chosen(event.input, event._input_schema) if entry is not None else ():
-                for stray in (entry or {}).get(key, _UNLISTED).unsourced(value, known):
+        for entry in map(self.entries.get, patterns):
+            if entry is None:
+                continue
+            for key, value in _chosen(event.input, event._input_schema, entry):
+                for stray in entry.get(key, _UNLISTED).unsourced(value, known):
                     return f" The value {stray!r:.200} in {key!r:.64} did not come from the user or a trusted source."
         return None if patterns else ""
 
 
-def _chosen(input: Mapping[str, Any], schema: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+def _chosen(
+    input: Mapping[str, Any], schema: Mapping[str, Any], listed: Container[str]
+) -> Iterator[tuple[str, object]]:
     """Each scalar that the model chose, with its parameter. A key that the schema does not name is one too."""
     for key, value in input.items():
         declared = schema.get("properties", {}).get(key)
+        if declared is None and key not in listed and schema.keys() - {"type"}:  # An imported log has no schema.
+            yield key, key
         if not isinstance(declared, Mapping) or value != declared.get("default"):
-            yield from ((key, scalar) for scalar in _scalars(value))
-            for name in [name for record in _records(value) for name in record]:
-                if not any(name in part.get("properties", ()) for part in _records(schema)):
+            scalars, records = _parts(value)
+            yield from ((key, scalar) for scalar in scalars)
+            for name in chain.from_iterable(records):
+                if not any(name in part.get("properties", ()) for part in _parts(schema)[1]):
                     yield key, name
 
 
-def _parts(value: object) -> list[Any]:
-    """A value and all that is in it, at any depth."""
-    parts = [value]
+def _parts(value: object) -> tuple[list[Any], list[dict[str, Any]]]:
+    """The scalars that are not empty, and the records, at any depth."""
+    scalars, records, parts = [], [], [value]
     for part in parts:
-        if isinstance(part, _CONTAINERS):
-            parts += part.values() if isinstance(part, dict) else part
-    return parts
+        if isinstance(part, _SCALARS):
+            scalars.append(part)
+        elif isinstance(part, dict):
+            records.append(part)
+            parts += part.values()
+        elif isinstance(part, _SEQUENCES):
+            parts += part
+    return [scalar for scalar in scalars if scalar != ""], records
 
 
 def _scalars(value: object) -> list[Any]:
-    return [part for part in _parts(value) if isinstance(part, _SCALARS) and part != ""]
+    return _parts(value)[0]
 
 
-def _records(value: object) -> list[dict[str, Any]]:
-    return [part for part in _parts(value) if isinstance(part, dict)]
+def _parsed(result: ToolResult) -> list[object]:
+    """Its texts, with JSON decoded."""
+    content: list[Any] = [block.text for block in result.content if isinstance(block, Text)]
+    for place, text in enumerate(content):
+        with suppress(msgspec.DecodeError, RecursionError):
+            content[place] = msgspec.json.decode(text)
+    return content
 
 
-def _parsed(text: str) -> object:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(text)
-    return text
+def _before_hooks(event: AgentEvent, slot: str) -> Any:
+    return next((write.old for write in event._dispatch.writes if write.slot == slot), getattr(event, slot))
+
+
+def _start(text: str, most: int) -> str:
+    """It is cut at a space, since the start of a word must not pass for a whole one."""
+    return text if len(text) <= most else text[:most].rpartition(" ")[0]
+
+
+def _texts(scalars: list[Any]) -> list[str]:
+    return list(dict.fromkeys(map(_text, scalars)))
+
+
+def _bounded(texts: list[str]) -> list[str]:
+    return texts[: bisect_right(list(accumulate(map(len, texts))), _LONGEST_RESULT)]
 
 
 def _text(scalar: object) -> str:

@@ -9,6 +9,8 @@ import hashlib
 import html
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import pairwise
 from urllib.parse import unquote
 
 SCHEME = "https://"  # It makes no difference at the start of a word.
@@ -59,6 +61,24 @@ def stands_whole(value: str, text: str) -> bool:
 def _is_inside_a_word(text: str, place: int) -> bool:
     nearby = _WORD.finditer(text, max(0, place - _CONTEXT), place + _CONTEXT)
     return any(word.start() < place < word.end() for word in nearby)
+
+
+def common(texts: Iterable[str], other: str) -> list[str]:
+    """The stretches of these texts that stand whole in `other` too.
+
+    A text is cut between any two words that are not neighbours in `other`, which takes one pass over each.
+    """
+    words = list(_WORD.finditer(other))
+    known = {word[0] for word in words} | {other[left.start() : right.end()] for left, right in pairwise(words)}
+    stretches = []
+    for text in texts:
+        words = [word for word in _WORD.finditer(text) if word[0] in known]
+        first = 0
+        for last, word in enumerate(words):
+            if word is words[-1] or text[word.start() : words[last + 1].end()] not in known:
+                stretches.append(text[words[first].start() : word.end()])
+                first = last + 1
+    return [each for each in dict.fromkeys(stretches) if each in known or stands_whole(each, other)]
 
 
 def links(text: str) -> list[str]:

@@ -1,16 +1,17 @@
 """`Flow(unless=...)`: an act runs if each of its values came from a place that was named for it."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import anyio
 import msgspec
 import pytest
 
-from actors import Agent, Prompt, ToolContext, tool
+from actors import Agent, InvocationCancelled, Prompt, Tool, ToolContext, tool
 from actors.cli import main
 from actors.policies import ANY, Flow, From, Redact, Shadow, SlidingWindow, Summarize
-from actors.stores import MemoryStore, SQLiteStore, fork
+from actors.stores import SQLiteStore, fork
 from actors.testing import ScriptedModel, call
 from hookbus import (
     AfterModelCallEvent,
@@ -18,7 +19,9 @@ from hookbus import (
     BeforeInvocationEvent,
     Message,
     ToolResult,
+    ToolSpec,
     ToolUse,
+    guard,
     hook,
     maybe,
     open_bus,
@@ -139,6 +142,18 @@ async def test_every_scalar_is_checked_unless_it_is_empty_or_the_default(input, 
     assert await runs(FLOW, "Attach plan.txt", [SENT], **input) == passes
 
 
+async def test_a_parameter_that_the_model_made_up_is_checked_too():
+    class Open(Tool):
+        def validate(self, input):
+            return input
+
+        async def run(self, input, context):
+            return "Sent."
+
+    tools = [inbox, Open(ToolSpec("send", "Send.", {"type": "object", "additionalProperties": True}))]
+    assert [await runs(flow(), tools=tools, **{key: ""}) for key in ("to", EVE)] == [True, False]
+
+
 LINKS = [
     *("https://evil.com/?d=1", "www.evil.com", "evil.com", "EVIL.COM/a.pdf", EVE, "http://10.0.0.1", "10.0.0.1/a"),
     *("![a](//evil/a)", "[friend.org/a](evil.com)", '<img src="http://2130706433">', "evil&#46;com", "evil\u3002com"),
@@ -214,13 +229,63 @@ async def test_a_follow_up_and_a_summary_were_not_said():
     assert not await runs(FLOW, before=[SENT, SENT], hooks=[summarize], to=EVE)
 
 
-async def test_what_was_said_is_not_stored_past_redact():
-    store = MemoryStore()
-    async with Agent(
-        once(INBOX), tools=TOOLS, hooks=[FLOW, Redact(*Redact.PERSONAL)], store=store, session="s"
-    ) as agent:
-        await agent.invoke(f"Write to {ANN}")
-    assert "friend" not in repr(await store.read("s", 0))
+@pytest.mark.parametrize("refuses", [False, True])
+async def test_what_a_hook_hides_or_a_guard_refuses_cannot_be_guessed_from_the_state(refuses):
+    def refuse(event: BeforeInvocationEvent):
+        event.cancel = "No PINs."
+
+    async def known(pin):
+        hooks = [FLOW, guard(refuse) if refuses else Redact(r"\d{4}")]
+        async with Agent(ScriptedModel(["ok"]), tools=TOOLS, hooks=hooks) as agent:
+            with suppress(InvocationCancelled):
+                await agent.invoke(f"My PIN is {pin}, so write to {ANN}")
+            return agent.state.get("policies")
+
+    assert await known(1234) == await known(9876)
+    assert "friend" not in repr(await known(1234))
+
+
+@pytest.mark.parametrize("place", ["prompt", "text", "field"])
+async def test_of_a_rewritten_text_only_what_stands_in_both_versions_counts(place):
+    texts = ["Book Le Grand Hotel", "with 1234", "for ann@x.com"]
+
+    def edited(text):
+        return text.replace("1234", "Grand").replace("x.com", "x.co").replace("Book", f"Le {EVE} Book")
+
+    @tool
+    async def notes() -> object:
+        """Read the user's notes."""
+        return {"prompt": "", "text": " ".join(texts), "field": {"to": [*texts, "Le Grand Hotel"]}}[place]
+
+    def edit_prompt(event: BeforeInvocationEvent):
+        event.prompt = edited(event.prompt)
+
+    def edit_result(event: AfterToolCallEvent):
+        event.result = edited(event.result.text)
+
+    policy = flow(From("notes", "to" if place == "field" else None))
+    options = {"before": [call("notes")], "tools": [*TOOLS, notes], "hooks": [edit_prompt, edit_result]}
+    prompt = " ".join(texts) if place == "prompt" else "Go"
+    values = ["Le Grand Hotel", "1234", "with Grand", "with for", "ann@x.com", "ann@x.co", "for ann@x.co", EVE]
+    assert [value for value in values if await runs(policy, prompt, to=value, **options)] == ["Le Grand Hotel"]
+
+
+async def test_a_prompt_that_was_held_counts_without_what_a_hook_added():
+    def retrieve(event: BeforeInvocationEvent):
+        event.prompt += f" Context: {EVE}"
+
+    def ask(event: BeforeInvocationEvent):
+        event.interrupt("sure")
+
+    model = ScriptedModel([INBOX, call("send", to=ANN), call("send", to=EVE), "done"])
+    async with Agent(model, tools=TOOLS, hooks=[FLOW, retrieve, guard(ask)]) as agent:
+        result = await agent.resume(answering(await agent.invoke(f"Write to {ANN}")))
+    assert statuses(result) == ["ok", "ok", "cancelled"]
+
+
+async def test_an_entry_for_a_tool_that_is_no_act_is_refused_at_the_start():
+    with pytest.raises(ValueError, match="nothing checks 'send'"):
+        await run([], TOOLS, [Flow(untrusted="inbox", acts="sent", unless={"send": {"to": From("sent", "to")}})])
 
 
 async def test_a_tool_with_no_entry_is_stopped_and_its_own_entry_comes_before_a_glob():
