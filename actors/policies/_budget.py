@@ -184,8 +184,7 @@ def _usage(event: AfterModelCallEvent) -> Usage:
     """A model that reports no usage is not free. The estimate is a token for every four characters."""
     if event.usage.total_tokens or event.error is not None:
         return event.usage
-    read = sum(size(message.content) for message in event.history)
-    written = size(event.message.content) if event.message else 0
+    read, written = size(event.history), size(event.message)
     return msgspec.structs.replace(event.usage, input_tokens=math.ceil(read / 4), output_tokens=math.ceil(written / 4))
 
 

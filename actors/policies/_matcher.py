@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._patterns import CHECKS
@@ -36,16 +36,20 @@ class Matcher:
         grouped = [_open_ended(pattern) for pattern in patterns if pattern.groups]
         self._sieves = [_compile(source) for source in (plain, *grouped) if source]
 
-    def spans(self, text: str, start: int = 0) -> list[Span]:
+    def spans(self, text: str, start: int) -> list[Span]:
         """Every pattern's matches, in order. They may overlap."""
-        if len(text) - start > LONG:
-            return sorted(
-                span for pattern in self._patterns for span in _spans(pattern, _Patient(pattern), text, start)
-            )
         found: list[Span] = []
+        is_long = len(text) - start > LONG
         for pattern in self._patterns:
-            if pattern.search(text, start):
-                found += _spans(pattern, pattern, text, start)
+            search = _patient_search(pattern) if is_long else pattern.search
+            place = start
+            while place < len(text) and (match := search(text, place)):
+                left, right = match.span()
+                if check := CHECKS.get(pattern.pattern):
+                    right = left + check(match[0])
+                if right > left:
+                    found.append((left, right))
+                place = max(right, left + 1)  # The real thing may begin inside a match that failed its check.
         return sorted(found)
 
     def harmless(self, text: str, start: int) -> int | None:
@@ -66,31 +70,17 @@ class Matcher:
         return min((match.start() for match in undecided if match), default=len(text))
 
 
-class _Patient:
-    """Searches a long text without holding up the other threads."""
+def _patient_search(pattern: re.Pattern[str]) -> Callable[[str, int], Any]:
+    """A `search` for a long text, which does not hold up the other threads."""
+    compiled = _compile(_source(pattern, pattern.pattern))
 
-    def __init__(self, pattern: re.Pattern[str]) -> None:
-        self._pattern = _compile(_source(pattern, pattern.pattern))
-
-    def search(self, text: str, start: int) -> regex.Match[str] | None:
+    def search(text: str, start: int) -> regex.Match[str] | None:
         # To let go of the GIL for every search would mean a wait for it after each of a million matches.
-        near = self._pattern.search(text, start, start + LONG, concurrent=False)
+        near = compiled.search(text, start, start + LONG, concurrent=False)
         is_near = near is not None and near.end() < start + LONG
-        return self._pattern.search(text, start, concurrent=not is_near)
+        return compiled.search(text, start, concurrent=not is_near)
 
-
-def _spans(pattern: re.Pattern[str], searcher: Any, text: str, start: int) -> Iterator[Span]:
-    check = CHECKS.get(pattern.pattern)
-    if check is None and searcher is pattern:
-        yield from (match.span() for match in pattern.finditer(text, start) if match[0])
-        return
-    while start < len(text) and (match := searcher.search(text, start)):
-        left, right = match.span()
-        if check:
-            right = left + check(match[0])
-        if right > left:
-            yield left, right
-        start = max(right, left + 1)  # The real thing may begin inside a match that failed its check.
+    return search
 
 
 def _open_ended(pattern: re.Pattern[str]) -> str:

@@ -1,11 +1,15 @@
-"""`Redact`."""
+"""`Redact`: which slots of which events are scrubbed.
+
+The work is done in layers. `_cleaner.py` finds the texts in a message, `_scrubber.py` replaces the matches in a text,
+in JSON or in a stream, and `_matcher.py` finds those matches.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
-from typing import ClassVar, TypeAlias
+from functools import lru_cache, partial
+from typing import Any, ClassVar, TypeAlias
 
 from hookbus import (
     AfterInvocationEvent,
@@ -74,40 +78,33 @@ class Redact(Policy):
     def __iter__(self) -> Subscribers:
         requests, streams = _Requests(self._clean), _Streams(self._clean.scrubber)
         # Late, so as to cover what other hooks add. A long text takes as long as it takes.
-        for scrub in (self._import, self._prompt, requests.scrub, self._result, streams.feed):
-            yield hook(scrub, name=self.name, priority=LATE, timeout=None)
-        for whole in (self._reply, self._remark):  # Readers need not wait for these, since the deltas are scrubbed too.
-            yield hook(whole, name=self.name, priority=LATE, timeout=None, streaming=True)
+        late: dict[str, Any] = {"name": self.name, "priority": LATE, "timeout": None}
+        for scrub in (self._import, self._prompt, requests.scrub, streams.feed):
+            yield hook(scrub, **late)
+        yield hook(partial(self._scrub, "result"), on=(BeforeToolCallEvent, AfterToolCallEvent), **late)
+        # Readers need not wait for these, since the deltas are scrubbed too.
+        yield hook(partial(self._scrub, "message"), on=AfterModelCallEvent, streaming=True, **late)
+        remarks = (ReasonEvent, ToolProgressEvent, BeforeResultEvent)
+        yield hook(partial(self._scrub, "text"), on=remarks, streaming=True, **late)
         yield guard(self._refuse_placeholder, name=self.name, priority=EARLY)
         yield observer(requests.drop, name=self.name)
         yield observer(streams.drop, name=self.name)
 
-    def _import(self, event: BeforeImportEvent) -> _Work:
-        def scrub() -> _Slots:
-            return {"messages": [*map(self._clean.imported, event.messages)]}
+    def _scrub(self, slot: str, event: AgentEvent) -> _Work:
+        value = getattr(event, slot)
+        return _rewrite(event, self._clean, lambda: {slot: self._clean(value)}, size(value))
 
-        return _rewrite(event, self._clean, scrub, sum(size(message.content) for message in event.messages))
+    def _import(self, event: BeforeImportEvent) -> _Work:
+        clean, messages = self._clean, event.messages
+        return _rewrite(event, clean, lambda: {"messages": [*map(clean.imported, messages)]}, size(messages))
 
     def _prompt(self, event: BeforeInvocationEvent) -> _Work:
         def scrub() -> _Slots:
-            return {"attachments": self._clean.blocks(event.attachments), "prompt": self._clean.text(event.prompt)}
+            return {"attachments": self._clean(event.attachments), "prompt": self._clean(event.prompt)}
 
         if event.origin and self._clean.has_placeholder(event.prompt):  # The sender's session may have written it.
             _note_placeholder(event, self._clean)
-        return _rewrite(event, self._clean, scrub, len(event.prompt) + size(event.attachments))
-
-    def _result(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> _Work:
-        if (result := event.result) is None:
-            return None
-        return _rewrite(event, self._clean, lambda: {"result": self._clean.block(result)}, size(result.content))
-
-    def _reply(self, event: AfterModelCallEvent) -> _Work:
-        if (message := event.message) is None:
-            return None
-        return _rewrite(event, self._clean, lambda: {"message": self._clean.message(message)}, size(message.content))
-
-    def _remark(self, event: ReasonEvent | ToolProgressEvent | BeforeResultEvent) -> _Work:
-        return _rewrite(event, self._clean, lambda: {"text": self._clean.text(event.text)}, len(event.text))
+        return _rewrite(event, self._clean, scrub, size((event.prompt, event.attachments)))
 
     def _refuse_placeholder(self, event: BeforeToolCallEvent) -> None:
         placeholder = self._clean.scrubber.replacement
@@ -165,17 +162,17 @@ class _Requests:
             _note_placeholder(event, self._clean)
 
         def scrub() -> _Slots:
-            slots: _Slots = {"system": event.system and self._clean.text(event.system)}
+            slots: _Slots = {"system": self._clean(event.system)}
             changed = dict(replaced)
             for place, message in enumerate(new, len(seen)):
-                if (clean := self._clean.message(message)) is not message:
+                if (clean := self._clean(message)) != message:
                     changed[place] = clean
             last[key] = messages, changed
             if changed:
                 slots["messages"] = [changed.get(place, message) for place, message in enumerate(messages)]
             return slots
 
-        return _rewrite(event, self._clean, scrub, sum(_PER_MESSAGE + size(message.content) for message in new))
+        return _rewrite(event, self._clean, scrub, _PER_MESSAGE * len(new) + size(new))
 
     def drop(self, event: AfterInvocationEvent | SessionEndEvent) -> None:
         if isinstance(event, SessionEndEvent):
@@ -192,22 +189,17 @@ class _Streams:
         self._open: dict[str, dict[tuple[object, ...], Stream | JsonStream]] = {}  # By invocation.
 
     def feed(self, event: TextDeltaEvent | ThinkingDeltaEvent | ToolInputDeltaEvent) -> None:
-        streams = self._open.get(event.invocation_id)
-        if streams is None:
-            streams = self._open[event.invocation_id] = {}
+        streams = self._open.setdefault(event.invocation_id, {})
         key = (type(event), event.attempt, getattr(event, "call_id", None))
         if key not in streams:
             kind = JsonStream if isinstance(event, ToolInputDeltaEvent) else Stream
             streams[key] = kind(self._scrubber)
-        if (text := streams[key].feed(event.text, final=event.final)) != event.text:
+        stream = streams.pop(key) if event.final else streams[key]
+        if (text := stream.feed(event.text, final=event.final)) != event.text:
             event.text = text
-        if event.final:
-            del streams[key]
-            if not streams:
-                del self._open[event.invocation_id]
 
     def drop(self, event: AfterModelCallEvent | AfterInvocationEvent) -> None:
-        """A failed attempt has no final delta."""
+        """With it goes what a failed attempt held back, which has had no final delta."""
         self._open.pop(event.invocation_id, None)
 
 

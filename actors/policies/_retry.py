@@ -72,7 +72,7 @@ class Retry(Policy):
             return
         # An error that a tool returns is its answer, and a delegate that a policy ended would be ended again.
         broke = not isinstance(event.error, InvocationCancelled | None)
-        if self._when(event) if self._when else broke:
+        if self._picks(event, by_default=broke):
             event.retry, event.retry_after = True, max(event.retry_after, self._wait(event.attempt))
 
     def _after_model(self, event: AfterModelCallEvent) -> None:
@@ -83,7 +83,7 @@ class Retry(Policy):
             attempt -= self._notes(event.invocation_state)[event.invocation_id]
         elif self._fallback and _takeovers(event):
             return  # Another fallback is at work, with attempts of its own.
-        if attempt < self._attempts and (self._when(event) if self._when else event.retryable):
+        if attempt < self._attempts and self._picks(event, by_default=event.retryable):
             # The loop's own wait may be the server's `retry-after`, so it is never shortened.
             event.retry, event.retry_after = True, max(event.retry_after, self._wait(attempt))
         elif self._fallback and not in_charge:
@@ -113,6 +113,9 @@ class Retry(Policy):
             event.model = self._fallback
             if event.attempt == 1:
                 self._notes(event.invocation_state)[event.invocation_id] = 0
+
+    def _picks(self, event: _Attempt, *, by_default: bool) -> bool:
+        return check.verdict(self._when, event) if self._when else by_default
 
     def _wait(self, attempt: int) -> float:
         return min(self._delay * 2.0 ** min(attempt - 1, 64), self._max_delay)

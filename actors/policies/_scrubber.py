@@ -27,9 +27,8 @@ class Scrubber:
         self.replacement = replacement
 
     def text(self, text: str) -> str:
-        if spans := self.matcher.spans(text):
-            return self._replaced(text, self._merged(text, spans), 0, len(text))
-        return text
+        spans = self._spans(text, 0)
+        return self._replaced(text, spans, 0, len(text)) if spans else text
 
     def data(self, text: str, depth: int = 0) -> str:
         """In JSON, each key and value is also read by itself, since an escape would hide a match."""
@@ -61,15 +60,15 @@ class Scrubber:
         end = len(text) if final else self.matcher.decided(text, start)
         if end == start:
             return "", start
-        spans = self._merged(text, self.matcher.spans(text, start))
+        spans = self._spans(text, start)
         end = next((left for left, right in spans if left < end < right), end)
         return self._replaced(text, [span for span in spans if span[1] <= end], start, end), end
 
-    def _merged(self, text: str, spans: list[Span]) -> list[Span]:
+    def _spans(self, text: str, start: int) -> list[Span]:
         """Every pattern reads the original: if one replaced first, it could leave half of another's match behind."""
         merged: list[Span] = []
         reach = len(self.replacement)
-        for left, right in spans:
+        for left, right in self.matcher.spans(text, start):
             if text.find(self.replacement, max(right - reach, 0), left + reach) >= 0:
                 continue  # A part of an earlier replacement.
             if merged and left < merged[-1][1]:
