@@ -119,7 +119,7 @@ class Flow(Policy):
     def _import(self, event: BeforeImportEvent) -> None:
         invocation = Invocation(event)
         is_a_copy = event.depth and event.source  # Of its caller's history, most of whose labels it has already.
-        bookmark = invocation.bookmark(self._follower, event.parent_id if is_a_copy else None)
+        bookmark = Invocation(event, event.parent_id if is_a_copy else None).bookmark(self._follower)
         invocation.add(self._labels_in(bookmark.unread(event.messages)))
         if is_a_copy:
             invocation.bookmark(self._follower).unread(event.messages, move=True)

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 from hookbus import AgentEvent, Message, ToolResult, ToolUse
 
-from ._policy import digest, notes, peek
+from ._policy import digest, notes
 
 UNTRUSTED = "untrusted"
 PRIVATE = "private"
@@ -67,131 +67,102 @@ class Bookmark:
 
 
 class Invocation:
-    """The labels of the invocation that an event is about."""
+    """The labels of the invocation that an event is about, or of another in the same run."""
 
-    def __init__(self, event: AgentEvent) -> None:
-        self._event = event
-        self._id = event.invocation_id
-        if event.parent_id and "parent" not in self._read(self._id):
-            self._inherit(event.parent_id, event.parent_call_id)
+    def __init__(self, event: AgentEvent, other_id: str | None = None) -> None:
+        self._event, self._id = event, other_id or event.invocation_id
+        self._record: dict[str, Any] = notes(event.invocation_state, NOTES).setdefault(self._id, {})
+        if event.parent_id and not other_id and "parent" not in self._record:
+            self._inherit(Invocation(event, event.parent_id), event.parent_call_id)
 
-    def _read(self, invocation_id: str) -> Mapping[str, Any]:
-        record: Mapping[str, Any] = peek(self._event.invocation_state, NOTES).get(invocation_id, _NONE)
-        return record
-
-    def _write(self, invocation_id: str) -> dict[str, Any]:
-        record: dict[str, Any] = notes(self._event.invocation_state, NOTES).setdefault(invocation_id, {})
-        return record
-
-    def _inherit(self, parent_id: str, call_id: str | None) -> None:
+    def _inherit(self, parent: Invocation, call_id: str | None) -> None:
         """A tool can put in its delegate's prompt what it was given, what it read, and what other delegates said."""
         if call_id is None:  # A subscriber can put anything there.
-            labels = self._everything(parent_id)
+            labels = parent.everything()
         else:
-            labels = {**self._brought(parent_id, call_id), **self._read(parent_id).get("chosen", _NONE)}
-            self._write(parent_id).setdefault("delegates", {}).setdefault(call_id, []).append(self._id)
-        self._write(self._id).update(parent=parent_id, call=call_id, labels=dict(labels), chosen=dict(labels))
+            labels = {**parent._brought(call_id), **parent.chosen}
+            parent._record.setdefault("delegates", {}).setdefault(call_id, []).append(self._id)
+        self._record.update(parent=parent._id, call=call_id, labels=dict(labels), chosen=dict(labels))
 
-    def _conversation(self, invocation_id: str) -> Labels:
-        record = self._read(invocation_id)
-        if "parent" not in record:
-            record = peek(self._event.state, NOTES)
-        labels: Labels = record.get("labels", _NONE)
-        return labels
+    @property
+    def _conversation(self) -> dict[str, Any]:
+        """Where its conversation's labels and bookmarks are."""
+        return self._record if "parent" in self._record else notes(self._event.state, NOTES)
 
-    def _brought(self, invocation_id: str, call_id: str, result: str | None = None) -> Labels:
+    def _brought(self, call_id: str, result: str | None = None) -> Labels:
         """What the result of an open call brings, by its own tool and by its delegates."""
-        record = self._read(invocation_id)
         labels: dict[str, list[str]] = {}
-        for delegate in map(self._read, record.get("delegates", _NONE).get(call_id, ())):
-            labels.update(_passed_up(delegate, result))
-        return {**labels, **record.get("calls", _NONE).get(call_id, _NONE)}
+        for delegate in self._record.get("delegates", _NONE).get(call_id, ()):
+            labels.update(_passed_up(Invocation(self._event, delegate)._record, result))
+        return {**labels, **self._record.get("calls", _NONE).get(call_id, _NONE)}
 
-    def _everything(self, invocation_id: str) -> Labels:
-        record = self._read(invocation_id)
+    def everything(self) -> Labels:
+        """What the invocation's code may have read: its conversation, and the results that are on their way there."""
         labels: dict[str, list[str]] = {}
-        for call_id in (*record.get("calls", ()), *record.get("delegates", ())):
-            labels.update(self._brought(invocation_id, call_id))
-        return {**labels, **self._conversation(invocation_id)}
+        for call_id in (*self._record.get("calls", ()), *self._record.get("delegates", ())):
+            labels.update(self._brought(call_id))
+        return {**labels, **self._conversation.get("labels", _NONE)}
 
-    def bookmark(self, policy: str, invocation_id: str | None = None) -> Bookmark:
-        """In this invocation's conversation, or in another's."""
-        record = self._write(invocation_id or self._id)
-        conversation = record if "parent" in record else notes(self._event.state, NOTES)
-        return Bookmark(conversation.setdefault(f"read by {policy}", {}))
+    def bookmark(self, policy: str) -> Bookmark:
+        return Bookmark(self._conversation.setdefault(f"read by {policy}", {}))
 
     @property
     def is_current(self) -> dict[str, bool]:
         """By policy, whether it has heard every call of this invocation since it last read the history."""
-        by_policy: dict[str, bool] = self._write(self._id).setdefault("current", {})
+        by_policy: dict[str, bool] = self._record.setdefault("current", {})
         return by_policy
-
-    def everything(self) -> Labels:
-        """What the invocation's code may have read: its conversation, and the results that are on their way there."""
-        return self._everything(self._id)
 
     @property
     def chosen(self) -> Labels:
-        labels: Labels = self._read(self._id).get("chosen", _NONE)
+        labels: Labels = self._record.get("chosen", _NONE)
         return labels
 
     def show_to_model(self) -> None:
         """From here on, the model's calls are chosen with all that is in the conversation."""
-        labels = self._conversation(self._id)
+        labels = self._conversation.get("labels", _NONE)
         if len(labels) > len(self.chosen):
-            self._write(self._id)["chosen"] = dict(labels)
+            self._record["chosen"] = dict(labels)
 
     def add(self, labels: Labels) -> None:
-        self._add(self._id, labels)
-
-    def _add(self, invocation_id: str, labels: Labels) -> None:
-        known = self._conversation(invocation_id)
+        known = self._conversation.get("labels", _NONE)
         if labels.keys() <= known.keys():
             return
-        record = self._read(invocation_id)
-        if "parent" not in record:
-            notes(self._event.state, NOTES)["labels"] = {**labels, **known}
-            return
-        self._write(invocation_id)["labels"] = {**labels, **known}
-        if record["call"] is None:  # The subscriber that invoked it may put its answer in this very request.
-            passed = {name: source for name, source in labels.items() if name == PRIVATE or "words" not in record}
-            self._add(record["parent"], passed)
-            parent = self._write(record["parent"])
-            parent["chosen"] = {**passed, **parent.get("chosen", _NONE)}
+        self._conversation["labels"] = {**labels, **known}
+        if "parent" in self._record and self._record["call"] is None:
+            # The subscriber that invoked it may put its answer in this very request.
+            passed = {name: source for name, source in labels.items() if name == PRIVATE or "words" not in self._record}
+            parent = Invocation(self._event, self._record["parent"])
+            parent.add(passed)
+            parent._record["chosen"] = {**passed, **parent.chosen}
 
     def open_call(self, call_id: str, labels: Labels) -> None:
         if not labels.keys() <= self.chosen.keys():
-            self._write(self._id).setdefault("calls", {}).setdefault(call_id, {}).update(labels)
+            self._record.setdefault("calls", {}).setdefault(call_id, {}).update(labels)
 
     def close_call(self, call_id: str, result: ToolResult) -> Labels:
         """Return what its delegates pass up."""
-        record = self._read(self._id)
-        if call_id in record.get("calls", ()):
-            del record["calls"][call_id]
-        if call_id not in record.get("delegates", ()):
+        self._record.get("calls", {}).pop(call_id, None)
+        if call_id not in self._record.get("delegates", ()):
             return _NONE
-        labels = self._brought(self._id, call_id, result.text)
-        del record["delegates"][call_id]
+        labels = self._brought(call_id, result.text)
+        del self._record["delegates"][call_id]
         return labels
 
     def quarantine(self, words: frozenset[str]) -> None:
         """Note that this delegate's output can hold no text but these words."""
-        if "words" not in self._read(self._id):
-            self._write(self._id)["words"] = sorted(words)
+        self._record.setdefault("words", sorted(words))
 
     def answer(self, reply: str) -> None:
         """Note that this delegate has ended with its output, which was read from `reply`."""
-        if (words := self._read(self._id).get("words")) is not None:
-            self._write(self._id)["stray"] = reply if _says_more(reply, words) else ""
+        if "words" in self._record:
+            self._record["stray"] = reply if _says_more(reply, self._record["words"]) else ""
 
 
 def _passed_up(delegate: Mapping[str, Any], result: str | None) -> Labels:
     labels: Labels = delegate["labels"]
     stray = delegate.get("stray")
-    if stray is None:
-        return labels
     # The model may have written more than its output, and the tool may have returned that.
-    if stray and result and any(form in result for form in _forms(stray)):
+    if stray is None or (stray and result and any(form in result for form in _forms(stray))):
         return labels
     return {name: source for name, source in labels.items() if name != UNTRUSTED}
 

@@ -42,6 +42,13 @@ def flag(option: str, value: bool) -> bool:
     return one_of(option, value, True, False)
 
 
+def text(option: str, value: T, meaning: str = "a text") -> T:
+    """None passes too."""
+    if value is not None and not (isinstance(value, str) and value.strip()):
+        raise ValueError(f"{option}={value!r} is wrong. It takes {meaning}.")
+    return value
+
+
 def globs(option: str, value: object, *, empty: bool = False) -> tuple[str, ...]:
     """They are sorted, since a set's order differs between processes."""
     names: list[Any] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

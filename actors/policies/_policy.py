@@ -14,6 +14,8 @@ import msgspec
 
 from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Subscriber
 
+from . import _options as check
+
 # Priorities, so that a policy's place in the list does not matter. Users' subscribers, at 0, run between the two.
 EARLY = 1000
 LATE = -1000
@@ -33,9 +35,7 @@ class Policy(ABC):
 
     def __init__(self, name: str | None, /, *main: object, **others: object) -> None:
         """With no `name`, it is named after those settings that are not None or False."""
-        if name is not None and not (isinstance(name, str) and name.strip()):
-            raise ValueError(f"name={name!r} is wrong. It takes a text.")
-        self.name = name or _call(type(self).__name__, main, others)
+        self.name = check.text("name", name) or _call(type(self).__name__, main, others)
 
     @abstractmethod
     def __iter__(self) -> Subscribers: ...

@@ -57,9 +57,7 @@ class Require(Policy):
         self._after = check.globs("after", after)
         self._same = _keys(same)
         self._that = check.function("that", that, of=("event", "earlier"))
-        if message is not None and not (isinstance(message, str) and message.strip()):
-            raise ValueError("message takes the text that tells the model why it is refused.")
-        self._message = message
+        self._message = check.text("message", message, "the text that tells the model why it is refused")
         self._per_session = check.one_of("per", per, "session", "invocation") == "session"
         shorter = None if self._per_session else per
         super().__init__(name, self._tools, after=self._after, same=self._same or None, that=that, per=shorter)
@@ -80,9 +78,8 @@ class Require(Policy):
             value = input.get(key)
             if value is None:
                 return None
-            if type(value) is float and value.is_integer():  # The other tool may take it as an int.
-                value = int(value)
-            values.append(value)
+            is_whole = type(value) is float and value.is_integer()  # The other tool may take it as an int.
+            values.append(int(value) if is_whole else value)
         subject = _encode(values).decode()
         return digest(subject) if len(subject) > _LONGEST_KEY else subject
 
