@@ -50,7 +50,6 @@ class Shadow(Policy):
         units = list(_units(subscribers))
         self._bus = Bus("shadow")
         self._bus.subscribe(units)
-        self._is_open = False
         heard = self._bus.subscribers()
         if not heard:
             raise TypeError("Give what to try, as in Shadow(Require('cancel_booking', after='get_booking')).")
@@ -58,6 +57,8 @@ class Shadow(Policy):
             raise TypeError(f"{wrappers[0]} is an @around, and a shadow has no action to wrap. List it by itself.")
         self._kinds = tuple({kind: None for each in heard for kind in each.events})
         self._keeper = _Keeper(self._bus) if any(map(_has_a_task, units)) else None
+        # With no task to start, the bus is open from the first. `open()` would tie it to one thread's event loop.
+        self._bus._scope.is_open = self._keeper is None
         self._pieces: dict[str, dict[object, list[str]]] = {}  # Of the streams that are arriving, by invocation.
         super().__init__(f"Shadow({', '.join(dict.fromkeys(each.name for each in heard))})" if name is None else name)
 
@@ -95,9 +96,6 @@ class Shadow(Policy):
         return self._try(event, {"text": "".join(streams.pop(key))})
 
     async def _try(self, event: Event, changes: dict[str, Any]) -> None:
-        if not self._is_open and not self._keeper:
-            self._is_open = True
-            await self._bus.open()
         if isinstance(event, AgentEvent):
             twin: Event = await self._publish_apart(event, changes)
         else:
