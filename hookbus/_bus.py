@@ -167,7 +167,8 @@ class Bus:
         """
         rest = begin(event, self._routes.get(type(event)) or self._route(type(event)), observe)
         if rest is not None:
-            if (loop := self._scope.loop) and loop.thread != get_ident():  # Async subscribers belong to the bus's loop.
+            # An agent's bus has a parent, and one loop for its async subscribers. A policy's own may serve many loops.
+            if (loop := self._scope.loop) and loop.thread != get_ident() and self._scope.parents:
                 await loop.run(lambda: rest)
             else:
                 await rest

@@ -1,6 +1,6 @@
 """A verdict belongs to the runtime, whoever asked and whatever they make of the answer."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -16,9 +16,11 @@ from hookbus import (
     BeforeToolCallEvent,
     guard,
     hook,
+    to_record,
 )
 
 from ..support import answering, any_depth, approval, chain, resumed, run
+from .shop import Order
 
 REFUND = call("refund", amount=500)
 
@@ -145,3 +147,13 @@ async def test_pydantics_types_are_answer_types(answer_type, wrong, right, read)
         await dispatch(event, ask, answers={"limit": wrong})
     await dispatch(event, ask, answers={"limit": right})
     assert answers == [read]
+
+
+async def test_a_record_does_not_say_what_was_wrong_with_an_answer(bus):
+    def ask(event: Order):
+        event.interrupt("code", answer_type=Literal["a", "b"])
+
+    bus.subscribe(ask)
+    asked = (event := await bus.publish(Order())).interrupts
+    event = await bus.resume(event, asked, {asked[0].id: "hunter2"})
+    assert "hunter2" in str(to_record(event, payloads=True)) and "hunter2" not in str(to_record(event))
