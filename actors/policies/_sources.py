@@ -70,33 +70,18 @@ class From:
         self.tools = check.globs("From", tools)
         self.field = field if isinstance(field, str) else check.function("field", field, of=("record",))
 
-    def _values(self, content: object) -> list[Any]:
-        scalars, records = _parts(content)
-        if self.field is None:
-            return [*scalars, *dict.fromkeys(chain.from_iterable(records))]
-        if isinstance(self.field, str):
-            return _scalars([record.get(self.field) for record in records])
-        trusted = []
-        for record in records:
-            with suppress(KeyError):  # It is another kind of record.
-                trusted += _scalars(self.field(record))
-        return trusted
-
     def _held_by(self, result: ToolResult, written: ToolResult) -> list[str]:
         """The values to trust in a result, which its tool had `written` before the hooks."""
-        values = _bounded(_texts(self._values(_parsed(result))))
+        values = _bounded(_values(result, self.field))
         if written is result:
             return values
-        original = dict.fromkeys(_texts(_ANYWHERE._values(_parsed(written))))
+        original = dict.fromkeys(_values(written, None))
         changed = [value for value in values if value not in original]
         common = _words.common(changed, _start(" | ".join(original), _LONGEST_RESULT)) if changed else []
         if self.field is None:
             return [value for value in values if value in original] + common
         whole = {*original, *common}
         return [value for value in values if value in whole]
-
-
-_ANYWHERE = From("*")
 
 
 Source: TypeAlias = From | _Any | Callable[[Any], object]
@@ -164,14 +149,8 @@ class Sources:
                 raise ValueError(f"unless: {pattern!r} has no parameter {missing[0]!r}. It has: {', '.join(names)}.")
 
     def note_prompt(self, event: BeforeInvocationEvent) -> None:
-        texts, written = [_start(event.prompt, _LONGEST_PROMPT)], _before_hooks(event, "prompt")
-        if written is not event.prompt:
-            written = _start(written, _LONGEST_PROMPT)
-            texts = (
-                [written]
-                if written in event.prompt
-                else _words.common([_start(event.prompt, _LONGEST_RESULT)], written)
-            )
+        written, stored = _start(_before_hooks(event, "prompt"), _LONGEST_PROMPT), _start(event.prompt, _LONGEST_RESULT)
+        texts = [written] if written in stored else _words.common([stored], written)
         words = "-".join(_escaped(_words.fingerprint(text)) for text in texts)  # No fingerprint has a bare dash.
         _recent.put(_memory(event, _SAID), digest(words)[:16], words)
 
@@ -227,27 +206,37 @@ def _parts(value: object) -> tuple[list[Any], list[dict[str, Any]]]:
     """The scalars that are not empty, and the records, at any depth."""
     scalars, records, parts = [], [], [value]
     for part in parts:
-        if isinstance(part, _SCALARS):
+        if isinstance(part, _SCALARS) and part != "":
             scalars.append(part)
         elif isinstance(part, dict):
             records.append(part)
             parts += part.values()
         elif isinstance(part, _SEQUENCES):
             parts += part
-    return [scalar for scalar in scalars if scalar != ""], records
+    return scalars, records
 
 
 def _scalars(value: object) -> list[Any]:
     return _parts(value)[0]
 
 
-def _parsed(result: ToolResult) -> list[object]:
-    """Its texts, with JSON decoded."""
+def _values(result: ToolResult, field: str | Callable[[Any], object] | None) -> list[str]:
+    """What a result holds at that field, or anywhere: each value once, as a text."""
     content: list[Any] = [block.text for block in result.content if isinstance(block, Text)]
     for place, text in enumerate(content):
         with suppress(msgspec.DecodeError, RecursionError):
             content[place] = msgspec.json.decode(text)
-    return content
+    found, records = _parts(content)
+    if field is None:
+        found += dict.fromkeys(chain.from_iterable(records))
+    elif isinstance(field, str):
+        found = _scalars([record.get(field) for record in records])
+    else:
+        found = []
+        for record in records:
+            with suppress(KeyError):  # It is another kind of record.
+                found += _scalars(field(record))
+    return list(dict.fromkeys(map(_text, found)))
 
 
 def _before_hooks(event: AgentEvent, slot: str) -> Any:
@@ -257,10 +246,6 @@ def _before_hooks(event: AgentEvent, slot: str) -> Any:
 def _start(text: str, most: int) -> str:
     """It is cut at a space, since the start of a word must not pass for a whole one."""
     return text if len(text) <= most else text[:most].rpartition(" ")[0]
-
-
-def _texts(scalars: list[Any]) -> list[str]:
-    return list(dict.fromkeys(map(_text, scalars)))
 
 
 def _bounded(texts: list[str]) -> list[str]:

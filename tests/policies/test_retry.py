@@ -122,3 +122,11 @@ async def test_stacked_fallbacks_take_over_in_turn_each_with_its_own_attempts(au
     hooks.append(Retry(3, fallback=ScriptedModel(["Hello."], id="d")))
     assert (await run(down("a"), [], hooks)).text == "Hello."
     assert [asked.count(id) for id in "abc"] == [min(attempts), *attempts]
+
+
+async def test_a_condition_that_is_not_awaited_repeats_nothing(autojump_clock, broken, ran):
+    async def never(event):
+        return False
+
+    await run([call(broken.name), "done"], [broken], [Retry(3, tools="*", when=lambda event: never(event))])
+    assert len(ran) == 1
