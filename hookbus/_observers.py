@@ -86,7 +86,9 @@ class _Observation(Envelope):
         is_overdue = False
         if self._deadline is not None:
             mailbox.scope.deadline = math.inf
-            is_overdue = error is not None and is_cancellation(error) and mailbox.has_timed_out()
+            # uvloop may deliver a deadline a little early, and a closing may give up in the same moment.
+            is_due = mailbox.has_timed_out() or current_time() >= self._deadline
+            is_overdue = is_due and error is not None and is_cancellation(error)
         error = error and as_failure(error)
         if is_overdue:
             mailbox.timeouts += 1
