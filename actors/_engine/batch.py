@@ -7,7 +7,7 @@ import itertools
 import anyio
 
 from hookbus import ToolUse
-from hookbus.lowlevel import Flag, defer_ctrl_c, unwrap_group
+from hookbus.lowlevel import Flag, defer_ctrl_c
 
 from .calls import run_call
 from .run import Run, Suspend
@@ -42,14 +42,11 @@ async def _run_together(run: Run, ids: list[str]) -> None:
             judged.set()
             places.release()
 
-    try:
-        async with anyio.create_task_group() as tasks:
-            for call_id in ids:
-                await places.acquire()
-                judged = Flag()
-                tasks.start_soon(one, call_id, judged)
-                await judged.wait()
-    except BaseExceptionGroup as group:
-        raise unwrap_group(group) from None
+    async with anyio.create_task_group() as tasks:
+        for call_id in ids:
+            await places.acquire()
+            judged = Flag()
+            tasks.start_soon(one, call_id, judged)
+            await judged.wait()
     if raised:
         raise min(raised, key=lambda error: isinstance(error, Suspend))  # A failure goes before a pause.

@@ -23,6 +23,7 @@ from hookbus import (
     Reason,
     Result,
     ResumedEvent,
+    ToolUse,
     now,
 )
 from hookbus.lowlevel import checkpoint_if_cancelled, unwrap_group
@@ -55,6 +56,10 @@ async def drive(run: Run, task: Task, scope: anyio.CancelScope, resumed: Mapping
 
     `scope` is the run's own stop button. A delegate's pause is raised as `Suspend`; the root's is returned.
     """
+    if isinstance(use := task.content, ToolUse):
+        for call in run.frame.calls.values():
+            if call.state == "queued":  # A direct call's input reaches the journal only after its hooks.
+                call.use, call.input, call.validated = msgspec.structs.replace(use, id=call.use.id), use.input, False
     token = caller.set(Caller(run))
     try:
         raised: BaseException | None = None
@@ -95,7 +100,7 @@ async def _advance(run: Run, task: Task) -> None:
             require_output(run, task.output)
             await conclude(run, task, may_pause=True)
             if not frame.follow_up:
-                break
+                return require_output(run, task.output)  # A hook may have rewritten the answer.
         await run.check()
         if frame.state in ("new", "prompt_held"):
             await _take_prompt(run, task)
@@ -103,8 +108,6 @@ async def _advance(run: Run, task: Task) -> None:
             await run_batch(run)
         else:
             await _take_turn(run, task)
-    if frame.answer is not None:
-        require_output(run, task.output)
 
 
 async def _take_prompt(run: Run, task: Task) -> None:

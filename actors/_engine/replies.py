@@ -29,6 +29,7 @@ _LONGEST_WAIT = 60.0
 
 
 async def call_model(run: Run, output: OutputType | None) -> None:
+    """Return if the loop can take its next step, after the wait if that is a retry."""
     request = await _judge(run, output)
     await run.check()
     deltas, began = Deltas(run), current_time()
@@ -46,11 +47,7 @@ async def call_model(run: Run, output: OutputType | None) -> None:
         remove_refused_blocks(run, failure.refused, event.model)
     if event.error is not None:
         await run.report(event.error, event.model, event.code or "model_error", retryable=event.retryable)
-    await _go_on(run, event, deltas)
 
-
-async def _go_on(run: Run, event: AfterModelCallEvent, deltas: Deltas) -> None:
-    """Return if the loop can take its next step, after the wait if that is a retry."""
     if event.cancel or deltas.cancelled:
         raise Halt
     if run.frame.attempt > 1:
@@ -234,12 +231,10 @@ async def _close(
     try:
         if event.cancel:
             run.halt_at(event)
-        message = None if event.retry and not cut_short else event.message
-        if cut_short and proposed and message:
-            kept = Message.assistant(message.text)
-        if cut_short:
-            message = None
-        elif message and message is not proposed:
+        if cut_short and proposed and event.message:
+            kept = Message.assistant(event.message.text)
+        message = None if event.retry or cut_short else event.message
+        if message and message is not proposed:
             message = deltas.with_usable_ids(message)
         if deltas.are_held:
             message = await _release(run, event, deltas, proposed, message)

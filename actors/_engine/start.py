@@ -41,7 +41,7 @@ async def begin(tree: Tree, team: Team, task: Task) -> Result:
     writer.invocation_state = tree.invocation_state
     writer.record_states()  # As the caller gave it, before any hook. It has been checked already.
     assert writer.session._root
-    return await _drive(Run(tree, team, writer.session._root), task, tree.scope)
+    return await drive(Run(tree, team, writer.session._root), task, tree.scope)
 
 
 def _started(tree: Tree, team: Team, task: Task, **fields: Any) -> j.Started:
@@ -53,14 +53,6 @@ def _started(tree: Tree, team: Team, task: Task, **fields: Any) -> j.Started:
         fields["equipment"] = equipment
     fields |= {"by": task.by, "sender": task.sender, "told": task.told}
     return j.Started(new_id(), now(), setup.name, setup.toolbox.names, deciders(team.bus), **fields)
-
-
-async def _drive(run: Run, task: Task, scope: anyio.CancelScope) -> Result:
-    if isinstance(use := task.content, ToolUse):
-        for call in run.frame.calls.values():
-            if call.state == "queued":  # A direct call's input reaches the journal only after its hooks.
-                call.use, call.input, call.validated = msgspec.structs.replace(use, id=call.use.id), use.input, False
-    return await drive(run, task, scope)
 
 
 async def resume(tree: Tree, team: Team, task: Task, answers: Mapping[str, Any]) -> Result:
@@ -173,7 +165,7 @@ async def delegate(inside: Caller, scope: anyio.CancelScope, team: Team, task: T
         started = _started(tree, team, task, parent=parent.frame.id, call_id=call_id)
         run = Run(tree, team, Frame(started, None, Conversation()), parent, durable=False)
     if run.frame.ended is None:
-        return await _drive(run, task, scope)
+        return await drive(run, task, scope)
     result, error = outcome_of(run, task, None)  # The tool has been entered again, and this delegate's work is done.
     if error is not None:
         raise error

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from hookbus import Answer, Interrupt, Reason, Text, ToolCall, ToolResult, ToolUse
+from hookbus import Answer, Interrupt, Reason, ToolCall, ToolUse
 from hookbus.lowlevel import freeze
 
 from .._states.calls import CALLS, EFFECTS, EFFECTS_OF_STATUS, CallEvent, CallState, Effect
@@ -56,7 +56,6 @@ class Call(msgspec.Struct):
     tool_hold: Hold | None = None  # Those of its tool.
     unedited: Mapping[str, Any] | None = None  # The input before the first answer that edited it.
     notes: tuple[str, ...] = ()  # Reviewers' words that have yet to join its result.
-    result: ToolResult | None = None  # As the model reads it.
     ended: ToolCall | None = None
     last_entry: j.CallEnded | None = None
 
@@ -108,9 +107,7 @@ class Call(msgspec.Struct):
         self.step("close")
         self.hold = self.tool_hold = None
         self.ended = ToolCall(entry.call_id, self.use.name, self.input, entry.status, entry.result, entry.duration)
-        self.result, self.last_entry = entry.result, entry
-        if entry.note:
-            self.result = msgspec.structs.replace(entry.result, content=(*entry.result.content, Text(entry.note)))
+        self.last_entry = entry
 
     def next_attempt(self, entry: j.CallEnded) -> Call:
         self.step("close")

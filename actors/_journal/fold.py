@@ -7,6 +7,7 @@ A call is in `Frame.calls` from the model's reply until the whole batch has ende
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -74,6 +75,7 @@ class Frame:
         self.route = () if started.direct else conversation.route  # That by which `agent` came to answer.
         self.has_context = started.context
         self.parent = parent
+        self._ancestors: tuple[Frame, ...] = (parent, *parent._ancestors) if parent else ()
         self.conversation = conversation
         self.subscribers = started.subscribers
         self.decisions: list[Decision] = []
@@ -81,7 +83,6 @@ class Frame:
         self.tool_calls: list[ToolCall] = []  # Of the batches that have ended.
         self.calls: dict[str, Call] = {}
         self.delegates: dict[str, list[Frame]] = {}  # By the open call that they serve.
-        self._open_calls = 0
         if started.direct:
             self.state = "calling"
             # Its input reaches the journal only after its hooks. A crash before that must not run it with none.
@@ -94,23 +95,12 @@ class Frame:
     def _step(self, event: RunEvent) -> None:
         self.state = RUNS[self.state][event]
 
-    def _lineage(self) -> Iterator[Frame]:
-        frame: Frame | None = self
-        while frame:
-            yield frame
-            frame = frame.parent
-
-    def family(self) -> Iterator[Frame]:
-        """This frame, and at any depth the delegates of its open calls."""
-        yield self
-        for delegates in self.delegates.values():
-            for delegate in delegates:
-                yield from delegate.family()
-
     def step_calls(self, event: OutsideEvent) -> None:
-        for frame in self.family():
-            for call in frame.calls.values():
-                call.step(event)
+        """Move its open calls along, and at any depth those of their delegates."""
+        for call in self.calls.values():
+            call.step(event)
+        for delegate in chain(*self.delegates.values()):
+            delegate.step_calls(event)
 
     def history_to_share(self) -> tuple[Message, ...]:
         """The history without the calls that are open, which a delegate must not take for its own."""
@@ -118,9 +108,7 @@ class Frame:
         if not self.calls or self.started.direct:
             return messages
         said = Message.assistant(*[block for block in messages[-1].content if type(block) is Text])
-        if said.content:
-            return (*messages[:-1], said)
-        return messages[:-1]
+        return (*messages[:-1], said) if said.content else messages[:-1]
 
     def _imported(self, entry: j.Imported) -> None:
         if entry.messages is not None:
@@ -143,7 +131,7 @@ class Frame:
             self.refused_at, self.replies = None, 0
 
     def _spend(self, usage: Usage, turns: int) -> None:
-        for frame in self._lineage():
+        for frame in (self, *self._ancestors):
             frame.usage += usage
             frame.turns += turns
 
@@ -183,9 +171,7 @@ class Frame:
 
     def _open(self, uses: tuple[ToolUse, ...]) -> None:
         self.calls = {use.id: Call(use, use.input) for use in uses}
-        self._open_calls = len(uses)
-        if uses:
-            self.follow_ups_in_a_row = 0
+        self.follow_ups_in_a_row = 0
 
     def _held(self, entry: j.Held) -> None:
         if entry.call_id:
@@ -218,25 +204,23 @@ class Frame:
             self.drafts += (entry.call_id,)
         self.steps.append(Step("tool_call", entry.time, "", call.ended))
         if entry.status == "unknown":
-            for frame in self._lineage():
+            for frame in (self, *self._ancestors):
                 frame.lost = True
-        self._open_calls -= 1
-        if not self._open_calls:
-            self._end_batch(entry)
+        if all(other.ended for other in reversed(self.calls.values())):  # The last is the likeliest to be open.
+            self._end_batch()
 
-    def _end_batch(self, last: j.CallEnded) -> None:
+    def _end_batch(self) -> None:
         """Of several calls that end the invocation or hand it on, the first in the model's order counts."""
         goes_on = self.stop_reason in ("tool_use", "pause_turn")
-        for call in reversed(self.calls.values()):
-            end = call.last_entry or last
+        ends = [call.last_entry for call in self.calls.values() if call.last_entry]
+        for end in reversed(ends):
             if end.handoff:
                 self.conversation.route = (*end.via, end.handoff)
             if end.final or self.started.direct:
                 self.text = self.reply = end.result.text
                 self.final_call, self.replies, self.stop_reason, goes_on = end.call_id, 0, "end_turn", False
         if not self.started.direct:
-            results = tuple([call.result for call in self.calls.values() if call.result])
-            self.conversation.messages.append(Message("user", results))
+            self.conversation.messages.append(Message("user", tuple(map(_as_the_model_reads_it, ends))))
         self.tool_calls += self._ended_calls()
         self.calls = {}
         self._step("go_on" if goes_on else "answer")
@@ -246,7 +230,7 @@ class Frame:
         return [call.ended for call in self.calls.values() if call.ended]
 
     def _decided(self, entry: j.Decided) -> None:
-        for frame in self._lineage():
+        for frame in (self, *self._ancestors):
             frame.decisions += entry.decisions
         for made in entry.decisions:
             if (made.slot, made.event) == ("input", "BeforeToolCallEvent") and made.call_id in self.calls:
@@ -283,8 +267,7 @@ class Frame:
             messages[place] = messages[place].with_text(text if text.strip() else _WITHHELD)
             text = ""
         if self.final_call and messages[-1].results:
-            shown = [self._as_shown(result) for result in messages[-1].results]
-            messages[-1] = Message("user", tuple(shown))
+            messages[-1] = Message("user", tuple(map(self._as_shown, messages[-1].results)))
         self.conversation.messages = messages
 
     def _as_shown(self, result: ToolResult) -> ToolResult:
@@ -295,8 +278,9 @@ class Frame:
         return ToolResult.of(answer or _RESULT_WITHHELD, call_id=result.call_id)
 
     def _resumed(self, entry: j.Resumed) -> None:
-        for hold in self._own_holds():
-            hold.rename(entry.renamed)
+        for frame, hold in self.holds():
+            if frame is self:
+                hold.rename(entry.renamed)
         self.subscribers = entry.subscribers
         self.has_context |= entry.context
         if self.parent is None:
@@ -314,12 +298,6 @@ class Frame:
     def lost_below(self, call_id: str) -> bool:
         """Whether a delegate of this call made one whose outcome is unknown. A new delegate would not know of it."""
         return any(delegate.lost for delegate in self.delegates.get(call_id, ()))
-
-    def _own_holds(self) -> Iterator[Hold]:
-        if self.hold:
-            yield self.hold
-        for call in self.calls.values():
-            yield from call.holds()
 
     def holds(self) -> Iterator[tuple[Frame, Hold]]:
         """Every event that is held, at any depth, in the order of the calls."""
@@ -361,6 +339,10 @@ class Frame:
         if text and self.steps and not self.final_call:
             steps.append(Step("text", self.steps[-1].time, text))
         return replace(result, text=text, tool_calls=tuple(calls.values()), steps=tuple(steps))
+
+
+def _as_the_model_reads_it(end: j.CallEnded) -> ToolResult:
+    return replace(end.result, content=(*end.result.content, Text(end.note))) if end.note else end.result
 
 
 _TAKERS: Mapping[type, Any] = {
