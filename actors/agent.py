@@ -315,15 +315,15 @@ class Agent(Actor):
             description = description or f"Hand the conversation to the agent {self.name}, which answers from then on."
             return Handoff(self._setup, name=name, description=description)
         self._setup.require_no_session()
-        kind = _output(output)
-
-        async def invoke(prompt: str) -> Result:
-            task = Task(as_message(prompt), kind, shares_history=history)
-            return await self._runner.call(self._runner.invoke, task, (), None, None)
-
-        options: dict[str, Any] = {"history": history, "output": kind, "timeout": timeout, "parallel": parallel}
-        description = description or f"Give a task to the agent {self.name}."
-        return AgentTool(self._setup, invoke, name=name, description=description, **options)
+        return AgentTool(
+            self._runner,
+            history=history,
+            output=_output(output),
+            name=name,
+            description=description or f"Give a task to the agent {self.name}.",
+            timeout=timeout,
+            parallel=parallel,
+        )
 
 
 def _subscribers(hooks: Hooks) -> Subscribable:

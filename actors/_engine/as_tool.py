@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hookbus import Bus, Result, ToolResult
@@ -10,7 +9,8 @@ from hookbus import Bus, Result, ToolResult
 from .._tools.origin import Origin
 from .._tools.output import OutputType
 from ..tool import FunctionTool
-from .setup import Setup
+from .runner import Runner
+from .setup import Task, as_message
 from .team import host
 
 _ALONE = "The whole task. The agent sees nothing else of this conversation."
@@ -18,24 +18,18 @@ _WITH_HISTORY = "The task. The agent sees this conversation too."
 
 
 class AgentTool(FunctionTool):
-    def __init__(
-        self,
-        setup: Setup,
-        invoke: Callable[[str], Awaitable[Result]],
-        *,
-        history: bool,
-        output: OutputType | None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, runner: Runner, *, history: bool, output: OutputType | None, **options: Any) -> None:
+        setup = self._setup = runner.setup
+
         async def delegate(prompt: str) -> str | ToolResult:
-            return _answer(setup.name, await invoke(prompt), output)
+            task = Task(as_message(prompt), output, shares_history=history)
+            return _answer(setup.name, await runner.call(runner.invoke, task, (), None, None), output)
 
         delegate.__doc__ = f"Delegate a task.\n\nArgs:\n    prompt: {_WITH_HISTORY if history else _ALONE}"
         # Entering it again is safe: the delegate goes on from its place in the journal, and repeats nothing.
         super().__init__(delegate, idempotent=True, **options)
         self.toolbox = setup.toolbox
         self._tool_origin = Origin("agent", setup.name)
-        self._setup = setup
 
     async def on_spawn(self, bus: Bus) -> None:
         self._home = await host(self._setup)

@@ -46,7 +46,7 @@ from hookbus.lowlevel import (
 
 from .. import journal as j
 from .._errors import OutcomeUnknown
-from .._journal.call import Call
+from .._journal.call import Call, Hold
 from .._json_schema import Schema
 from .._secrets import scrub_keys
 from .._states.calls import CallEvent, Effect, account
@@ -91,11 +91,8 @@ class Offered(Tool):
 
 def tool_questions(call: Call) -> Questions:
     subject = SimpleNamespace(call_id=call.use.id, tool_name=call.use.name, input=call.input)
-    if call.tool_hold is None:
-        return Questions(subject)
-    return Questions(
-        subject, call.tool_hold.asked.values(), call.tool_hold.answers, call.tool_hold.pending, read_answer
-    )
+    hold = call.tool_hold or Hold(j.HeldTool())
+    return Questions(subject, hold.asked.values(), hold.answers, hold.pending, read_answer)
 
 
 class Execution(Caller):
@@ -285,7 +282,6 @@ def _describe(error: BaseException, *, with_type: bool) -> Iterator[str]:
 class Progress:
     """A tool's texts on their way to the subscribers. A task publishes them, which exists only while there are some."""
 
-    _texts: deque[str]
     _publisher: tuple[CancelScope, Flag] | None = None
     _failure: BaseException | None = None
     _is_due = False  # The loop has been asked to look at `_texts`.
@@ -294,7 +290,7 @@ class Progress:
 
     def __init__(self, run: Run, call: Call) -> None:
         self._run, self._use = run, call.use
-        self._texts = deque(maxlen=_BACKLOG)
+        self._texts: deque[str] = deque(maxlen=_BACKLOG)
         self._variables = contextvars.copy_context()  # Those of the run, and not of the tool.
 
     def add(self, text: str) -> None:

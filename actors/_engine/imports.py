@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from hookbus import BeforeImportEvent, History, InvocationCancelled, Message, Result, now
+from hookbus import BeforeImportEvent, History, Message, now
 from hookbus.lowlevel import mend
 
 from .. import journal as j
 from .._journal.writer import Journal, Writer
 from .refused import history_without_unsendable
 from .run import Run
-from .setup import Setup, Task, session_event
+from .setup import Setup, Task, raise_if_refused, session_event
 
 
 def is_due(journal: Journal, setup: Setup) -> bool:
@@ -21,14 +21,12 @@ def is_due(journal: Journal, setup: Setup) -> bool:
 
 
 async def import_for_session(writer: Writer, setup: Setup) -> None:
-    source = writer.session._unseen
+    if not is_due(writer.journal, setup):
+        return
     stored = tuple(writer.session.messages)
     messages = History(mend(stored or setup.messages))
-    event = session_event(BeforeImportEvent, setup, writer.journal, messages=messages, source=source)
-    await setup.bus.publish(event)
-    if reason := event.stopped or event.cancel:
-        result = Result(stop_reason="cancelled", reason=reason, decisions=event.decisions)
-        raise InvocationCancelled(reason, result) from event.cancel_cause
+    event = session_event(BeforeImportEvent, setup, writer.journal, messages=messages, source=writer.session._unseen)
+    raise_if_refused(await setup.bus.publish(event))
     imported, decisions = history_without_unsendable(setup.model, event.messages)
     writer.record(j.Imported("", event.time, _unless_known(imported, stored), (*event.decisions, *decisions)))
     await writer.commit()

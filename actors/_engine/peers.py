@@ -57,9 +57,9 @@ def _teller_of(run: Run) -> Teller:
 
 
 @contextmanager
-def taking_teller() -> Iterator[Teller | None]:
+def taking_teller() -> Iterator[Teller]:
     """Yield who told the message that the current code handles. Code that the block starts is not told by them."""
-    teller = told_by.get()
+    teller = told_by.get() or Teller()
     token = told_by.set(None)
     try:
         yield teller

@@ -38,7 +38,9 @@ async def call_model(run: Run, output: OutputType | None) -> None:
         outcome = await _ask(run, request, deltas)
     except BaseException as error:
         if not isinstance(error, Exception) or isinstance(unwrap_group(error), Halt):
-            await _close(run, request, deltas, began, _cut_short(run, deltas))
+            message = deltas.text_so_far() if run.tree.keep_text and run.parent is None else None
+            outcome = {"message": message, "stop_reason": "cancelled", "usage": deltas.usage}
+            await _close(run, request, deltas, began, outcome)
             raise
         failure = request.model.diagnose(error) if isinstance(request.model, Model) else Failure()
         outcome = _failed(run, request.model, error, failure, deltas)
@@ -192,11 +194,6 @@ async def _ask(run: Run, event: BeforeModelCallEvent, deltas: Deltas) -> dict[st
     message = deltas.as_shown(deltas.with_usable_ids(reply.message))
     stop_reason, served_by = freeze(reply.stop_reason), freeze(reply.served_by)
     return {"message": message, "stop_reason": stop_reason, "usage": reply.usage, "served_by": served_by}
-
-
-def _cut_short(run: Run, deltas: Deltas) -> dict[str, Any]:
-    message = deltas.text_so_far() if run.tree.keep_text and run.parent is None else None
-    return {"message": message, "stop_reason": "cancelled", "usage": deltas.usage}
 
 
 def _failed(run: Run, model: Model, error: Exception, failure: Failure, deltas: Deltas) -> dict[str, Any]:

@@ -7,8 +7,8 @@ queue: the agent works as a delegate of that run.
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -42,7 +42,7 @@ from .caller import Caller, caller
 from .ending import Order
 from .output import OutputHooks
 from .run import Tree
-from .setup import Setup, Task, screen, session_event
+from .setup import Setup, Task, raise_if_refused, screen, session_event
 from .team import Team, start_handoffs
 
 T = TypeVar("T")
@@ -83,23 +83,17 @@ class Runner:
     async def _start_session(self) -> None:
         setup, journal = self.setup, self.journal
         try:
-            event = await setup.bus.publish(session_event(SessionStartEvent, setup, journal, tools=setup.toolbox.specs))
-            if reason := event.cancel:
-                result = Result(stop_reason="cancelled", reason=reason)
-                raise InvocationCancelled(reason, result) from event.cancel_cause
+            event = session_event(SessionStartEvent, setup, journal, tools=setup.toolbox.specs)
+            raise_if_refused(await setup.bus.publish(event))
             if imports.is_due(journal, setup):
                 with suppress(SessionBusy):  # Then it is tried again before the first prompt.
-                    await self._import_history()
+                    async with journal.writer() as writer:
+                        await imports.import_for_session(writer, setup)
             if journal.store:
                 await told.take_up(setup, journal, journal.store)
         except BaseException:
             await setup.bus.publish(session_event(SessionEndEvent, setup, journal))
             raise
-
-    async def _import_history(self) -> None:
-        async with self.journal.writer() as writer:
-            if imports.is_due(self.journal, self.setup):
-                await imports.import_for_session(writer, self.setup)
 
     async def close(self) -> None:
         self.setup.is_running = self._has_started = False
@@ -161,15 +155,11 @@ class Runner:
         tree = Tree(self._lane, self.setup, context)
         tree.invocation_state, tree.steers = values, steer
         with peers.taking_teller() as teller:
-            if teller:
-                task = self._as_told_by(teller, task)
+            if teller.hops > (limit := self.setup.max_hops):
+                problem = f"{self.setup.name!r} takes no prompt that has gone past max_hops={limit}."
+                raise Undeliverable("max_hops", problem)
+            task = msgspec.structs.replace(task, origin=teller.origin, sender=teller.sender, told=teller.stored_as)
             return await self._as_root(tree, task, hooks, functools.partial(self._begin, tree, task))
-
-    def _as_told_by(self, teller: peers.Teller, task: Task) -> Task:
-        name, limit = self.setup.name, self.setup.max_hops
-        if teller.hops > limit:
-            raise Undeliverable("max_hops", f"{name!r} takes no prompt that has gone past max_hops={limit}.")
-        return msgspec.structs.replace(task, origin=teller.origin, sender=teller.sender, told=teller.stored_as)
 
     async def _begin(self, tree: Tree, task: Task, team: Team) -> Result:
         store = self.journal.store
@@ -231,19 +221,16 @@ class Runner:
     async def _as_root(self, tree: Tree, task: Task, hooks: Subscribable, work: Callable[[Team], Awaitable[T]]) -> T:
         self.require_running()
         self.setup.toolbox.check_shared(self.setup.bus)
-        self._enlist(tree)  # Before anything waits, so that `cancel` finds a run that is still starting.
         needs_scope = hooks != () or task.output is not None  # The agent's own bus has its routes cached already.
         # The buses are outermost, so that their observers drain with the lane and the lease free.
         async with Team(self.setup, Bus("invocation") if needs_scope else self.setup.bus) as team:
-            try:
+            with self._enlisted(tree):  # Before anything waits, so that `cancel` finds a run that is still starting.
                 if tree.steers:
                     await self._steer_those_before(tree, Order.to_steer(task.by))
                 if needs_scope:
                     await self._open_scope(team, task, hooks, None)
                 async with self._lane.turn():
                     return await self._in_turn(tree, task, functools.partial(work, team))
-            finally:
-                self._strike_off(tree)
 
     async def _in_turn(self, tree: Tree, task: Task, work: Callable[[], Awaitable[T]]) -> T:
         while True:
@@ -259,21 +246,22 @@ class Runner:
                 if not tree.steers or tree.root:
                     raise
 
-    def _enlist(self, tree: Tree) -> None:
+    @contextmanager
+    def _enlisted(self, tree: Tree) -> Iterator[None]:
         if (task := current_task()) in self._trees:
             raise RuntimeError(_WAITS_FOR_ITSELF)
         self._trees[task] = tree
-
-    def _strike_off(self, tree: Tree) -> None:
-        del self._trees[current_task()]
-        tree.finish()
+        try:
+            yield
+        finally:
+            del self._trees[task]
+            tree.finish()
 
     async def _open_scope(self, team: Team, task: Task, hooks: Subscribable, inside: Caller | None) -> None:
-        bus = team.bus
-        self.setup.toolbox.subscribe(bus, hooks)
+        self.setup.toolbox.subscribe(team.bus, hooks)
         if task.output:
-            bus.subscribe(OutputHooks(task.output, inside.run.depth + 1 if inside else 0))
-        await team.open(bus, self.setup.bus, inherit=inside.run.bus if inside else None)
+            team.bus.subscribe(OutputHooks(task.output, inside.run.depth + 1 if inside else 0))
+        await team.open(team.bus, self.setup.bus, inherit=inside.run.bus if inside else None)
 
     # Ending an invocation from outside.
 
@@ -282,12 +270,9 @@ class Runner:
         if await self._cancel_here(order, starting_too=True):
             return True
         self.require_running()
-        self._enlist(place := Tree(self._lane, self.setup, None))
-        try:
+        with self._enlisted(Tree(self._lane, self.setup, None)):
             async with self._lane.turn():
                 return await self._end_stored(order, None)
-        finally:
-            self._strike_off(place)
 
     async def _under_way(self, *, starting_too: bool) -> list[Tree]:
         if tree := self._trees.get(await self._lane.holder()):
@@ -339,13 +324,11 @@ class Runner:
             if target and current != target:
                 return True
             if current and self.journal.store:
-                if target is None:
-                    signal = await self._as_signal(order)
+                if target is None:  # The store saves a signal, so its reason passes the hooks first.
+                    text = await screen(
+                        self.setup.bus, self.setup, self.journal, order.reason.code, order.reason.message
+                    )
+                    order_to_send = msgspec.structs.replace(order, reason=Reason(order.reason.code, text))
                 target = current
-                await self.journal.store.signal(self.journal.session_id, signal)
+                await self.journal.store.signal(self.journal.session_id, order_to_send.as_signal())
             await anyio.sleep(0.1)
-
-    async def _as_signal(self, order: Order) -> Reason:
-        """The store saves a signal, so its reason passes the hooks first."""
-        text = await screen(self.setup.bus, self.setup, self.journal, order.reason.code, order.reason.message)
-        return msgspec.structs.replace(order, reason=Reason(order.reason.code, text)).as_signal()

@@ -7,7 +7,20 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hookbus import Actor, AgentEvent, Bus, Document, Image, Message, ReasonEvent, Text, ToolUse, now
+from hookbus import (
+    Actor,
+    AgentEvent,
+    Bus,
+    Document,
+    Image,
+    InvocationCancelled,
+    Message,
+    ReasonEvent,
+    Result,
+    Text,
+    ToolUse,
+    now,
+)
 
 from .._journal.writer import Journal
 from .._tools.output import OutputType
@@ -77,6 +90,13 @@ def session_event(kind: type[E], setup: Setup, journal: Journal, **fields: Any) 
     shared: dict[str, Any] = {"agent": setup.name, "session_id": journal.session_id, "state": journal.state}
     shared["_store"] = journal.store
     return kind(seq=next(journal.counter), _counter=journal.counter, time=now(), **shared, **fields)
+
+
+def raise_if_refused(event: AgentEvent) -> None:
+    """There is no run to end, so whoever starts the agent gets the exception."""
+    if reason := event.stopped or event.cancel:
+        result: Result = Result(stop_reason="cancelled", reason=reason, decisions=event.decisions)
+        raise InvocationCancelled(reason, result) from event.cancel_cause
 
 
 async def screen(bus: Bus, setup: Setup, journal: Journal, code: str, text: str) -> str:

@@ -32,8 +32,7 @@ async def begin(tree: Tree, team: Team, task: Task) -> Result:
         waiting = ", ".join(question.id for question in writer.session.interrupts)
         cause = f"is paused, waiting for {waiting}" if waiting else "has an invocation that did not finish"
         raise SessionError(f"The session {writer.journal.session_id!r} {cause}. Call resume() or cancel() first.")
-    if imports.is_due(writer.journal, tree.setup):  # Another process held the session when this agent started.
-        await imports.import_for_session(writer, tree.setup)
+    await imports.import_for_session(writer, tree.setup)  # If another process held the session at this agent's start.
     is_direct = isinstance(task.content, ToolUse)
     await team.hand_to(() if is_direct else writer.session._conversation.route, writer.journal)
     await writer.commit()  # Refuses a `state` that cannot be saved, before anything has begun.
