@@ -319,6 +319,7 @@ class AfterToolCallEvent(_AfterAttempt):
     reason: Final[Reason | None] = None
     entered: Final[bool] = False
     idempotent: Final[bool] = False
+    _is_answer: Final[bool] = False  # A `final` tool has succeeded, so its result goes to the caller.
     _tool_origin: Final[Any] = None
     result: Slot[ToolResult, object]
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from hookbus import (
     AfterInvocationEvent,
@@ -203,10 +204,14 @@ async def _close_as_it_stands(run: Run, call: Call) -> AfterToolCallEvent:
 async def _close(run: Run, call: Call, outcome: CallOutcome) -> AfterToolCallEvent:
     await _abandon_delegates(run, call, outcome.reason or _ABANDONED)
     result = outcome.result
-    if call.notes or result.call_id != call.use.id:
-        outcome.result = ToolResult((*result.content, *map(Text, _notes(call))), result.is_error, call.use.id)
+    if result.call_id != call.use.id:
+        outcome.result = ToolResult(result.content, result.is_error, call.use.id)
     event = _closing(run, call, **msgspec.structs.asdict(outcome))
-    return await _settle(run, call, await run.publish(event), [])
+    notes = _notes(call)
+    if notes and not event._is_answer:  # An answer goes to the caller, so its notes stand beside it, for the model.
+        force_setattr(event, "result", ToolResult((*result.content, *map(Text, notes)), result.is_error, call.use.id))
+        notes = []
+    return await _settle(run, call, await run.publish(event), notes)
 
 
 async def _review(run: Run, call: Call) -> AfterToolCallEvent:
@@ -222,7 +227,8 @@ def _closing(run: Run, call: Call, **fields: Any) -> AfterToolCallEvent:
     fields.update(tool_name=use.name, call_id=use.id, input=call.input, attempt=call.attempt, entered=entered)
     tool = run.tools.get(use.name)
     if tool:
-        fields.update(_tool_origin=tool._tool_origin, idempotent=tool.idempotent)
+        is_answer = tool.final and not fields["result"].is_error
+        fields.update(_tool_origin=tool._tool_origin, idempotent=tool.idempotent, _is_answer=is_answer)
     return run.event(AfterToolCallEvent, **fields)
 
 

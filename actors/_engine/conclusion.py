@@ -10,6 +10,7 @@ import anyio
 from hookbus import BeforeResultEvent, TextDeltaEvent
 
 from .. import journal as j
+from .output import read_output
 from .run import GUARDS_ONLY, Run
 from .setup import Task
 
@@ -23,15 +24,17 @@ async def conclude(run: Run, task: Task, *, may_pause: bool) -> None:
     if run.has_concluded or frame.answer is not None or frame.started.direct:
         return
     if not frame.is_reviewed and not run.bus.subscribers(BeforeResultEvent):
+        if frame.final_call and not cause:
+            await _show(run, frame.text)
         return
-    was_held_back = run.holds_text_back
+    is_unseen = run.holds_text_back or frame.final_call
     text, hold = frame.text, None
     if frame.hold and isinstance(frame.hold.event, j.HeldAnswer):
         text, hold = frame.hold.event.text, frame.hold
     if not may_pause and (hold or (frame.is_reviewed and not run.reviewers)):
         text, hold = "", None  # Ending a run is no way round its review, even from a process that lacks the guard.
     stop_reason = cause.stop_reason if cause else frame.stop_reason
-    output = None if cause else _parse(task, frame.reply if text == frame.text else text)
+    output = None if cause else _parse(run, task, frame.reply if text == frame.text else text)
     event = run.event(BeforeResultEvent, text=text, output=output, stop_reason=stop_reason)
     await run.publish_reply(event, hold)
 
@@ -44,13 +47,13 @@ async def conclude(run: Run, task: Task, *, may_pause: bool) -> None:
     if run.reviewers or frame.is_reviewed or follow_up or answer != frame.text:
         run.record(j.Concluded(frame.id, event.time, answer, follow_up))
     run.has_concluded = not follow_up
-    if was_held_back and answer and not (run.cause and run.cause.raises):
+    if is_unseen and answer and not (run.cause and run.cause.raises):
         await _show(run, answer)
 
 
-def _parse(task: Task, text: str) -> Any:
+def _parse(run: Run, task: Task, text: str) -> Any:
     with suppress(ValueError):
-        return task.output.parse(text) if task.output else None
+        return read_output(run, task.output, text) if task.output else None
     return None
 
 

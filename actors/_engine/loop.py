@@ -37,7 +37,7 @@ from .calls import close_open_calls
 from .conclusion import conclude
 from .ending import Cause, Halt
 from .imports import import_for_delegate
-from .output import require_output
+from .output import read_output, require_output
 from .refused import remove_refused_turn, without_unsendable
 from .replies import call_model
 from .run import Run, Suspend, deciders
@@ -282,7 +282,7 @@ def outcome_of(run: Run, task: Task, cause: Cause | None) -> tuple[Result, Excep
         # A shared limit must not look like an answer: a guard would take its judge's silence for consent.
         return result, InvocationCancelled(cause.reason, result)
     if task.output and result.stop_reason == run.frame.stop_reason:  # The model ended it, and not a limit.
-        result = msgspec.structs.replace(result, output=task.output.parse(run.frame.reply))
+        result = msgspec.structs.replace(result, output=read_output(run, task.output, run.frame.reply))
     return result, None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -52,11 +53,20 @@ class OutputHooks:
                 event.cancel = _invalid(f"after {_REPAIRS} repairs", event.stop_reason)
 
 
+def read_output(run: Run, output: OutputType, text: str) -> Any:
+    """A final tool's result is JSON, unless the tool returned a text."""
+    if run.frame.final_call:
+        with suppress(ValueError):
+            return output.parse(text)
+        text = msgspec.json.encode(text).decode()
+    return output.parse(text)
+
+
 def require_output(run: Run, output: OutputType | None) -> None:
     """The model may have refused, a final tool may have answered, and hooks can change what `_repair` has passed."""
     try:
         if output:
-            output.parse(run.frame.reply)
+            read_output(run, output, run.frame.reply)
     except ValueError:
         raise run.halt(Cause.cancelled(_invalid("as its hooks left it", run.frame.stop_reason))) from None
 

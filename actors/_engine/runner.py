@@ -325,10 +325,9 @@ class Runner:
                 return True
             if current and self.journal.store:
                 if target is None:  # The store saves a signal, so its reason passes the hooks first.
-                    text = await screen(
-                        self.setup.bus, self.setup, self.journal, order.reason.code, order.reason.message
-                    )
-                    order_to_send = msgspec.structs.replace(order, reason=Reason(order.reason.code, text))
+                    code, text = order.reason.code, order.reason.message
+                    reason = Reason(code, await screen(self.setup.bus, self.setup, self.journal, code, text))
+                    signal = msgspec.structs.replace(order, reason=reason).as_signal()
                 target = current
-                await self.journal.store.signal(self.journal.session_id, order_to_send.as_signal())
+                await self.journal.store.signal(self.journal.session_id, signal)
             await anyio.sleep(0.1)

@@ -124,7 +124,7 @@ class ResultLimit(Policy):
     """A result with more than `chars` of text keeps its start and its end, and says how much is left out.
 
     Args:
-        tools: Limit only these names or globs.
+        tools: Limit only these names or globs. A `final` tool's answer is cut only if they name it.
     """
 
     def __init__(self, chars: int, *, tools: check.Globs | None = None, name: str | None = None) -> None:
@@ -137,7 +137,8 @@ class ResultLimit(Policy):
         yield hook(self._limit, name=self.name, priority=LATE - 1, **check.only(self._tools))
 
     def _limit(self, event: AfterToolCallEvent) -> None:
-        event.result = _clip_result(event.result, self._chars)
+        if self._tools or not event._is_answer:
+            event.result = _clip_result(event.result, self._chars)
 
 
 # Cutting.

@@ -151,14 +151,15 @@ class Events(Comparison):
         self.conclude(frame, BeforeToolCallEvent, entry.call_id)
         if key in self.calls or entry.status != "cancelled":  # Otherwise it was never opened.
             reason = Reason(entry.code, entry.result.text or _MISSING) if entry.code else None
-            await self.result(frame, call, j.HeldResult(entry.status, entry.result, entry.duration, reason))
+            held = j.HeldResult(entry.status, entry.result, entry.duration, reason)
+            await self.result(frame, call, held, final=entry.final)
         error = _error(entry.status, entry.result)
         if error and not self.is_prevented(*key):
             code, retryable = f"tool_{entry.status}", entry.status == "timeout"
             await self.notify(ErrorEvent, frame, error=error, source=call.use.name, code=code, retryable=retryable)
         self.calls.pop(key, None)
 
-    async def result(self, frame: Frame, call: Call, held: j.HeldResult) -> None:
+    async def result(self, frame: Frame, call: Call, held: j.HeldResult, *, final: bool = False) -> None:
         opening = self.calls.get((frame.id, call.use.id))
         fields = {**_identity(call), "input": call.input}
         if opening and opening.verdict:
@@ -176,6 +177,7 @@ class Events(Comparison):
             "entered": _was_entered(call, held),
             # The journal does not say. A tool that was repeated then is taken to be safe to repeat.
             "idempotent": call.attempt > 1 or any(decision.slot == "retry" for decision in recorded),
+            "_is_answer": final,
             "duration": held.duration,
             "reason": held.reason if held.status == "cancelled" else None,
         }

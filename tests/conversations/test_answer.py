@@ -1,15 +1,17 @@
 """What becomes an invocation's answer: `BeforeResultEvent` judges it, and a final tool can give it."""
 
 import asyncio
+from typing import Literal
 
 import anyio
 import msgspec
 import pytest
 
 from actors import Agent, InvocationCancelled, tool
+from actors.policies import Approval, ResultLimit
 from actors.stores import read_session
 from actors.testing import ScriptedModel, call, turn
-from hookbus import AfterModelCallEvent, BeforeResultEvent, TextDeltaEvent, guard, hook, observer
+from hookbus import AfterModelCallEvent, Answer, BeforeResultEvent, TextDeltaEvent, guard, hook, observer
 
 from ..support import answering, approval, cancelled, chain, playing, resumed, run, setting
 
@@ -258,3 +260,29 @@ async def test_a_timeout_that_cuts_a_slow_guard_short_is_raised_as_a_timeout(kin
         with pytest.raises(TimeoutError):
             async with asyncio.timeout(1):
                 await agent.invoke("Go.")
+
+
+async def test_a_final_tools_answer_is_streamed_whole_and_once():
+    @tool(final=True)
+    async def report() -> str:
+        return "word " * 100
+
+    async with (
+        chain(0, call("report"), tools=[report], hooks=[ResultLimit(100)]) as agent,
+        agent.stream("Go.") as events,
+    ):
+        said = "".join([event.text async for event in events if isinstance(event, TextDeltaEvent)])
+    assert said == events.result.text == "word " * 100
+
+
+async def test_a_reviewers_note_is_for_the_model_and_no_part_of_a_final_tools_answer():
+    async with chain(0, call("quote", price=3), tools=[quote], hooks=[Approval("quote")]) as agent:
+        paused = await agent.invoke("Go.")
+        result = await agent.resume(answering(paused, Answer(True, note="A hard customer.")))
+    assert result.text == "SECRET price 3"
+    assert "A hard customer." in agent.messages[-1].results[0].text
+
+
+@pytest.mark.parametrize("kind", [str, Literal["SECRET price 3"]])
+async def test_a_final_tools_text_is_read_as_an_output_that_is_a_text(kind):
+    assert (await run(chain(0, call("quote", price=3), tools=[quote]), output=kind)).output == "SECRET price 3"
