@@ -129,8 +129,9 @@ async def test_a_guard_can_refuse_the_session(log):
     assert (ended.reason.message, [type(e) for e in log.events]) == ("Closed.", [SessionStartEvent, SessionEndEvent])
 
 
-async def test_a_stream_yields_the_events_that_observers_see(shop, log):
-    async with chain(1, REFUND, tools=[shop]) as agent, agent.stream("Go.", hooks=[log], delegates=True) as events:
+async def test_a_stream_yields_the_events_that_observers_see(shop, log, autojump_clock):
+    slow = turn(calls=[REFUND], delay=1)  # Otherwise the run may end before its reader begins.
+    async with chain(1, slow, tools=[shop]) as agent, agent.stream("Go.", hooks=[log], delegates=True) as events:
         with pytest.raises(RuntimeError, match="no result"):
             _ = events.result
         assert [event async for event in events] == log.events
