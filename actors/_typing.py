@@ -14,7 +14,7 @@ from .journal import Store
 from .model import Model
 
 Hooks: TypeAlias = Subscribable | Mapping[str, Any]  # Or a map of callbacks.
-System: TypeAlias = str | Callable[[BeforeModelCallEvent], str | None | Awaitable[str | None]] | None
+System: TypeAlias = str | Callable[[BeforeModelCallEvent], str | Awaitable[str | None] | None] | None
 Content: TypeAlias = str | Sequence[str | Text | Image | Document]
 
 if TYPE_CHECKING:  # Python gives a type variable a default only from 3.13.
