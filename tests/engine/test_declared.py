@@ -16,7 +16,9 @@ from .. import loops
 from ..support import answering, any_depth, approval, cancelled, chain, crash_copy, playing, run, setting
 
 REFUND = call("refund", amount=5)
-OWN = pytest.mark.parametrize("own", [{"state": {"tier": "gold"}}, {"store": MemoryStore()}, {"session": "s"}], ids=str)
+OWN = pytest.mark.parametrize(
+    "own", [{"state": {"tier": "gold"}}, {"store": MemoryStore()}, {"session": "s"}], ids=["state", "store", "session"]
+)
 
 
 @OWN
