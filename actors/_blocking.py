@@ -17,11 +17,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from hookbus import AgentEvent, History, Interrupt, Result, Subscription
-from hookbus.lowlevel import Flag, Job, Loop, current_loop
+from hookbus.lowlevel import Flag, Job, Loop, Output, current_loop
 
 from ._engine.caller import caller
 from ._engine.stream import EventStream
-from ._typing import AgentOptions, Content, DelegateOptions, Hooks, InvokeOptions, Output, ResumeOptions, StreamOptions
+from ._typing import AgentOptions, Content, DelegateOptions, Hooks, InvokeOptions, ResumeOptions, StreamOptions
 from .agent import Agent
 from .model import Model
 from .tool import Tool

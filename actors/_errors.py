@@ -8,6 +8,8 @@ from hookbus import HookbusError, Result
 class SessionError(HookbusError):
     """The session is not in a state for this: it is paused, crashed, has nothing to resume, or lacks a guard."""
 
+    _is_advice = True  # Its text is the library's own, so a log may show it.
+
 
 class AnswerError(SessionError, ValueError):
     """An answer fits no pending question. None of the answers that came with it was used."""
@@ -22,6 +24,8 @@ class StateError(HookbusError, ValueError):
 
 class StoreError(HookbusError):
     """The store could not be read or written. What was committed before is intact."""
+
+    _is_advice = True
 
 
 class SessionBusy(StoreError):

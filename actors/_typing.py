@@ -1,4 +1,4 @@
-"""What type checkers need to know of a prompt, of an output's type, and of options that are passed on.
+"""What type checkers need to know of a prompt, and of options that are passed on.
 
 Where a set of options lacks `output`, an overload names it, to take the result's type from it.
 """
@@ -6,7 +6,7 @@ Where a set of options lacks `output`, an overload names it, to take the result'
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, TypeAlias, TypedDict
 
 from hookbus import BeforeModelCallEvent, Document, Image, Message, Subscribable, Text
 
@@ -16,13 +16,6 @@ from .model import Model
 Hooks: TypeAlias = Subscribable | Mapping[str, Any]  # Or a map of callbacks.
 System: TypeAlias = str | Callable[[BeforeModelCallEvent], str | Awaitable[str | None] | None] | None
 Content: TypeAlias = str | Sequence[str | Text | Image | Document]
-
-if TYPE_CHECKING:  # Python gives a type variable a default only from 3.13.
-    import typing_extensions
-
-    Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
-else:
-    Output = TypeVar("Output")
 
 
 class AgentOptions(TypedDict, total=False):

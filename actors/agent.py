@@ -25,7 +25,7 @@ from hookbus import (
     ToolResult,
     ToolUse,
 )
-from hookbus.lowlevel import Lane, freeze, protected
+from hookbus.lowlevel import Lane, freeze, protected, whole
 
 from ._engine.as_tool import AgentTool
 from ._engine.ending import Order
@@ -367,5 +367,4 @@ def _check_arguments(
         check_session_id(session)
     for limit, value in limits.items():
         least = 1 if limit in ("max_turns", "max_parallel") else 0
-        if type(value) is not int or value < least:
-            raise ValueError(f"{limit}={value!r} is wrong. It takes a whole number, {least} or more.")
+        whole(limit, value, least)

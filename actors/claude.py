@@ -8,11 +8,12 @@ from urllib.parse import urlsplit
 import anthropic
 from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 
+from hookbus.lowlevel import whole
+
 from ._providers.attachments import Limits
 from ._providers.blocks import Json
 from ._providers.claude.reply import MessagesReader
 from ._providers.claude.request import mark_for_cache, write_request
-from ._providers.options import require_count
 from ._providers.provider import Provider
 from ._providers.transport import Transport
 from .model import ModelRequest
@@ -63,7 +64,7 @@ class Claude(Provider):
             raise ValueError("base_url stops before /v1, since /v1/messages is added to it.")
         if cache not in _CACHE:
             raise ValueError(f"cache is True, False or '1h', not {cache!r}.")
-        require_count("max_tokens", max_tokens, 1)
+        whole("max_tokens", max_tokens, 1)
         self._set_options({"max_tokens": max_tokens, **options}, MessageCreateParamsBase.__annotations__)
         self._cache = _CACHE[cache]
         self._path = "/v1/messages?beta=true" if "anthropic-beta" in self._sdk_options["headers"] else "/v1/messages"

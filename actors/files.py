@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
+from hookbus.lowlevel import whole
+
 from ._tools.origin import Origin
 from .tool import Tool, tool
 
@@ -30,8 +32,7 @@ def file_tools(folder: str | os.PathLike[str], *, max_bytes: int = 256_000) -> l
     root = Path(os.path.realpath(folder))
     if not root.is_dir():
         raise NotADirectoryError(f"{os.fspath(folder)!r} is not a folder. Create it, or name another.")
-    if type(max_bytes) is not int or max_bytes < 1:
-        raise ValueError(f"max_bytes is a whole number from 1 up, not {max_bytes!r}.")
+    whole("max_bytes", max_bytes, 1)
 
     @tool(parallel=True, idempotent=True)
     def list_files(path: str = ".") -> str:

@@ -6,6 +6,8 @@ from types import ModuleType
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from hookbus.lowlevel import whole
+
 from ._extras import needs
 from ._providers.attachments import Limits
 from ._providers.blocks import Json, digest
@@ -13,7 +15,6 @@ from ._providers.openai import chat_request, responses_request
 from ._providers.openai.chat_reply import ChatReader
 from ._providers.openai.responses_reply import ResponsesReader
 from ._providers.openai.shared import OpenAIReader
-from ._providers.options import require_count
 from ._providers.provider import Provider
 from ._providers.transport import Transport
 from .model import ModelRequest
@@ -79,7 +80,7 @@ class OpenAI(Provider):
         if base_url is not None and urlsplit(base_url).path.rstrip("/").endswith(("/chat/completions", "/responses")):
             raise ValueError("base_url stops before /chat/completions or /responses, as in http://127.0.0.1:8080/v1.")
         if max_tokens is not None:
-            require_count("max_tokens", max_tokens, 1)
+            whole("max_tokens", max_tokens, 1)
         needs_chat = options.keys() & (known["chat"].keys() - {*known["responses"], "reasoning_effort"})
         api = api or ("chat" if needs_chat else self._server.api)
         self._path, self._requests, self._reader = _APIS[api]

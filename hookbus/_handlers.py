@@ -259,6 +259,11 @@ def _is_async_def(target: Any) -> bool:
     return inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
 
 
+async def value_of(returned: object) -> Any:
+    """The value of a call of a function that may be async."""
+    return await returned if inspect.isawaitable(returned) else returned
+
+
 def name_of(function: Any) -> str:
     target = target_of(function)
     return str(getattr(target, "__qualname__", type(target).__name__)).rpartition("<locals>.")[2]

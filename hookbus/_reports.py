@@ -21,18 +21,18 @@ def log_dead_letters(actor: str, count: int, code: str) -> None:
     _log.warning("%s did not handle %d told message(s) [%s]. To see them, observe DeadLetterEvent.", actor, count, code)
 
 
-def log_failure(error: Exception, source: str, event: object) -> None:
+def log_failure(error: BaseException, source: str, event: object = None) -> None:
     """An exception's text may hold what a hook was there to remove, so only DEBUG shows it."""
     frames = traceback.extract_tb(error.__traceback__)
     place = next((frame for frame in reversed(frames) if not frame.filename.startswith(_PACKAGE)), None)
-    advice = frames and frames[-1].filename in _ADVISERS
+    advice = getattr(error, "_is_advice", False) or (frames and frames[-1].filename in _ADVISERS)
     _log.warning(
         "%s failed%s: %s%s. %s",
         source,
         f" on {type(event).__name__}" if event else "",
         type(error).__name__,
         f" at {place.filename}:{place.lineno}" if place else "",
-        error if advice else "For the text, observe ErrorEvent or log 'hookbus' at DEBUG.",
+        error if advice else "For the text, log 'hookbus' at DEBUG.",
     )
     _log.debug("%s failed", source, exc_info=error)
 

@@ -7,6 +7,7 @@ reading the clock costs more than calling a hook, it times only a sample of them
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -94,7 +95,7 @@ class Handler(msgspec.Struct, eq=False):
 
     def hears_tool(self, name: object) -> bool:
         globs = self.info.tools
-        return globs is None or (isinstance(name, str) and any(name == g or fnmatchcase(name, g) for g in globs))
+        return globs is None or (isinstance(name, str) and matches(name, globs))
 
 
 class Route:
@@ -147,6 +148,12 @@ class Route:
         self._credited = self.count
         for route in (self.by_tool or {}).values():
             route.credit()
+
+
+@functools.lru_cache(maxsize=4096)
+def matches(tool: str, globs: tuple[str, ...]) -> bool:
+    """Whether one of these names or globs stands for the tool."""
+    return tool in globs or any(fnmatchcase(tool, glob) for glob in globs)
 
 
 def role_of(subscriber: Subscriber) -> str:

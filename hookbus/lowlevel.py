@@ -8,7 +8,7 @@ from ._bus import GuestBus
 from ._errors import Postponed, Undeliverable, unwrap_group
 from ._event import list_decision
 from ._events import LIFECYCLE_EVENTS
-from ._handlers import Maybe
+from ._handlers import Maybe, value_of
 from ._history import mend
 from ._loop.cancellation import (
     GRACE,
@@ -40,8 +40,11 @@ from ._loop.core import (
     threadsafe_caller,
 )
 from ._loop.threads import Job, Loop, current_loop, run_in_thread
-from ._messages import by_column, freeze, json_default
+from ._messages import Output, by_column, freeze, json_default
+from ._numbers import amount, whole
 from ._questions import Questions, Unanswered
+from ._reports import log_failure
+from ._routes import matches
 from ._subscribing import is_own, subscribe_methods
 
 __all__ = [
@@ -56,6 +59,7 @@ __all__ = [
     "Loop",
     "LoopLocal",
     "Maybe",
+    "Output",
     "Postponed",
     "Questions",
     "StillClock",
@@ -63,6 +67,7 @@ __all__ = [
     "Undeliverable",
     "Waiters",
     "allow_ctrl_c",
+    "amount",
     "as_failure",
     "by_column",
     "cancel_once",
@@ -78,6 +83,8 @@ __all__ = [
     "is_own",
     "json_default",
     "list_decision",
+    "log_failure",
+    "matches",
     "mend",
     "native_scope",
     "on_detach",
@@ -93,4 +100,6 @@ __all__ = [
     "subscribers_of",
     "threadsafe_caller",
     "unwrap_group",
+    "value_of",
+    "whole",
 ]

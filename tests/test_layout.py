@@ -19,7 +19,7 @@ FILES = {
 LAYERS = {
     "hookbus": [
         "_loop/*",
-        "_messages _errors _history _slots",
+        "_messages _errors _history _numbers _slots",
         "_actors/__init__ _actors/budget _actors/envelope _actors/mailbox _actors/lane_mailbox _actors/shutdown",
         "_routes _questions _event _events _records",
         "_handlers _reports _delivery _observers _dispatch _around _scope",
@@ -29,7 +29,7 @@ LAYERS = {
         "__init__ lowlevel",
     ],
     "actors": [
-        "_errors _extras _failures _follow_ups _json_schema _secrets _threads _attachments _prices",
+        "_errors _extras _follow_ups _json_schema _secrets _threads _attachments _prices",
         "_tools/* tool model",
         "_states/*",
         "_journal/* journal",

@@ -11,9 +11,9 @@ from anyio.abc import TaskStatus
 from starlette.websockets import WebSocket
 
 from hookbus import now
+from hookbus.lowlevel import log_failure
 
 from .. import StoreError
-from .._failures import log_failure
 from .._trace.words import one_line
 from ..bridges.relay._commands import Refusal, parse
 from ..bridges.relay._streams import until_one_ends
@@ -143,5 +143,5 @@ class Connection:
 def _explained(error: Exception) -> str:
     if isinstance(error, StoreError):
         return str(error)
-    log_failure("The console could not read the store", error)
+    log_failure(error, "The console's reading of the store")
     return f"Reading the store failed with {type(error).__name__}. The server's log says where."

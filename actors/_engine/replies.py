@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import random
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from hookbus.lowlevel import (
     current_time,
     freeze,
     unwrap_group,
+    value_of,
 )
 
 from .. import journal as j
@@ -110,9 +110,7 @@ async def _pass_hooks(run: Run, event: BeforeModelCallEvent) -> BeforeModelCallE
 
 async def _instructions(write: Callable[[BeforeModelCallEvent], object], event: BeforeModelCallEvent) -> Any:
     try:
-        text = write(event)
-        if inspect.isawaitable(text):
-            text = await text
+        text = await value_of(write(event))
     except Exception as error:
         error.add_note(f"The system function of {event.agent!r} raised this, so the request was not sent.")
         raise

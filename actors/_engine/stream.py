@@ -34,9 +34,8 @@ from hookbus import (
     ToolResult,
     observer,
 )
-from hookbus.lowlevel import Flag, Waiters, checkpoint_if_cancelled, outlast, protected, spawn
+from hookbus.lowlevel import Flag, Output, Waiters, checkpoint_if_cancelled, outlast, protected, spawn
 
-from .._typing import Output
 from .caller import caller
 
 _BACKLOG = 1024

@@ -91,8 +91,3 @@ def unforced(choice: Any) -> Any:
         case "none" | {"type": "none" | "auto"}:
             return choice
     return "auto"
-
-
-def require_count(name: str, count: object, least: int) -> None:
-    if type(count) is not int or count < least:
-        raise ValueError(f"{name} is a whole number from {least} up, not {count!r}.")

@@ -12,12 +12,13 @@ import msgspec
 from msgspec.structs import replace
 
 from hookbus import Document, Image, Message, Usage
+from hookbus.lowlevel import whole
 
 from ..model import Failure, Model, ModelError, ModelReply, ModelRequest
 from .attachments import Limits
 from .blocks import Json, all_blocks
 from .failures import classify, complaint_in, refused_blocks
-from .options import check_options, for_telemetry, require_count, unforced
+from .options import check_options, for_telemetry, unforced
 from .reader import Reader
 from .servers import server_for
 from .transport import Transport
@@ -34,7 +35,7 @@ class Provider(Model):
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise TypeError(f"model is an id, as in {type(self).__name__}('its-id'). Your own client goes in client=.")
-        require_count("max_retries", max_retries, 0)
+        whole("max_retries", max_retries, 0)
         self.id = model
         self.max_retries = max_retries
         self._transport = transport

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import math
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ import anyio
 import httpx2
 import msgspec
 
-from hookbus.lowlevel import LoopLocal
+from hookbus.lowlevel import LoopLocal, amount
 
 from ..model import ModelError, ModelReply
 from .blocks import Json
@@ -65,8 +64,7 @@ class Transport:
             if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
                 raise ValueError("base_url starts with http:// or https://, as in http://127.0.0.1:8080.")
         for name, seconds in (("stall_timeout", self.stall_timeout), ("timeout", self.timeout)):
-            if type(seconds) not in (int, float) or not 0 < seconds < math.inf:
-                raise ValueError(f"{name} is a number of seconds above 0, not {seconds!r}.")
+            amount(name, seconds, "seconds")
         if self.client is not None:
             limit_errors(self.client._client)
 

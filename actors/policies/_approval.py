@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, TypeAlias
 
 import anyio
 
 from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Decision, Reason, Subscriber, guard, observer
-from hookbus.lowlevel import cancel_once, list_decision, run_in_thread
+from hookbus.lowlevel import cancel_once, list_decision, run_in_thread, value_of
 
 from . import _options as check
 from ._policy import LATE, Policy, Subscribers, call_key, digest, owners, peek
@@ -112,9 +111,8 @@ class Approval(Policy):
 
 
 async def _answer_of(handler: Any, event: BeforeToolCallEvent, remember: bool) -> _Verdict:
-    answer = handler(event) if check.is_async(handler) else await run_in_thread(handler, event)
-    if inspect.isawaitable(answer):
-        answer = await answer
+    returned = handler(event) if check.is_async(handler) else await run_in_thread(handler, event)
+    answer = await value_of(returned)
     if remember and answer == "always":
         return "always"
     if not isinstance(answer, bool | None):  # The text "no" is true.

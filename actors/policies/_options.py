@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
 from hookbus import AgentEvent, BeforeImportEvent, Event, TextDeltaEvent
 from hookbus.lowlevel import LIFECYCLE_EVENTS
+from hookbus.lowlevel import amount as amount
+from hookbus.lowlevel import matches as matches
+from hookbus.lowlevel import whole as whole
 
 from ..model import Model
 
 T = TypeVar("T")
 Globs: TypeAlias = str | Iterable[str]
 EventTypes: TypeAlias = type[Event] | Iterable[type[Event]]
-
-
-def whole(option: str, value: Any, least: int) -> int:
-    if type(value) is not int or value < least:
-        raise ValueError(f"{option}={value!r} is wrong. It takes a whole number, {least} or more.")
-    return value
-
-
-def amount(option: str, value: Any, unit: str, *, zero: bool = False) -> float:
-    if type(value) not in (int, float) or not 0 <= value < math.inf or (value == 0 and not zero):
-        raise ValueError(f"{option}={value!r} is wrong. It takes {unit}, {'0 or more' if zero else 'above 0'}.")
-    return float(value)
 
 
 def one_of(option: str, value: T, *choices: object) -> T:
@@ -55,11 +43,6 @@ def globs(option: str, value: object, *, empty: bool = False) -> tuple[str, ...]
     if not all(isinstance(name, str) and name.strip() for name in names) or not (names or empty):
         raise ValueError(f"{option} takes a tool's name or a glob, as in 'delete_*', or a list of them.")
     return tuple(sorted(set(names)))
-
-
-@functools.lru_cache(maxsize=4096)
-def matches(tool: str, globs: tuple[str, ...]) -> bool:
-    return tool in globs or any(fnmatchcase(tool, glob) for glob in globs)
 
 
 def only(tools: tuple[str, ...] | None) -> dict[str, Any]:

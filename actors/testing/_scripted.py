@@ -11,6 +11,7 @@ import anyio
 import msgspec
 
 from hookbus import Message, Text, Thinking, ToolUse, Usage
+from hookbus.lowlevel import whole
 
 from ..model import Model, ModelError, ModelReply, ModelRequest, _ignore
 
@@ -52,8 +53,8 @@ def turn(
         thinking: The model's reasoning: a text, or its pieces.
         input_chunk: Stream each call's input as JSON, this many characters at a time.
     """
-    if input_chunk is not None and (type(input_chunk) is not int or input_chunk < 1):
-        raise ValueError(f"input_chunk is a number of characters from 1 up, not {input_chunk!r}.")
+    if input_chunk is not None:
+        whole("input_chunk", input_chunk, 1)
     thoughts = tuple(filter(None, [thinking] if isinstance(thinking, str) else thinking))
     pieces = tuple(chunks) if chunks is not None else (text,) if text else ()
     if text is not None and text != "".join(pieces):

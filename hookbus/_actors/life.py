@@ -410,7 +410,7 @@ class Life:
             else:
                 await self._suspend()
         except Exception as error:
-            log_failure(error, self.actor.name, None)
+            log_failure(error, self.actor.name)
 
     async def _suspend(self) -> None:
         """Go down for a parent's restart. What is queued stays."""

@@ -146,7 +146,7 @@ class Mailbox(Recipient):
                 await checkpoint()
 
     async def serve(self) -> None:
-        """Do the work in the calling task, until `stop_serving` or `cut_off`."""
+        """Do the work in the calling task, until `stop_serving` or `cancel`."""
         assert self.scope
         self._should_stop = False
         await self._empty()

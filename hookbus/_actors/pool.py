@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from .._numbers import whole
 from .actor import Actor, receive
 from .supervisor import supervisor_of
 
@@ -28,8 +29,7 @@ class Pool(Actor):
     def __init__(
         self, factory: Callable[[], Actor], size: int, *, key: Callable[[Any], Hashable] | None = None
     ) -> None:
-        if type(size) is not int or size < 1:
-            raise ValueError(f"size={size!r} is wrong. It takes a number of members, 1 or more.")
+        whole("size", size, 1)
         if not callable(factory) or not (key is None or callable(key)):
             raise TypeError("factory and key take functions, as in Pool(lambda: Worker(), 4, key=lambda job: job.id).")
         actors = [factory() for _ in range(size)]

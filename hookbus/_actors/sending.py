@@ -47,10 +47,7 @@ class ToldMessage(Envelope):
         self._teller = teller
         self._supervisor = supervisor
         self._message = message
-        if detached or receiver.in_lane:
-            self.context = detached_context()
-        else:
-            self.context = copy_context()
+        self.context = detached_context() if detached or receiver.in_lane else copy_context()
 
     def post(self) -> Awaitable[None] | None:
         """Queue it, and return what there is to wait for, if anything."""

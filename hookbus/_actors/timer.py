@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import anyio
 
 from .._errors import ActorDied
 from .._loop.core import current_time
+from .._numbers import amount
 from .._reports import report
 from .envelope import serving
 from .sending import ToldMessage, detached_context
@@ -22,16 +22,12 @@ class Timer:
     def __init__(
         self, supervisor: Supervisor, tick: Callable[[], ToldMessage], after: float, every: float | None
     ) -> None:
-        if not _is_seconds(after) or after < 0:
-            raise ValueError(f"after={after!r} is wrong. It takes seconds, 0 or more.")
-        if every is not None and (not _is_seconds(every) or every <= 0):
-            raise ValueError(f"every={every!r} is wrong. It takes seconds above 0, or None.")
         if supervisor.mailbox.refusal:
             raise ActorDied(supervisor.mailbox.refusal)
         self._supervisor = supervisor
         self._tick = tick
-        self._due = current_time() + after
-        self._every = every
+        self._due = current_time() + amount("after", after, "seconds", zero=True)
+        self._every = None if every is None else amount("every", every, "seconds")
         self._task = BackgroundTask(self._run, f"timer of {supervisor.actor.name}", detached_context())
         supervisor.timers[self._task] = supervisor.current_step()
 
@@ -63,7 +59,3 @@ class Timer:
             pass  # If the actor does not come back, its end cancels this timer.
         except Exception as error:  # A pool's `key` has failed.
             await report(next(iter(self._supervisor.owners)), None, error, self._supervisor.actor.name, "actor_error")
-
-
-def _is_seconds(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

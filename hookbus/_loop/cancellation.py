@@ -15,7 +15,7 @@ import contextvars
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Protocol, Self, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple
 
 import anyio
 import trio
@@ -61,19 +61,6 @@ def _stray(cancellation: BaseException) -> RuntimeError:
     return failure
 
 
-class CancelScope(Protocol):
-    """What anyio's cancel scope and `native_scope` have in common."""
-
-    deadline: float
-    shield: bool  # It does nothing on asyncio, whose own cancellation comes only once.
-
-    @property
-    def cancel_called(self) -> bool: ...
-    def cancel(self) -> None: ...
-    def __enter__(self) -> Self: ...
-    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
-
-
 def native_scope(deadline: float = math.inf) -> CancelScope:
     """A scope around users' code, which cancels by the loop's own rules: on asyncio once, as `asyncio.timeout` does."""
     if on_trio():
@@ -82,6 +69,7 @@ def native_scope(deadline: float = math.inf) -> CancelScope:
 
 
 class _AsyncioScope:
+    # `shield` does nothing, since asyncio's own cancellation comes only once.
     cancel_called = shield = False
     _task: asyncio.Task[Any] | None = None
     _timer: asyncio.Handle | None = None
@@ -130,6 +118,9 @@ class _AsyncioScope:
     def _deliver(self, task: asyncio.Task[Any]) -> None:
         self.cancel_called = self._delivered = True
         task.cancel()
+
+
+CancelScope: TypeAlias = anyio.CancelScope | trio.CancelScope | _AsyncioScope
 
 
 def protected(work: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> Awaitable[T]:

@@ -236,7 +236,7 @@ async def test_options_reach_the_body_the_headers_and_the_query():
         ({"base_url": "localhost:8080"}, "starts with http"),
         ({"base_url": "http://127.0.0.1:8080/v1/"}, "stops before /v1"),
         ({"cache": "2h"}, "'1h'"),
-        ({"max_retries": -1}, "from 0 up"),
+        ({"max_retries": -1}, "0 or more"),
         ({"stall_timeout": 0}, "above 0"),
         ({"client": object()}, "AsyncAnthropic"),
     ],

@@ -239,7 +239,7 @@ async def test_options_reach_the_request(api):
         ({"api": "assistants"}, "'chat' or 'responses'"),
         ({"reasoning_efort": "low"}, "Did you mean reasoning_effort"),
         ({"n": 2}, "n must be 1"),
-        ({"max_tokens": 0}, "from 1 up"),
+        ({"max_tokens": 0}, "1 or more"),
         ({"base_url": "http://127.0.0.1:8080/v1/chat/completions"}, "stops before"),
         ({"client": object()}, "openai.AsyncOpenAI"),
     ],

@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from ._decisions import POINTS, Rule, Verdict, outcome, paragraphs
+from hookbus.lowlevel import value_of
+
+from ._decisions import POINTS, Rule, Verdict, paragraphs
 from ._watchers import WATCHED, watcher
 
 __all__ = ["Callbacks"]
@@ -113,7 +115,7 @@ class _Callback(Rule):
         self._function = function
 
     async def decide(self, event: Any) -> Verdict:
-        returned = await outcome(self._function(event))
+        returned = await value_of(self._function(event))
         try:
             reply = msgspec.convert({} if returned is None else returned, _Reply)
         except msgspec.ValidationError as error:

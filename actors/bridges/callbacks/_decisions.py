@@ -8,7 +8,6 @@ change the input: the hook notes a digest of each input that was judged, and the
 from __future__ import annotations
 
 import hashlib
-import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -207,11 +206,6 @@ def refuse(event: AgentEvent, verdict: Verdict) -> bool:
     elif verdict.block:
         event.cancel = Reason("blocked", verdict.block)
     return bool(verdict.stop or verdict.block)
-
-
-async def outcome(returned: object) -> Any:
-    """The value of a call of a function that may be async."""
-    return await returned if inspect.isawaitable(returned) else returned
 
 
 def append_text(event: AfterToolCallEvent, text: str | None) -> None:

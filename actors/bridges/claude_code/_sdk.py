@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
-from ..callbacks._decisions import Rule, Verdict, outcome
+from hookbus.lowlevel import value_of
+
+from ..callbacks._decisions import Rule, Verdict
 from ._aliases import Aliases
 from ._input import Occasion
 from ._matchers import TOOL_EVENTS, Matcher, selector
@@ -57,7 +59,7 @@ class SdkCallback(Rule):
         transcript = self._transcripts.write(event)
         fields = occasion.describe(transcript.path, "default", continuing=self.is_continuing(event))
         copy = msgspec.to_builtins(fields)  # Such callbacks change the input in place and return it.
-        returned = await outcome(self._function(copy, fields.get("tool_use_id"), {"signal": None}))
+        returned = await value_of(self._function(copy, fields.get("tool_use_id"), {"signal": None}))
         if not isinstance(returned, Mapping | None):
             raise TypeError(f"{self.name} returned a {type(returned).__name__}. Return a dict, or {{}} to go on.")
         # `continue` and `async` are keywords in Python, so the SDK lets them end in an underscore.

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import anyio
 
 from hookbus import Actor, Bus, ToolResult, ToolSpec
-from hookbus.lowlevel import Flag, Maybe
+from hookbus.lowlevel import Flag, Maybe, matches
 
 from ... import OutcomeUnknown, Tool, ToolContext
 from ..._extras import needs
@@ -143,7 +143,7 @@ class MCPTools(Actor):
             try:
                 if name in before and before[name]._listed == tool:
                     self._tools.append(before[name])
-                elif _matches(name, self._only):
+                elif matches(name, self._only):
                     self._tools.append(_ServerTool(self, tool, self._prefix + self._usable(name, listed)))
             except ValueError as error:
                 warn_left_out(name, self.name, error)
@@ -192,8 +192,8 @@ class _ServerTool(Tool):
         super().__init__(
             ToolSpec(name, listed.description or "", listed.input_schema),
             timeout=server._timeout,
-            parallel=_matches(listed.name, server._parallel),
-            idempotent=_matches(listed.name, server._idempotent),
+            parallel=matches(listed.name, server._parallel),
+            idempotent=matches(listed.name, server._idempotent),
         )
         self._tool_origin = Origin("mcp", server._prefix.strip("_-") or server.name, listed.name)
 
@@ -211,10 +211,6 @@ def _globs(option: str, given: str | Iterable[str]) -> tuple[str, ...]:
     if not isinstance(given, Iterable):
         raise TypeError(f"{option} takes tools' names or globs, as in {option}=['get_*']. For all, write '*'.")
     return (given,) if isinstance(given, str) else tuple(given)
-
-
-def _matches(name: str, globs: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
 
 
 def _plain(name: str) -> str:

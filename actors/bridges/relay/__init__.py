@@ -14,6 +14,7 @@ import anyio
 import msgspec
 
 from hookbus import Interrupt
+from hookbus.lowlevel import value_of
 
 from ... import Agent
 from ..._extras import needs
@@ -119,9 +120,7 @@ class Relay:
         # A browser sends its cookies for any page, so a page has to be listed whoever its user is.
         if (origin := connection.headers.get("origin")) is not None and origin not in self._origins:
             raise Refusal(403, "bad_origin", "This origin is not among the relay's origins=[...].")
-        user = self._authorize(connection)
-        if inspect.isawaitable(user):
-            user = await user
+        user = await value_of(self._authorize(connection))
         if not user:
             raise Refusal(401, "unauthorized", "The credentials are missing or wrong.")
         if not isinstance(user, str):

@@ -17,10 +17,9 @@ from typing import Any
 import anyio
 
 from hookbus import AgentEvent, BeforeInvocationEvent, InvocationCancelled, ResumedEvent, observer
-from hookbus.lowlevel import Flag, Waiters, unwrap_group
+from hookbus.lowlevel import Flag, Waiters, log_failure, unwrap_group
 
 from ... import Agent, AnswerError, SessionBusy, SessionError
-from ..._failures import log_failure
 from ._audience import Audience
 from ._commands import Cancel, Command, Prompt, Refusal
 from ._log import Log
@@ -131,7 +130,7 @@ class Session:
                     order.taken.set()
                     tasks.start_soon(self._carry_out, agent, order)
         except* (Exception, SystemExit) as errors:  # One session's failure must not end the others.
-            log_failure("The relay's agent failed to start or stop", unwrap_group(errors))
+            log_failure(unwrap_group(errors), "Starting or stopping the relay's agent")
         finally:
             self.closing = True
             self._settled.set()
@@ -197,5 +196,5 @@ def _closing_for(error: BaseException, order: Order) -> dict[str, Any]:
     for kind, code in _CODES:
         if isinstance(error, kind):
             return Refusal(409, code, str(error), order.command.id).body
-    log_failure("A relayed run failed", error)
+    log_failure(error, "A relayed run")
     return Refusal(500, "failed", f"The run failed with {type(error).__name__}.", order.command.id).body

@@ -29,8 +29,8 @@ from hookbus import (
     hook,
     now,
 )
+from hookbus.lowlevel import log_failure
 
-from ..._failures import log_failure
 from ._record import HANDOVER, MARK, Record, as_order
 from ._workflow import StepInput, StepOutput
 
@@ -67,7 +67,7 @@ class Attempt:
         try:
             return await self._run()
         except Exception as error:
-            log_failure(f"Session {self._step.session!r}", error)
+            log_failure(error, f"Session {self._step.session!r}")
             return ApplicationError("The step failed. See the worker's log.", type=type(error).__name__)
 
     async def _run(self) -> StepOutput | ApplicationError:
@@ -135,7 +135,7 @@ class Attempt:
             await self._record.catch_up()
             if not self._record.ended:
                 raise
-            log_failure(f"Session {self._step.session!r}", error)
+            log_failure(error, f"Session {self._step.session!r}")
         await self._record.catch_up()
         return None
 

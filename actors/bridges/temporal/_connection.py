@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar
 
 from temporalio.client import Client
 
-from hookbus.lowlevel import Loop, current_loop, on_trio
+from hookbus.lowlevel import Loop, amount, current_loop, on_trio
 
 from ..._blocking import background_loop
 from ..._journal.writer import check_session_id, check_store
@@ -53,5 +52,4 @@ def check_options(store: object, address: object, task_queue: str, **seconds: ob
         raise ValueError(f"Temporal keeps the task queue {task_queue!r} for itself. Choose another name.")
     workflow_id(task_queue, "s")  # There must be room for the shortest id.
     for name, value in seconds.items():
-        if not isinstance(value, int | float) or not 0 < value < math.inf:
-            raise ValueError(f"{name} takes a number of seconds above 0.")
+        amount(name, value, "seconds")
