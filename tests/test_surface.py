@@ -29,7 +29,7 @@ def parameters(function):
     shown = str(inspect.Signature([each.replace(annotation=each.empty) for each in given]))
     if given and (options := re.fullmatch(r"Unpack\[(\w+)]", str(given[-1].annotation))):
         shown += f"  # {', '.join(getattr(sys.modules[function.__module__], options[1]).__annotations__)}"
-    return re.sub(r"<[^<>]* at 0x\w+>|\"[^\"]{80,}\"", "...", shown)  # An address or a prompt may change.
+    return re.sub(r"<(?:[^<>]|<lambda>)* at 0x\w+>|\"[^\"]{80,}\"", "...", shown)  # An address or a prompt may change.
 
 
 def is_ours(kind):

@@ -84,8 +84,8 @@ class From:
         return [value for value in values if value in whole]
 
 
-Source: TypeAlias = From | _Any | Callable[[Any], object]
-Unless: TypeAlias = Mapping[str, _Any | Mapping[str, Source | list[Source] | tuple[Source, ...]]]
+# A parameter's sources are checked at run time only: mypy infers `object` for a variable that holds two kinds of them.
+Unless: TypeAlias = Mapping[str, object]
 
 
 class _Parameter:

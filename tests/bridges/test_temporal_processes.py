@@ -66,10 +66,16 @@ async def paying(client, session):
         await anyio.sleep(0.02)
 
 
-async def test_sigterm_lets_the_running_tool_finish_and_hands_the_session_over(temporal):  # noqa: F811
-    store, arguments = SQLiteStore("sessions.db"), ("agent.py:build", "sessions.db", temporal, "--task-queue", "drain")
+@pytest.fixture
+def queue(request):
+    """Tests share the server, and one may leave its session running."""
+    return request.node.name
+
+
+async def test_sigterm_lets_the_running_tool_finish_and_hands_the_session_over(temporal, queue):  # noqa: F811
+    store, arguments = SQLiteStore("sessions.db"), ("agent.py:build", "sessions.db", temporal, "--task-queue", queue)
     with anyio.fail_after(120):
-        async with open_client(store, temporal, task_queue="drain", heartbeat_timeout=3) as client:
+        async with open_client(store, temporal, task_queue=queue, heartbeat_timeout=3) as client:
             with worker(*arguments) as first:
                 await paying(client, "s")
                 first.terminate()
@@ -83,9 +89,9 @@ async def test_sigterm_lets_the_running_tool_finish_and_hands_the_session_over(t
     assert Path("payments").read_text() == "paid"
 
 
-async def test_a_second_signal_stops_at_once(temporal):  # noqa: F811
-    with worker("agent.py:build", "sessions.db", temporal, "--task-queue", "stop", "--grace", "600") as process:
-        async with open_client(open_store("sessions.db"), temporal, task_queue="stop") as client:
+async def test_a_second_signal_stops_at_once(temporal, queue):  # noqa: F811
+    with worker("agent.py:build", "sessions.db", temporal, "--task-queue", queue, "--grace", "600") as process:
+        async with open_client(open_store("sessions.db"), temporal, task_queue=queue) as client:
             await paying(client, "s")
         process.send_signal(signal.SIGINT)
         assert "Draining" in process.stderr.readline()
@@ -93,11 +99,11 @@ async def test_a_second_signal_stops_at_once(temporal):  # noqa: F811
         assert process.wait(60) == -signal.SIGINT
 
 
-async def test_debug_shows_the_text_of_a_subscriber_s_failure(temporal):  # noqa: F811
+async def test_debug_shows_the_text_of_a_subscriber_s_failure(temporal, queue):  # noqa: F811
     failing = "hooks=[hookbus.guard(lambda event: {}['error-text'], on=hookbus.BeforeToolCallEvent)], store=store"
     Path("agent.py").write_text("import hookbus" + AGENT.replace("store=store", failing))
-    with worker("agent.py:build", "sessions.db", temporal, "--task-queue", "debug", "--debug") as process:
-        async with open_client(open_store("sessions.db"), temporal, task_queue="debug") as client:
+    with worker("agent.py:build", "sessions.db", temporal, "--task-queue", queue, "--debug") as process:
+        async with open_client(open_store("sessions.db"), temporal, task_queue=queue) as client:
             await client.start("s", "Pay.")
             await client.wait("s")
         process.kill()
