@@ -104,7 +104,7 @@ PRINTS = {
     "business_rules.py": """
         {'country': 'DE', 'discount': 20}: 160.0
         {'country': 'US', 'discount': 0}: We sell in DE and FR only.
-        {'country': 'FR', 'discount': 0}: The call ran, but its result was withheld. The price list is wrong. Do not quote a price.
+        {'country': 'FR', 'discount': 0}: The call ran, but its result was withheld. The price list is wrong.
     """,
     "context_injection.py": """
         You get 25 days.
@@ -259,5 +259,5 @@ def test_every_example_is_named_by_a_test():
 
 
 def test_the_index_links_every_example_and_nothing_else():
-    linked = re.findall(r"^\| \[.+?\]\((.+?)/?\)", (EXAMPLES / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
+    linked = re.findall(r"^\| \[.+?\]\(([^/)]+)", (EXAMPLES / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
     assert sorted(linked) == [path.name for path in shipped()]

@@ -28,7 +28,7 @@ def check_country(event: BeforeToolCallEvent) -> None:
 @guard(tools="quote")
 def check_price(event: AfterToolCallEvent) -> None:
     if event.status == "ok" and float(event.result.text) <= 0:
-        event.cancel = Reason("bad_price", "The price list is wrong. Do not quote a price.")
+        event.cancel = Reason("bad_price", "The price list is wrong.")
 
 
 async def main() -> None:
