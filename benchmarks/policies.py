@@ -177,7 +177,7 @@ CASES = [
         "rules",
         "what ten rules add to a turn",
         (_SHORT, _LONG),
-        (Target(50, subject=_SHORT.name), Target(50, subject=_LONG.name)),
+        (Target(1.5, (_SHORT.name,), _LONG.name),),
         rounds=5,
     ),
     Case(
