@@ -85,7 +85,7 @@ class From:
 
 
 # A parameter's sources are checked at run time only: mypy infers `object` for a variable that holds two kinds of them.
-Unless: TypeAlias = Mapping[str, object]
+Unless: TypeAlias = Mapping[str, Any]
 
 
 class _Parameter:
