@@ -561,7 +561,7 @@ def test_the_text_of_a_failed_start_stays_out_of_the_log(site, caplog):
 
     site.start(Relay(failing, token=TOKEN))
     assert site.denial() == (503, "unavailable")
-    assert "OSError at test_relay.py" in caplog.text and "SECRET" not in caplog.text
+    assert f"OSError at {__file__}:" in caplog.text and "SECRET" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -200,7 +200,7 @@ async def test_a_failed_step_is_retried_and_its_error_text_stays_out_of_history_
         assert (await client.wait("s")).stop_reason == "end_turn"
     history = await shop.history_bytes()
     assert b"RuntimeError" in history and b"error-text" not in history
-    assert "RuntimeError at test_temporal.py" in caplog.text and "error-text" not in caplog.text
+    assert f"RuntimeError at {__file__}:" in caplog.text and "error-text" not in caplog.text
 
 
 async def test_a_policys_stop_is_not_retried(shop):
