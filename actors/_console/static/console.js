@@ -1,8 +1,12 @@
 // The console's frame: who is signed in, and which part the address names.
 
 const parts = { "/": new Inbox(), "/sessions": new Sessions(), "/session": new Session() };
-let current;
+let current, address; // The part that is shown, and the address that it is shown for.
 let place; // Where the reader had scrolled to at this address, until the part has drawn enough to go back there.
+
+function rememberPlace() {
+  if (place === null) remember(current.element.scrollTop, "place", address);
+}
 
 // The token arrives in the address's fragment, which no server sees, and leaves it at once.
 function takeToken() {
@@ -14,8 +18,10 @@ function takeToken() {
 function route({ arriving = true } = {}) {
   const [path, query] = location.hash.slice(1).split(/\?(.*)/);
   const before = current;
+  rememberPlace(); // A scroll is reported a frame later, and a click may come before that.
+  address = location.hash;
   current = Object.hasOwn(parts, path) ? parts[path] : parts["/"];
-  place = arriving ? recall("place", location.hash) ?? 0 : null;
+  place = arriving ? recall("place", address) ?? 0 : null;
   for (const part of Object.values(parts)) part.element.hidden = part !== current;
   $("to-inbox").ariaCurrent = current === parts["/"] ? "page" : null;
   $("to-sessions").ariaCurrent = current === parts["/"] ? null : "page";
@@ -30,8 +36,8 @@ function go(changes) {
   const [path, query] = location.hash.split(/\?(.*)/), parameters = new URLSearchParams(query);
   for (const [name, value] of Object.entries(changes)) if (value) parameters.set(name, value); else parameters.delete(name);
   history.replaceState(null, "", (path || "#/") + (parameters.size ? `?${parameters}` : ""));
-  remember(current.element.scrollTop, "place", location.hash);
   route({ arriving: false });
+  rememberPlace();
 }
 
 function signOut() {
@@ -77,9 +83,7 @@ $("new-session").onclick = () => {
   $("prompt").focus();
 };
 
-for (const { element } of Object.values(parts)) {
-  element.onscroll = () => element === current.element && place === null && remember(element.scrollTop, "place", location.hash);
-}
+for (const { element } of Object.values(parts)) element.onscroll = rememberPlace;
 addEventListener("hashchange", () => {
   const token = takeToken();
   if (token) link.connect(token);
