@@ -12,7 +12,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._errors import ActorDied
-from .._loop.cancellation import CancelScope, as_failure, bare_cancellation, is_cancellation, native_scope
+from .._loop.cancellation import (
+    CancelScope,
+    as_failure,
+    bare_cancellation,
+    forget_cancellations,
+    is_cancellation,
+    native_scope,
+)
 from .._loop.core import Waiters, await_stepwise, checkpoint, checkpoint_if_cancelled, current_time, spawn
 from .envelope import AwaitedCall, Envelope, Quota, Recipient
 
@@ -183,8 +190,10 @@ class Mailbox(Recipient):
                 await checkpoint()
             elif trap is not _FINISHED:
                 await checkpoint_if_cancelled()
-            if trap is not _FINISHED and self.scope.cancel_called:  # The work has swallowed asyncio's cancellation.
-                return False
+            if trap is not _FINISHED:
+                if self.scope.cancel_called:  # The work has swallowed asyncio's cancellation.
+                    return False
+                forget_cancellations()
         self.idle = not (self.paused or self.refusal or self.current)
         return replied or count > 1
 

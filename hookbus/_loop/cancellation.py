@@ -13,6 +13,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import math
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple
@@ -69,11 +70,18 @@ def native_scope(deadline: float = math.inf) -> CancelScope:
 
 
 class _AsyncioScope:
+    """It absorbs its own `CancelledError`, unless someone else has cancelled the task too.
+
+    asyncio counts a task's cancellations for that purpose. But before Python 3.13 a `TaskGroup` that fails leaves the
+    count raised. So a cancellation that was counted before ours is given a turn to arrive, and is believed only if the
+    code was still handling it when ours came.
+    """
+
     # `shield` does nothing, since asyncio's own cancellation comes only once.
     cancel_called = shield = False
     _task: asyncio.Task[Any] | None = None
     _timer: asyncio.Handle | None = None
-    _delivered = False
+    _delivered = _came_second = False
 
     def __init__(self, deadline: float = math.inf) -> None:
         self._deadline = deadline
@@ -89,9 +97,10 @@ class _AsyncioScope:
         task, self._task = self._task, None
         if self._timer:
             self._timer.cancel()
-        if task and self._delivered:
-            return task.uncancel() <= self._cancelling and isinstance(error, asyncio.CancelledError)
-        return False
+        if not (task and self._delivered):
+            return False
+        is_alone = task.uncancel() <= self._cancelling and not (self._came_second and _has_cut_off_another(error))
+        return is_alone and isinstance(error, asyncio.CancelledError)
 
     @property
     def deadline(self) -> float:
@@ -116,8 +125,24 @@ class _AsyncioScope:
             self.deadline = -math.inf
 
     def _deliver(self, task: asyncio.Task[Any]) -> None:
-        self.cancel_called = self._delivered = True
-        task.cancel()
+        if sys.version_info < (3, 13) and task.cancelling() > self._cancelling and not self._came_second:
+            self._cancelling, self._came_second = task.cancelling(), True
+            self._timer = task.get_loop().call_soon(self._deliver, task)
+        else:
+            self.cancel_called = self._delivered = True
+            task.cancel()
+
+
+def _has_cut_off_another(error: BaseException | None) -> bool:
+    """Whether it was raised in code that was handling a `CancelledError`."""
+    earlier = error and error.__context__
+    return earlier is not None and (isinstance(earlier, asyncio.CancelledError) or _has_cut_off_another(earlier))
+
+
+def forget_cancellations() -> None:
+    """Call it when users' code has ended uncancelled, so that a count that it left raised misleads no later code."""
+    while not on_trio() and running_task().uncancel():
+        pass
 
 
 CancelScope: TypeAlias = anyio.CancelScope | trio.CancelScope | _AsyncioScope
