@@ -89,13 +89,14 @@ class EventStream(Generic[Output]):
         return self
 
     async def __anext__(self) -> AgentEvent:
-        await checkpoint_if_cancelled()
+        if self._events or not self._is_open:  # Otherwise the wait is the checkpoint.
+            await checkpoint_if_cancelled()
         while self._is_open and not self._events:
             await self._reader.wait()
         if not self._events:
             self._raise()
             raise StopAsyncIteration
-        if len(self._events) <= _BACKLOG:
+        if len(self._events) == _BACKLOG:
             self._writers.wake_all()
         return self._events.popleft()
 
