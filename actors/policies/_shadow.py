@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Awaitable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator, Mapping
+from contextlib import aclosing, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,7 +29,6 @@ from hookbus.lowlevel import list_decision
 
 from .. import StateError
 from .._journal.state import State, copied, differs
-from . import _options as check
 from ._policy import EARLY, Policy, notes, peek
 
 _Delta = TextDeltaEvent | ThinkingDeltaEvent | ToolInputDeltaEvent
@@ -47,16 +46,16 @@ class Shadow(Policy):
     """
 
     def __init__(self, subscribers: Subscribable, *, name: str | None = None) -> None:
-        units = list(_units(subscribers))
         self._bus = Bus("shadow")
-        self._bus.subscribe(units)
+        self._bus.subscribe(subscribers)
         heard = self._bus.subscribers()
         if not heard:
             raise TypeError("Give what to try, as in Shadow(Require('cancel_booking', after='get_booking')).")
         if wrappers := [each.name for each in heard if each.kind == "around"]:
             raise TypeError(f"{wrappers[0]} is an @around, and a shadow has no action to wrap. List it by itself.")
         self._kinds = tuple({kind: None for each in heard for kind in each.events})
-        self._keeper = _Keeper(self._bus) if any(map(_has_a_task, units)) else None
+        has_a_queue = any(each.kind == "observer" and each._waits and not each.required for each in heard)
+        self._keeper = _Keeper(self._bus) if has_a_queue or self._bus._listed else None  # An actor has a task too.
         # With no task to start, the bus is open from the first. `open()` would tie it to one thread's event loop.
         self._bus._scope.is_open = self._keeper is None
         self._pieces: dict[str, dict[object, list[str]]] = {}  # Of the streams that are arriving, by invocation.
@@ -110,12 +109,9 @@ class Shadow(Policy):
             changes["origin"] = _apart(event.origin, _View(event.origin.state), _View(event.origin.invocation_state))
         twin = replace(_apart(event, state, invocation_state), **changes)
         if self._is_a_delegates_own(event):
-            scope = Bus("shadow")
-            await scope.open(inherit=self._bus)
-            try:
+            async with aclosing(Bus("shadow")) as scope:
+                await scope.open(inherit=self._bus)
                 await scope.publish(twin)
-            finally:
-                await scope.aclose()
         else:
             await self._bus.publish(twin)
         state.keep()
@@ -168,20 +164,3 @@ class _Keeper(Actor):
 
     async def on_stop(self) -> None:
         await self._bus.aclose()
-
-
-def _units(given: Any) -> Iterator[Any]:
-    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping | Actor) and not callable(given):
-        for member in given:
-            yield from _units(member)
-    else:
-        yield given
-
-
-def _has_a_task(unit: Any) -> bool:
-    """An actor has one, and so has an async observer."""
-    if isinstance(getattr(unit, "__self__", unit), Actor):
-        return True
-    bus = Bus()
-    bus.subscribe(unit)
-    return check.is_async(unit) and bus.subscribers()[0].kind == "observer"

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from actors import Agent
-from actors.policies import Approval, Redact, Shadow, ToolCallLimit
+from actors.policies import Approval, RateLimit, Redact, Shadow, ToolCallLimit
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
@@ -116,6 +116,37 @@ async def test_an_actor_is_started_for_all_the_agents_that_list_it(work):
     shadow = Shadow(Counter())
     found = [shadows(await run(once(call("work")), [work], [shadow])) for _ in range(2)]
     assert found == [[], [("Counter.judge", "cancelled")]]
+
+
+async def test_an_objects_async_observer_ends_its_work_before_the_agent_closes(work):
+    heard = []
+
+    class Watcher:
+        @observer
+        async def note(self, event: BeforeToolCallEvent):
+            await anyio.sleep(0.05)
+            heard.append(event.tool_name)
+
+    await run(once(call("work")), [work], [Shadow(Watcher())])
+    assert heard == ["work"]
+
+
+async def test_an_iterables_marked_methods_are_tried_beside_its_members(work):
+    class Rules:
+        def __iter__(self):
+            yield ToolCallLimit(0)
+
+        @guard
+        def refuse(self, event: BeforeToolCallEvent):
+            event.cancel = True
+
+    result = await run(once(call("work")), [work], [Shadow(Rules())])
+    assert ("Rules.refuse", "cancelled") in shadows(result)
+
+
+async def test_a_policy_with_a_required_async_observer_is_tried(work):
+    result = await run(once(*calls(2)), [work], [Shadow(RateLimit(1, 60, wait=False, name="rate"))])
+    assert shadows(result) == [("rate", "rate_limit")]
 
 
 def test_an_asyncio_guard_runs_on_its_own_loop(work):
