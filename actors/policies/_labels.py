@@ -142,10 +142,8 @@ class Invocation:
     def close_call(self, call_id: str, result: ToolResult) -> Labels:
         """Return what its delegates pass up."""
         self._record.get("calls", {}).pop(call_id, None)
-        if call_id not in self._record.get("delegates", ()):
-            return _NONE
         labels = self._brought(call_id, result.text)
-        del self._record["delegates"][call_id]
+        self._record.get("delegates", {}).pop(call_id, None)
         return labels
 
     def quarantine(self, words: frozenset[str]) -> None:

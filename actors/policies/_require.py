@@ -25,7 +25,6 @@ from ._policy import Policy, Subscribers, digest, has_succeeded, notes, peek
 
 _LONGEST_KEY = 100
 
-_encode = msgspec.json.Encoder(order="sorted").encode
 # A call's id, tool, input, status, result and duration.
 _decode = msgspec.json.Decoder(tuple[str, str, Any, Any, str, float]).decode
 
@@ -80,7 +79,7 @@ class Require(Policy):
                 return None
             is_whole = type(value) is float and value.is_integer()  # The other tool may take it as an int.
             values.append(int(value) if is_whole else value)
-        subject = _encode(values).decode()
+        subject = msgspec.json.encode(values, order="sorted").decode()
         return digest(subject) if len(subject) > _LONGEST_KEY else subject
 
     def _remember(self, event: AfterToolCallEvent) -> None:
