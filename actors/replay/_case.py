@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from hookbus import AgentEvent, Answer, Decision, Interrupt
 
 from ._report import Outcome
@@ -39,26 +41,24 @@ def ends(decisions: Iterable[Decision]) -> bool:
     return any(decision.slot in _ENDINGS for decision in decisions)
 
 
-class Case:
+class Case(msgspec.Struct, eq=False):
     """An event of the record, and its twin in the replay."""
 
+    roles: Roles
+    about: dict[str, Any]  # The fields of a finding.
+    values: dict[str, tuple[Any, Any]] = {}  # What a slot held then and holds now, where that is known.
+    was: list[Decision] = []
+    now: list[Decision] = []
+    answers: dict[str, Answer] = {}
     event: AgentEvent | None = None  # As the replay last left it.
     asked: tuple[Interrupt, ...] = ()
     edit: Mapping[str, Any] | None = None  # The input that an answer has given it since the last dispatch.
     doubt: str | None = None  # Why the record had to stand in.
     failure: str | None = None  # Which subscriber raised, and where.
     verdict: Outcome | None = None  # It is set if the event went otherwise than on record.
-    is_open = True  # The subscribers have more to say.
-    is_blind = False  # What they would say cannot be known, so the record stands from here on.
-    is_held = False  # The recorded event waits, and no resume has come.
-
-    def __init__(self, roles: Roles, about: dict[str, Any]) -> None:
-        self.roles = roles
-        self.about = about  # The fields of a finding.
-        self.values: dict[str, tuple[Any, Any]] = {}  # What a slot held then and holds now, where that is known.
-        self.was: list[Decision] = []
-        self.now: list[Decision] = []
-        self.answers: dict[str, Answer] = {}
+    is_open: bool = True  # The subscribers have more to say.
+    is_blind: bool = False  # What they would say cannot be known, so the record stands from here on.
+    is_held: bool = False  # The recorded event waits, and no resume has come.
 
     def weigh(self, recorded: Sequence[Decision], made: Sequence[Decision], gap: Gap | None) -> None:
         """Add one dispatch. A hook that ran then and lacks the value now is taken to decide as it did."""
