@@ -17,6 +17,7 @@ from hookbus import (
     ToolCall,
     observer,
 )
+from hookbus.lowlevel import value_of
 
 
 def _step(event: AfterModelCallEvent | AfterToolCallEvent) -> Step | None:
@@ -61,7 +62,6 @@ def watcher(name: str, key: str, function: Callable[[Any], object]) -> Callable[
         return None
 
     async def watch_beside(event: AgentEvent) -> None:
-        if work := watch(event):
-            await work
+        await value_of(watch(event))
 
     return observer(watch_beside if inspect.iscoroutinefunction(function) else watch, on=events, name=name)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from subprocess import CompletedProcess
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -16,7 +17,6 @@ import msgspec
 from ..callbacks._decisions import POINTS, STOPS, Verdict, paragraphs
 
 if TYPE_CHECKING:
-    from ._process import Exit
     from ._settings import Command
 
 log = logging.getLogger("hookbus")
@@ -63,9 +63,9 @@ def read_output(top: Mapping[str, Any]) -> Output:
     return msgspec.convert({**dict(pairs), "refuses": refuses}, Output)
 
 
-def interpret(command: Command, ended: Exit) -> Verdict:
+def interpret(command: Command, ended: CompletedProcess[str]) -> Verdict:
     """Raise `ValueError` if the command gave no verdict that can be trusted."""
-    point, code, stdout = command.point, ended.code, ended.stdout
+    point, code, stdout = command.point, ended.returncode, ended.stdout
     declared = _DECLARES_ASYNC.match(stdout)
     try:
         output = _decode(point, stdout[declared.end() :].strip() if declared else stdout)
@@ -89,9 +89,9 @@ def interpret(command: Command, ended: Exit) -> Verdict:
     return verdict if verdict.block or verdict.stop else msgspec.structs.replace(verdict, failure=crash)
 
 
-def _news(command: Command, output: Output, ended: Exit) -> str | None:
+def _news(command: Command, output: Output, ended: CompletedProcess[str]) -> str | None:
     """What a command that nobody waited for has to tell the model."""
-    if command.handler.rewake and ended.code == 2:
+    if command.handler.rewake and ended.returncode == 2:
         return _shortened(ended.stderr or ended.stdout)
     return paragraphs(_shortened(output.system_message), _shortened(output.additional_context))
 

@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePath
 from urllib.parse import unquote, urlsplit
 
@@ -158,13 +159,11 @@ def _host(url: str) -> str:
     url = url.strip()
     if re.match(r"(?i)(?!https?:)[^/]*(/(?!/)|$)", url):  # A tool may add the scheme.
         url = f"//{url}"
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         # Clients differ on whether a backslash ends the host.
         if parts.hostname and "\\" not in parts.netloc:
             return _ascii(unquote(parts.hostname))
-    except ValueError:
-        pass
     raise Unreadable("its URL has no plain host name")
 
 

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 
@@ -24,13 +24,9 @@ _POLL = 0.005
 _LINGER = 1.0
 
 
-class Exit(NamedTuple):
-    code: int
-    stdout: str
-    stderr: str
-
-
-async def run_program(argv: Sequence[str], stdin: bytes, *, cwd: Path, env: Mapping[str, str], timeout: float) -> Exit:
+async def run_program(
+    argv: Sequence[str], stdin: bytes, *, cwd: Path, env: Mapping[str, str], timeout: float
+) -> subprocess.CompletedProcess[str]:
     """Raise `OSError` if it cannot start, takes too long or prints too much.
 
     Then, as on cancellation, its whole process group is killed. Standard error is only cut short, so that a wordy
@@ -69,7 +65,7 @@ async def run_program(argv: Sequence[str], stdin: bytes, *, cwd: Path, env: Mapp
     finally:
         stdout.pipe.close()
         stderr.pipe.close()
-    return Exit(process.returncode, str(stdout), str(stderr))
+    return subprocess.CompletedProcess(argv, process.returncode, str(stdout), str(stderr))
 
 
 class _Output:
