@@ -25,14 +25,9 @@ RESPONSES_PARTS = ("input_image", "input_file")
 class Traced(dict[str, Any]):
     """A block's JSON that remembers the block, so that a refusal which points into a request can be traced back."""
 
-    __slots__ = ("block",)
-    block: Block
-
-
-def traced(block: Block, fields: Mapping[str, Any]) -> Traced:
-    encoded = Traced(fields)
-    encoded.block = block
-    return encoded
+    def __init__(self, block: Block, fields: Mapping[str, Any]) -> None:
+        super().__init__(fields)
+        self.block = block
 
 
 def all_blocks(messages: Iterable[Message]) -> Iterator[Block]:

@@ -11,7 +11,7 @@ import msgspec
 from hookbus import Block, Document, Image, Message, Opaque, Text, Thinking, ToolResult, ToolSpec, ToolUse
 
 from ..attachments import as_base64, media_type, plain_text
-from ..blocks import CHAT_PARTS, OPENAI, RESPONSES_PARTS, CallIds, Json, from_a_result, image_link, left_out, traced
+from ..blocks import CHAT_PARTS, OPENAI, RESPONSES_PARTS, CallIds, Json, Traced, from_a_result, image_link, left_out
 
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # The type of the `Opaque` in which a reply keeps its code's container. It goes back beside the messages, not in them.
@@ -141,16 +141,16 @@ def encode_block(block: Block) -> Json:
         case ToolResult():
             return _result(block)
         case Image():
-            return traced(block, {"type": "image", "source": _source(block)})
+            return Traced(block, {"type": "image", "source": _source(block)})
         case Document():
             title = {"title": block.title} if block.title else {}
-            return traced(block, {"type": "document", "source": _source(block), **title})
+            return Traced(block, {"type": "document", "source": _source(block), **title})
         case Opaque() if block.data.get("type") in (*CHAT_PARTS, *RESPONSES_PARTS):
             if url := image_link(block):
-                return traced(block, {"type": "image", "source": {"type": "url", "url": url}})
+                return Traced(block, {"type": "image", "source": {"type": "url", "url": url}})
             return {"type": "text", "text": left_out(block)}
         case Thinking() | Opaque():
-            return traced(block, block.data)
+            return Traced(block, block.data)
 
 
 def _own(extra: Mapping[str, Any] | None) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from hookbus import Block, Message, Opaque, Text, Thinking, ToolResult, ToolSpec, ToolUse
 
 from ...model import ModelRequest
-from ..blocks import OPENAI, CallIds, Json, found_tools, traced, without_nulls
+from ..blocks import OPENAI, CallIds, Json, Traced, found_tools, without_nulls
 from ..servers import Server
 from .shared import add_tools, call_of, function_of, kept, output_format, result_text, tool_name, user_part
 
@@ -62,9 +62,9 @@ def _reply_items(message: Message, ids: CallIds, origin: str) -> list[Json]:
     for block in blocks:
         match block:
             case Thinking() if linked:
-                items.append(traced(block, without_nulls({**block.data, "status": None})))
+                items.append(Traced(block, without_nulls({**block.data, "status": None})))
             case Opaque():
-                items.append(traced(block, block.data["item"]))
+                items.append(Traced(block, block.data["item"]))
             case Text() if linked:
                 content = [{"type": "output_text", "text": block.text, "annotations": []}]
                 said = {"type": "message", "role": "assistant", "status": "completed", "content": content}

@@ -15,7 +15,7 @@ from hookbus import Block, Document, Image, Opaque, Text, ToolResult, ToolSpec, 
 
 from ...model import ModelRequest
 from ..attachments import data_url, plain_text
-from ..blocks import CHAT_PARTS, OPENAI, RESPONSES_PARTS, Json, digest, image_link, left_out, traced
+from ..blocks import CHAT_PARTS, OPENAI, RESPONSES_PARTS, Json, Traced, digest, image_link, left_out
 from ..reader import Reader, count
 from ..schemas import for_output, for_tool
 from ..servers import Server
@@ -114,18 +114,18 @@ def user_part(block: Block, api: str) -> Json:
     is_chat = api == "chat"
     match block:
         case Opaque() if block.data.get("type") in (CHAT_PARTS if is_chat else RESPONSES_PARTS):
-            return traced(block, block.data)
+            return Traced(block, block.data)
         case Image() | Opaque() if url := data_url(block) if isinstance(block, Image) else image_link(block):
             if is_chat:
-                return traced(block, {"type": "image_url", "image_url": {"url": url}})
-            return traced(block, {"type": "input_image", "image_url": url, "detail": "auto"})
+                return Traced(block, {"type": "image_url", "image_url": {"url": url}})
+            return Traced(block, {"type": "input_image", "image_url": url, "detail": "auto"})
         case Opaque():
             text = left_out(block)
         case Document(media_type="text/plain"):  # Every server reads text, and few read a file.
             text = "\n\n".join(filter(None, [block.title, plain_text(block)]))
         case Document():
             file = {"filename": block.title or "document.pdf", "file_data": data_url(block)}
-            return traced(block, {"type": "file", "file": file} if is_chat else {"type": "input_file", **file})
+            return Traced(block, {"type": "file", "file": file} if is_chat else {"type": "input_file", **file})
         case Text():
             text = block.text
     return {"type": "text" if is_chat else "input_text", "text": text}
