@@ -101,8 +101,9 @@ class JobQueue:
             job.cancel()
 
     def _serve(self) -> None:
-        while self._run_batch(self._next_batch()):
-            pass
+        while jobs := self._next_batch():
+            self._run_batch(jobs)
+            del jobs  # A thread that waits must not keep their entries and results alive.
 
     def _next_batch(self) -> list[Job[Any]]:
         with self._changed:
@@ -113,9 +114,7 @@ class JobQueue:
             jobs, self._waiting = self._waiting[: self._batch], self._waiting[self._batch :]
         return jobs
 
-    def _run_batch(self, jobs: list[Job[Any]]) -> bool:
-        if not jobs:
-            return False
+    def _run_batch(self, jobs: list[Job[Any]]) -> None:
         successes = self._successes
         try:
             results = self._transaction(lambda: [job.attempt() for job in jobs])
@@ -135,7 +134,6 @@ class JobQueue:
             self._successes += 1
             for job, result in zip(jobs, results, strict=True):
                 _settle(job.set_result, result)
-        return True
 
 
 def _settle(setter: Callable[[Any], None], outcome: object) -> None:
