@@ -198,7 +198,6 @@ class _Server(Database):
             if not version:
                 connection.execute("CREATE TABLE hookbus_format AS SELECT 0 AS version")
             connection.execute(f"UPDATE hookbus_format SET version = {FORMAT_VERSION}")
-        self.known_version = FORMAT_VERSION
 
     def _explained(self, error: psycopg.Error) -> StoreError:
         # The server's further lines may quote an entry.

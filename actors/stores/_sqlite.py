@@ -139,7 +139,6 @@ class _File(Database):
 
     def upgrade(self) -> None:
         self.atomically(lambda: self._take_missing_steps(self._writing[threading.get_ident()]))
-        self.known_version = FORMAT_VERSION
 
     def _look_at_version(self) -> None:
         for (version,) in self.query("PRAGMA user_version", ()):
