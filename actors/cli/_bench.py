@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import platform
 import statistics
@@ -33,9 +32,7 @@ _TURNS = 10  # In one invocation, so that each dispatch of a new agent is still 
 
 def _json_object(text: str) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
-        value = json.loads(text)
-        if isinstance(value, dict):
-            return value
+        return msgspec.json.decode(text, type=dict[str, Any])
     raise CommandError("""--input takes a JSON object, as in --input '{"to": "ann@example.com"}'.""")
 
 
@@ -46,7 +43,7 @@ def _json_object(text: str) -> dict[str, Any]:
 @context_option
 @click.option("--seconds", metavar="N", default=2.0, help="About how long to measure.")
 async def bench(
-    hooks: list[Any] | None, tool: str | None, input: dict[str, Any] | None, context: object, seconds: float
+    hooks: Sequence[Any], tool: str | None, input: dict[str, Any] | None, context: object, seconds: float
 ) -> None:
     """Time dispatch on this machine, or your own subscribers.
 
@@ -55,7 +52,7 @@ async def bench(
     """
     if not 0 < seconds < math.inf:
         raise CommandError("--seconds takes a number above 0.")
-    if hooks is not None:
+    if hooks:
         await _show_subscribers(hooks, ToolUse("", tool or "lookup", input or {}), context, seconds)
     elif (tool, input, context) != (None, None, None):
         raise CommandError("--tool, --input and --context are for your own subscribers. Add --hooks FILE.py:NAME.")
@@ -119,7 +116,7 @@ async def _bare_loop(handlers: Sequence[Any], *, is_async: bool) -> float:
     return perf_counter() - start
 
 
-async def _show_subscribers(hooks: list[Any], call: ToolUse, context: object, seconds: float) -> None:
+async def _show_subscribers(hooks: Sequence[Any], call: ToolUse, context: object, seconds: float) -> None:
     try:
         _, alone, _ = await _time_turns([], call, context, seconds / 4)
         turns, hooked, subscribers = await _time_turns(hooks, call, context, seconds * 3 / 4)
@@ -144,7 +141,7 @@ class _Idle(Tool):
 
 
 async def _time_turns(
-    hooks: list[Any], call: ToolUse, context: object, seconds: float
+    hooks: Sequence[Any], call: ToolUse, context: object, seconds: float
 ) -> tuple[int, float, Sequence[Subscriber]]:
     """Have a model make the call again and again. Return the number of turns, the time of one, and who took part."""
     tool = _Idle(ToolSpec(call.name, "Do nothing.", {"type": "object"}))

@@ -7,7 +7,6 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +39,6 @@ def load_factory(target: str) -> Any:
     except (TypeError, ValueError):
         raise CommandError(f"{target} must be a function of `store` and `session` that returns an Agent.") from None
     return factory
-
-
-def _load_hooks(context: click.Context, option: click.Parameter, targets: Sequence[str]) -> list[Any] | None:
-    """Each target is one subscriber or a list of them. None means that the option was not given."""
-    hooks: list[Any] = []
-    for found in map(load, targets):
-        hooks += found if isinstance(found, list | tuple) else [found]
-    return hooks if targets else None
 
 
 def load_store(target: str) -> Store:
@@ -83,11 +74,7 @@ def _import(path: Path, file: str) -> dict[str, Any]:
 
 
 hooks_option = click.option(
-    "--hooks",
-    metavar="FILE.py:NAME",
-    multiple=True,
-    callback=_load_hooks,
-    help="A subscriber or a list. May be repeated.",
+    "--hooks", metavar="FILE.py:NAME", multiple=True, type=load, help="A subscriber or a list. May be repeated."
 )
 context_option = click.option(
     "--context", metavar="FILE.py:NAME", type=load, help="What subscribers get as event.context."

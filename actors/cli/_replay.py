@@ -39,7 +39,7 @@ _SUBJECTS = {
 async def replay(
     store: str,
     sessions: Sequence[str],
-    hooks: list[Any] | None,
+    hooks: Sequence[Any],
     context: object,
     keep: Sequence[str],
     summary: bool,
@@ -50,7 +50,7 @@ async def replay(
     By default it takes every session. No model and no tool is called, but the subscribers really run: name in --keep
     any that has a side effect.
     """
-    if hooks is None:
+    if not hooks:
         raise CommandError("Name the subscribers to try, as in --hooks policy.py:hooks.")
     reader = open_store(store, read_only=True)
     logging.getLogger("hookbus").addHandler(logging.NullHandler())  # A subscriber's failure is told with its finding.

@@ -41,7 +41,7 @@ _FAILED, _WAITING = 1, 3
 async def run(
     prompt: str | None,
     workspace: str,
-    hooks: list[Any] | None,
+    hooks: Sequence[Any],
     settings: Sequence[str],
     ignore: Sequence[str],
     model: str | None,
@@ -62,7 +62,7 @@ async def run(
         saving = None if store is None else open_store(store)
         agent = Agent(
             tools=file_tools(workspace),
-            hooks=[*_load_settings(settings, ignore, Path(folder)), *(hooks or ()), ask_the_user, narrator],
+            hooks=[*_load_settings(settings, ignore, Path(folder)), *hooks, ask_the_user, narrator],
             model=_load_model(model, base_url),  # Slow to import, so the quick checks come first.
             system=_SYSTEM,
             state={"workspace": folder},
