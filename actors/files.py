@@ -149,8 +149,7 @@ def _saved_like(old: bytes, new: bytes) -> bytes:
     A line that is still there keeps its end, and a new one gets the commonest. A text that has a CR is meant as it is.
     """
     mark = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
-    if mark:
-        old, new = old.removeprefix(mark), new.removeprefix(mark)
+    old, new = old.removeprefix(mark), new.removeprefix(mark)
     parts = re.split(rb"(\r\n|\r|\n)", old)
     lines, ends = parts[:-1:2], parts[1::2]
     if b"\r" in new or b"\0" in old or not ends:
