@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time
@@ -185,14 +187,10 @@ def rewritten(schema: Any, change: Callable[[dict[str, Any]], None]) -> Any:
 
 def target(reference: str, root: Any) -> Any:
     """The schema that a `$ref` points to. One that is no plain path stands for `True`, which takes anything."""
-    start, *steps = reference.split("/")
-    if start != "#":
+    try:
+        return functools.reduce(operator.getitem, reference.split("/"), {"#": root})
+    except (KeyError, TypeError):
         return True
-    for step in steps:
-        if not isinstance(root, Mapping) or step not in root:
-            return True
-        root = root[step]
-    return root
 
 
 def fixed_words(schema: Mapping[str, Any]) -> frozenset[str] | None:

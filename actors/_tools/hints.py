@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
+from typing_extensions import is_typeddict  # That of `typing` does not know the TypedDict of `typing_extensions`.
 
 MISSING: Any = msgspec.NODEFAULT
 
@@ -101,11 +102,6 @@ def reachable(hint: Any) -> Iterator[tuple[Any, list[Any]]]:
             waiting += [inner for inner in typing.get_args(kind) if inner is not ...]
 
 
-def is_typed_dict(kind: Any) -> bool:
-    """`typing.is_typeddict` does not know those of `typing_extensions`."""
-    return isinstance(kind, type) and issubclass(kind, dict) and hasattr(kind, "__required_keys__")
-
-
 def is_named_tuple(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
 
@@ -120,7 +116,7 @@ def is_record(hint: Any) -> bool:
     marks = ("__pydantic_fields__", "__struct_fields__", "__dataclass_fields__", "__attrs_attrs__")
     if not isinstance(kind, type):
         return False
-    return any(hasattr(kind, mark) for mark in marks) or is_typed_dict(kind) or is_named_tuple(kind)
+    return any(hasattr(kind, mark) for mark in marks) or is_typeddict(kind) or is_named_tuple(kind)
 
 
 def is_pydantic_field(value: object) -> bool:
@@ -174,7 +170,7 @@ def _declared(kind: Any) -> tuple[Field, ...]:
         fields = _of_dataclass(kind, hints)
     elif is_named_tuple(kind):
         fields = _of_named_tuple(kind, hints)
-    elif is_typed_dict(kind):
+    elif is_typeddict(kind):
         fields = _of_typed_dict(kind, hints)
     else:
         fields = _of_attrs(kind, hints)
