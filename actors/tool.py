@@ -135,6 +135,8 @@ class Tool(Actor, ABC):
         token = current_work.set(work)
         try:
             value = await self.run(request.input, request.context)
+            if type(value) is str or (type(value) is int and abs(value) < 2**64):  # Nothing about these can go wrong.
+                return ToolResult.of(value, call_id=request.context.call_id)
             return result_of(value, request.context.call_id)
         except BaseException as error:
             failure = as_failure(error)

@@ -70,6 +70,8 @@ class Work:
         self.judged = judged
 
     def _with_real_keys(self, input: Mapping[str, Any]) -> Any:
+        if not self.tool._real_keys:
+            return input
         return freeze({self.tool._real_keys.get(key, key): value for key, value in input.items()})
 
     def keep(self, key: str, plain: Any, value: Any) -> None:
@@ -115,6 +117,8 @@ class Work:
 
 def _same(one: Any, other: Any) -> bool:
     """Stricter than `==`, to which True is 1."""
+    if one is other:
+        return True
     return bool(one == other) and msgspec.json.encode(one, order="sorted") == msgspec.json.encode(other, order="sorted")
 
 

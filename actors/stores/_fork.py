@@ -6,11 +6,10 @@ from hookbus import now
 from hookbus.lowlevel import protected
 
 from .._errors import SessionError
-from .._journal.loading import take
+from .._journal.loading import load, take
 from .._journal.session import Session
 from .._journal.writer import Journal, check_session_id
 from ..journal import Copied, Started, Store
-from ._browse import read_session
 
 
 async def fork(store: Store, session: str, to: str, *, before: str | None = None) -> None:
@@ -30,7 +29,9 @@ async def fork(store: Store, session: str, to: str, *, before: str | None = None
         SessionError: There is no such session or invocation, or `to` exists already.
     """
     check_session_id(to, "to")
-    source = await read_session(store, session)
+    source = await load(store, session)
+    if not source.entries:
+        raise SessionError(f"The store has no session {session!r}.")
     if before is None:
         before = source._open_invocation
     if before is not None:
