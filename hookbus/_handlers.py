@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     # A policy's own check, made as an agent starts. It gets that agent's tools and subscribers.
     _check: Callable[[Any, Any], None]
     _inherited: bool  # It hears a delegate's events even where inherited hooks and guards do not, as at its result.
+    _writes_no_slot: bool  # It is a hook only so that it runs before the others.
 
 
 def _is_number(value: object) -> bool:
@@ -65,6 +66,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], object], str]] = {
     "overflow": (lambda value: value in ("wait", "drop"), "'wait' or 'drop'"),
     "capacity": (lambda value: type(value) is int and value > 0, "a number of events above 0"),
     "_inherited": _FLAG,
+    "_writes_no_slot": _FLAG,
     "_check": (callable, "a function"),
 }
 

@@ -47,6 +47,7 @@ class Subscriber(msgspec.Struct, kw_only=True):
     seconds: float = 0.0
     _check: Callable[[Any, Any], None] | None = None
     _waits: bool = False  # Whether it is async or runs in a thread.
+    _writes_no_slot: bool = False
 
 
 class Publisher(Protocol):

@@ -17,7 +17,7 @@ from ._observers import queue
 from ._routes import TIMEOUT, Handler, Subscriber
 from ._scope import Scope
 
-_SHOWN = ("priority", "tools", "required", "streaming", "_check")
+_SHOWN = ("priority", "tools", "required", "streaming", "_check", "_writes_no_slot")
 _HAVE_NO_MARKED_METHODS = (types.FunctionType, types.MethodType, list, tuple)
 
 

@@ -59,7 +59,7 @@ async def _storing(
 ) -> AsyncIterator[str | None]:
     """Yield the id of its copy, if it has one, while it is being queued. Its handler will run under `context`."""
     teller = context.get(told_by) or Teller()
-    if not setup.is_running or teller.hops > setup.max_hops or not _can_be_stored(setup, prompt):
+    if not setup.is_running or teller.hops > setup.max_hops or not _can_be_stored(setup, prompt, teller):
         yield None
         return
     subscribers, state = deciders(setup.bus), prompt.invocation_state or {}
@@ -78,15 +78,17 @@ async def _storing(
         setup.being_told.discard(told.id)
 
 
-def _can_be_stored(setup: Setup, prompt: Prompt) -> bool:
+def _can_be_stored(setup: Setup, prompt: Prompt, teller: Teller) -> bool:
     """No store can give back a context or a type. And none may hold a text that a hook has yet to take out.
 
     The hooks of the prompt run in its turn, so the copy passes those of `ReasonEvent`, as `Redact` has. That does not
-    stand for a hook which hears only prompts, nor for the agents of a handoff, which have hooks of their own.
+    stand for a hook which hears only prompts, nor for the agents of a handoff, which have hooks of their own. A hook
+    that only reads, as `Flow`'s does, can do without the original, unless that has an `origin`, which is not stored.
     """
     heard = {subscriber.name for subscriber in setup.bus.subscribers(ReasonEvent)}
     unheard = [s for s in setup.bus.subscribers(BeforeInvocationEvent) if s.kind == "hook" and s.name not in heard]
-    return not (unheard or setup.guests) and prompt.context is None and prompt.output is None
+    needs_original = any(teller.origin or not hook._writes_no_slot for hook in unheard)
+    return not (needs_original or setup.guests) and prompt.context is None and prompt.output is None
 
 
 async def screened(prompt: Message, screen: Callable[[str, str], Awaitable[str]]) -> Message:

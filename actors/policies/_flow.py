@@ -86,7 +86,7 @@ class Flow(Policy):
 
     def __iter__(self) -> Subscribers:
         # First of all, before a hook trims the history or shows it to another agent.
-        yield hook(self._prompt, name=self.name, priority=math.inf, _check=self._check)
+        yield hook(self._prompt, name=self.name, priority=math.inf, _check=self._check, _writes_no_slot=True)
         if self._unless.entries:  # Last of all, since a prompt that is refused must leave no trace.
             yield guard(self._note_prompt, name=self.name, priority=-math.inf)
         yield hook(self._import, name=self.name, priority=math.inf)

@@ -8,7 +8,7 @@ import pytest
 from actors import Agent, Prompt, ToolContext, tool
 from actors.cli import main
 from actors.journal import Started
-from actors.policies import Redact
+from actors.policies import Flow, Redact
 from actors.stores import MemoryStore, SQLiteStore, read_session
 from actors.testing import ScriptedModel, call
 from hookbus import BeforeInvocationEvent, DeadLetterEvent, Document, Image, guard, observer, open_bus
@@ -141,6 +141,23 @@ def scrub(event: BeforeInvocationEvent):
 async def test_one_that_cannot_be_stored_safely_is_a_dead_letter_at_a_shutdown(prompt, hooks):
     assert await tell_while_paused(store := MemoryStore(), prompt, hooks=hooks) == [prompt]
     assert not await store.read_told("s")
+
+
+async def test_under_flow_a_persons_prompt_is_stored_and_an_agents_is_not_since_it_would_lose_its_labels():
+    store, flow = MemoryStore(), Flow(untrusted="*", acts="*")
+    async with open_bus() as bus:
+        agent = await bus.spawn(desk(store, flow))
+        await agent.invoke("Refund.")
+
+        @tool
+        async def pass_on(context: ToolContext) -> None:
+            await context.bus.tell(agent, Prompt("An agent's."))
+
+        peer = await bus.spawn(Agent(ScriptedModel([call("pass_on"), "Sent."]), name="a", tools=[pass_on]))
+        await peer.invoke("Go.")
+        await bus.tell(agent, Prompt("A person's."))
+    await approve_and_drain(store, flow)
+    assert await prompts(store) == ["Refund.", "", "A person's."]
 
 
 async def test_a_tell_that_gives_up_on_a_full_queue_leaves_no_copy(store):
