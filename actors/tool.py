@@ -118,6 +118,10 @@ class Tool(Actor, ABC):
         self.reentrant = reentrant
         self.final = final
 
+    def _may_start_afresh(self) -> bool:
+        """Whether a new attempt at a call can do no harm. To go on with one after a crash, `idempotent` is enough."""
+        return self.idempotent
+
     @abstractmethod
     def validate(self, input: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the input with its defaults filled, or raise a `ValueError` whose text tells the model the fix."""

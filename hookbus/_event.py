@@ -179,6 +179,8 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
             self._undo(dispatch, asker)
         questions = dispatch.questions = dispatch.questions or Questions(self)
         try:
+            if "_shares_questions" in asker.options:
+                questions.join(asker.name)
             return questions.ask(asker.name, name, reason=reason, answer_type=answer_type, expires_in=expires_in)
         except Unanswered:
             dispatch.askers = {asker: len(dispatch.writes), **dispatch.askers}
@@ -192,7 +194,8 @@ class Event(_Dispatched, msgspec.Struct, metaclass=_KeywordOnly, kw_only=True):
             )
         if dispatch.by is None:
             raise RuntimeError("Only a subscriber can interrupt. To test one, use actors.testing.")
-        if sum(other.name == dispatch.by.name for other in dispatch.route.deciders) > 1:
+        namesakes = [other for other in dispatch.route.deciders if other.name == dispatch.by.name]
+        if len(namesakes) > 1 and not all("_shares_questions" in other.options for other in namesakes):
             raise RuntimeError(
                 f"Two subscribers are named {dispatch.by.name!r}, so one could use the other's answer. "
                 "Give each its own: @guard(name='...')."

@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     _check: Callable[[Any, Any], None]
     _inherited: bool  # It hears a delegate's events even where inherited hooks and guards do not, as at its result.
     _writes_no_slot: bool  # It is a hook only so that it runs before the others.
+    _shares_questions: bool  # One answer serves it and the others of its name that say so. Each asks at most once.
 
 
 def _is_number(value: object) -> bool:
@@ -67,6 +68,7 @@ _RULES: Mapping[str, tuple[Callable[[Any], object], str]] = {
     "capacity": (lambda value: type(value) is int and value > 0, "a number of events above 0"),
     "_inherited": _FLAG,
     "_writes_no_slot": _FLAG,
+    "_shares_questions": _FLAG,
     "_check": (callable, "a function"),
 }
 

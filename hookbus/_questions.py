@@ -103,6 +103,12 @@ class Questions:
         self.pending += (unanswered[-1] if unanswered else question,)
         raise Unanswered
 
+    def join(self, asker: str) -> None:
+        """If another of this name has asked in this pass, wait for its answer too, or have `ask` read that again."""
+        if any(question.subscriber == asker for question in self.pending):
+            raise Unanswered
+        self._read -= {id for id, question in self._asked.items() if question.subscriber == asker}
+
     def refusal(self, *, finished: bool = True) -> tuple[str, Reason] | None:
         """Who had asked, and why the subject is refused, if it is. No answer is unread until the pass is `finished`."""
         for question in self._waiting if finished else ():

@@ -31,6 +31,10 @@ class AgentTool(FunctionTool):
         self.toolbox = setup.toolbox
         self._tool_origin = Origin("agent", setup.name)
 
+    def _may_start_afresh(self) -> bool:
+        """A new attempt has a new delegate, which does not know what the last one did."""
+        return all(tool.idempotent for tool in self.toolbox.reachable().values())
+
     async def on_spawn(self, bus: Bus) -> None:
         self._home = await host(self._setup)
 

@@ -228,7 +228,7 @@ def _closing(run: Run, call: Call, **fields: Any) -> AfterToolCallEvent:
     tool = run.tools.get(use.name)
     if tool:
         is_answer = tool.final and not fields["result"].is_error
-        fields.update(_tool_origin=tool._tool_origin, idempotent=tool.idempotent, _is_answer=is_answer)
+        fields.update(_tool_origin=tool._tool_origin, idempotent=tool._may_start_afresh(), _is_answer=is_answer)
     return run.event(AfterToolCallEvent, **fields)
 
 

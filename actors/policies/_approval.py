@@ -11,7 +11,7 @@ from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Decision, Reason, S
 from hookbus.lowlevel import cancel_once, list_decision, run_in_thread, value_of
 
 from . import _options as check
-from ._policy import LATE, Policy, Subscribers, call_key, digest, owners, peek
+from ._policy import LATE, Policy, Subscribers, call_key, digest, name_taken, owners, peek
 
 _Verdict: TypeAlias = bool | Literal["always"] | None
 
@@ -47,13 +47,14 @@ class Approval(Policy):
     def __iter__(self) -> Subscribers:
         # Late, so that a handler is not asked about a call that another guard refuses.
         ask = self._ask_handler if self._handler else self._ask
-        yield guard(ask, name=self.name, priority=LATE, timeout=None, _check=self._check, **check.only(self._tools))
+        options: dict[str, Any] = {"_check": self._check, "_shares_questions": True, **check.only(self._tools)}
+        yield guard(ask, name=self.name, priority=LATE, timeout=None, **options)
         if self._handler or self._remember:
             yield observer(self._forget, name=self.name)
 
     def _check(self, specs: object, subscribers: Iterable[Subscriber]) -> None:
         if any(other is not self and other.name == self.name for other in owners(subscribers, Approval)):
-            raise ValueError(f"Two policies are named {self.name}, and would share their answers. Give each a name=.")
+            raise name_taken(self, "answers")
 
     def _applies(self, event: BeforeToolCallEvent) -> bool:
         if event.cancel or (self._when and not self._when(event)):
@@ -76,6 +77,10 @@ class Approval(Policy):
     async def _ask_handler(self, event: BeforeToolCallEvent) -> None:
         if not self._applies(event):
             return
+        # An agent's start does not see the policies of its delegates and handoffs.
+        others = owners(event._dispatch.route.subscribers, Approval)
+        if any(other.name == self.name and other._handler != self._handler for other in others):
+            raise name_taken(self, "answers")
         # Another guard's pause makes this one judge again, and the handler may be a person.
         answers, key, subject = self._notes(event.invocation_state), call_key(event), digest(event.input)
         if answers.get(key, {}).get("input") != subject:

@@ -96,7 +96,7 @@ class Flow(Policy):
             yield observer(self._open, name=self.name, required=True, priority=math.inf, tools=read)
         if judged := self._tools["acts"] + self._tools["sends"] + self._tools["unless"]:
             # Late, so that nobody is asked about a call that another guard refuses.
-            yield guard(self._judge, name=self.name, priority=LATE, tools=judged)
+            yield guard(self._judge, name=self.name, priority=LATE, tools=judged, _shares_questions=True)
         yield observer(self._close, name=self.name, required=True, priority=math.inf)
         yield observer(self._end, name=self.name, priority=math.inf)
 

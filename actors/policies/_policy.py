@@ -65,6 +65,10 @@ def owners(subscribers: Iterable[Subscriber], kind: type[T]) -> list[T]:
     return [owner for owner in found if isinstance(owner, kind)]
 
 
+def name_taken(policy: Policy, shared: str) -> ValueError:
+    return ValueError(f"Two policies are named {policy.name}, and would share their {shared}. Give each a name=.")
+
+
 def call_key(event: BeforeToolCallEvent | AfterToolCallEvent) -> str:
     """Tells apart the open calls of an invocation and its delegates. A model may use an id again later."""
     return f"{event.invocation_id}/{event.call_id}"

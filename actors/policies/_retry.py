@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from hookbus import AfterModelCallEvent, AfterToolCallEvent, AgentEvent, BeforeModelCallEvent, InvocationCancelled, hook
+from hookbus import (
+    AfterModelCallEvent,
+    AfterToolCallEvent,
+    AgentEvent,
+    BeforeModelCallEvent,
+    InvocationCancelled,
+    Subscriber,
+    hook,
+)
 
 from ..model import Model
 from . import _options as check
-from ._policy import EARLY, LATE, Policy, Subscribers, notes, peek
+from ._policy import EARLY, LATE, Policy, Subscribers, name_taken, notes, owners, peek
 
 _Attempt: TypeAlias = AfterToolCallEvent | AfterModelCallEvent
 
@@ -63,7 +71,12 @@ class Retry(Policy):
             yield hook(self._after_model, name=self.name, priority=EARLY, streaming=True)
         if self._fallback:
             yield hook(self._step_in, name=self.name, priority=EARLY - 1, streaming=True)
-            yield hook(self._switch, name=self.name, priority=LATE)
+            yield hook(self._switch, name=self.name, priority=LATE, _check=self._check)
+
+    def _check(self, specs: object, subscribers: Iterable[Subscriber]) -> None:
+        """A name shows only the fallback's id, which one model on two servers has twice."""
+        if any(o.name == self.name and o._fallback is not self._fallback for o in owners(subscribers, Retry)):
+            raise name_taken(self, "turn to take over")
 
     def _after_tool(self, event: AfterToolCallEvent) -> None:
         if event.status not in ("error", "timeout", "unknown") or event.attempt >= self._attempts:

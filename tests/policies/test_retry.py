@@ -130,3 +130,31 @@ async def test_a_condition_that_is_not_awaited_repeats_nothing(autojump_clock, b
 
     await run([call(broken.name), "done"], [broken], [Retry(3, tools="*", when=lambda event: never(event))])
     assert len(ran) == 1
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(("idempotent", "tools", "runs"), [(False, None, 1), (True, None, 3), (False, "helper", 3)])
+async def test_a_delegate_starts_afresh_only_if_all_its_tools_may_run_twice(ran, depth, idempotent, tools, runs):
+    @tool(idempotent=idempotent)
+    async def refund() -> None:
+        ran.append("refund")
+
+    def fail_after(first):
+        return ScriptedModel(lambda request: first if len(request.messages) == 1 else turn(error=ModelError("bad")))
+
+    helper = Agent(fail_after(call("refund")), tools=[refund], name="inner" if depth == 2 else "helper")
+    if depth == 2:
+        helper = Agent(fail_after(call("inner", prompt="Refund.")), tools=[helper.as_tool()], name="helper")
+    retry = Retry(3, tools=tools, delay=0, when=lambda event: getattr(event, "tool_name", None) == "helper")
+    async with Agent(once(call("helper", prompt="Refund.")), tools=[helper.as_tool()], hooks=[retry]) as agent:
+        await agent.invoke("go")
+    assert len(ran) == runs
+
+
+async def test_fallbacks_with_one_id_need_names():
+    with pytest.raises(ValueError, match="Give each a name="):
+        async with Agent(down(), hooks=[Retry(1, fallback=once()), Retry(1, fallback=down())]):
+            pass
+    hooks = [Retry(1, fallback=ScriptedModel(["Here."]), name="east"), Retry(1, fallback=down(), name="west")]
+    async with Agent(down(), hooks=hooks) as agent:
+        assert (await agent.invoke("go")).text == "Here."
