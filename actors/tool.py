@@ -138,7 +138,7 @@ class Tool(Actor, ABC):
         work.began, work.goes_on = True, not self.stoppable
         token = current_work.set(work)
         try:
-            value = await self.run(request.input, request.context)
+            value = work.returned = await self.run(request.input, request.context)
             if type(value) is str or (type(value) is int and abs(value) < 2**64):  # Nothing about these can go wrong.
                 return ToolResult.of(value, call_id=request.context.call_id)
             return result_of(value, request.context.call_id)
@@ -169,6 +169,8 @@ class FunctionTool(Tool):
             raise TypeError("@tool marks a function. Give options by keyword: @tool(name='search').")
         if unknown := options.keys() - _Options.__optional_keys__:
             raise TypeError(f"@tool has no option {min(unknown)!r}. It has: {', '.join(_Options.__annotations__)}.")
+        if hasattr(function, "toolbox") and isinstance(function, Tool):
+            raise TypeError(f"{function.name} is an agent, and would be a plain tool. Give the options to as_tool.")
         if isinstance(function, FunctionTool):  # As in `tool(search, final=True)`.
             options, function = function._options | options, function.function
         name = options.setdefault("name", getattr(function, "__name__", ""))

@@ -343,10 +343,16 @@ class BeforeResultEvent(_Shown):
     output: Final[Any] = None
     stop_reason: Final[str] = "end_turn"
     follow_up: Slot[tuple[str, ...], str] = slot(default=())
+    _read_output: Final[Callable[[str], Any] | None] = None
 
     _pausable: ClassVar[bool] = True
     _closing: ClassVar[bool] = True
     _inherited: ClassVar[bool] = False
+
+    def _write(self, dispatch: Dispatch, name: str, value: object, *, listed: bool = True) -> None:
+        super()._write(dispatch, name, value, listed=listed)
+        if name == "text" and self._read_output:  # Guards must judge the output that the caller will get.
+            super()._write(dispatch, "output", self._read_output(self.text), listed=False)
 
     def _check_follow_up(self, value: object) -> tuple[str, ...]:
         return (*self.follow_up, self._words("follow_up", value, "Tell the model what is left to do."))

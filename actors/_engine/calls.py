@@ -78,7 +78,10 @@ async def _attempt(run: Run, call: Call, judged: Flag | None) -> AfterToolCallEv
 
     await run.commit()  # The intent is on disk before the tool begins.
     await run.check()
-    return await _close(run, call, await Execution(run, call, tool, work).perform(event))
+    outcome = await Execution(run, call, tool, work).perform(event)
+    if tool.final and outcome.status == "ok":
+        run.returned[call.use.id, outcome.result.text] = work.returned
+    return await _close(run, call, outcome)
 
 
 # Judging.

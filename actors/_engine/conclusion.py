@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -10,6 +11,7 @@ import anyio
 from hookbus import BeforeResultEvent, TextDeltaEvent
 
 from .. import journal as j
+from .._tools.output import OutputType
 from .output import read_output
 from .run import GUARDS_ONLY, Run
 from .setup import Task
@@ -34,8 +36,8 @@ async def conclude(run: Run, task: Task, *, may_pause: bool) -> None:
     if not may_pause and (hold or (frame.is_reviewed and not run.reviewers)):
         text, hold = "", None  # Ending a run is no way round its review, even from a process that lacks the guard.
     stop_reason = cause.stop_reason if cause else frame.stop_reason
-    output = None if cause else _parse(run, task, frame.reply if text == frame.text else text)
-    event = run.event(BeforeResultEvent, text=text, output=output, stop_reason=stop_reason)
+    read = partial(_parse, run, None if cause else task.output)
+    event = run.event(BeforeResultEvent, text=text, output=read(text), stop_reason=stop_reason, _read_output=read)
     await run.publish_reply(event, hold)
 
     if event.interrupts and may_pause and not event.follow_up:
@@ -51,9 +53,10 @@ async def conclude(run: Run, task: Task, *, may_pause: bool) -> None:
         await _show(run, answer)
 
 
-def _parse(run: Run, task: Task, text: str) -> Any:
+def _parse(run: Run, output: OutputType | None, text: str) -> Any:
+    """The answer may span several replies. Unless it was rewritten, the output is in the last."""
     with suppress(ValueError):
-        return read_output(run, task.output, text) if task.output else None
+        return read_output(run, output, run.frame.reply if text == run.frame.text else text) if output else None
     return None
 
 

@@ -110,6 +110,7 @@ class Ending:
     def __init__(self, write: Callable[[Cause], None]) -> None:
         self._write = write
         self._sleepers = Waiters()
+        self.wakes = {self._sleepers}  # Those who wait no longer once there is a cause.
 
     def end(self, cause: Cause) -> None:
         """Take a cause whose reason is fit to store."""
@@ -148,6 +149,7 @@ class Ending:
 
     def _take_effect(self) -> None:
         if self.cause:
-            self._sleepers.wake_all()
+            for waiters in self.wakes:
+                waiters.wake_all()
             if not self._screen:
                 self._write(self.cause)

@@ -149,8 +149,10 @@ async def _take_turn(run: Run, task: Task) -> None:
         raise run.halt(Cause.limit("max_follow_ups", run.setup.max_follow_ups))
     if run.root.turns + len(tree.uncounted) >= tree.setup.max_turns:
         raise run.halt_all(Cause.limit("max_turns", tree.setup.max_turns))
-    if frame.turns >= run.setup.max_turns:
-        raise run.halt(Cause.limit("max_turns", run.setup.max_turns))
+    # A judge is spared its callers' limits, since its guard could take a silence for consent.
+    for counted in (run, *run.callers) if run.durable else (run,):
+        if counted.frame.turns >= counted.setup.max_turns:
+            raise run.halt(Cause.limit("max_turns", counted.setup.max_turns))
     tree.uncounted.add(run)
     if frame.follow_up:
         await _add_prompt(run, j.Prompted(frame.id, now(), Message.user(*frame.follow_up), follow_up=True))

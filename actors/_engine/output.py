@@ -29,7 +29,7 @@ class OutputHooks:
     def __iter__(self) -> Iterator[Callable[[Any], None]]:
         # Last of all, so that what is validated is what the other hooks left.
         yield hook(self._instruct, name="output", priority=float("-inf"))
-        yield hook(self._repair, name="output.repair", priority=float("-inf"))
+        yield hook(self._repair, name="output.repair", priority=float("-inf"), streaming=True)
 
     def _instruct(self, event: BeforeModelCallEvent) -> None:
         if event.depth == self._depth:
@@ -54,12 +54,14 @@ class OutputHooks:
 
 
 def read_output(run: Run, output: OutputType, text: str) -> Any:
-    """A final tool's result is JSON, unless the tool returned a text."""
-    if run.frame.final_call:
-        with suppress(ValueError):
-            return output.parse(text)
-        text = msgspec.json.encode(text).decode()
-    return output.parse(text)
+    """Reading a final tool's value back from its text would run validators twice, and lose what JSON leaves out."""
+    if not run.frame.final_call:
+        return output.parse(text)
+    if (key := (run.frame.final_call, text)) in run.returned and type(run.returned[key]) in output.classes:
+        return run.returned[key]
+    with suppress(ValueError):
+        return output.read(text)
+    return output.read(msgspec.json.encode(text).decode())  # The tool returned a text.
 
 
 def require_output(run: Run, output: OutputType | None) -> None:

@@ -72,10 +72,8 @@ def refuse_cycle(asked: Setup) -> None:
     if (inside := caller.get()) is None:
         return
     names = [asked.name]
-    run: Run | None = inside.run
-    while run is not None:
+    for run in (inside.run, *inside.run.callers):
         names.append(run.setup.name)
         if run.setup.bus is asked.bus and run.tree.owner.waits_for_caller():
             cycle = " -> ".join(reversed(names))
             raise DeadlockError(f"These agents would wait for each other: {cycle}. Use tell for one of the steps.")
-        run = run.parent

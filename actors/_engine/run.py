@@ -143,9 +143,11 @@ class Run:
         self.frame = frame
         self.parent = parent
         self.durable = durable
-        self.depth: int = parent.depth + 1 if parent else 0
+        self.callers: tuple[Run, ...] = (parent, *parent.callers) if parent else ()
+        self.depth = len(self.callers)
         self.root: Frame = parent.root if parent else frame
         self.journal = tree.writer.journal
+        self.returned: dict[tuple[str, str], object] = {}  # Final tools' values, by call id and result text.
         if parent is None:
             tree.root = self
 

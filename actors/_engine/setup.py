@@ -58,6 +58,7 @@ class Setup(msgspec.Struct):
             max_turns=min(self.max_turns, parent.max_turns),
             max_retries=min(self.max_retries, parent.max_retries),
             max_follow_ups=min(self.max_follow_ups, parent.max_follow_ups),
+            max_depth=min(self.max_depth, parent.max_depth),
             max_parallel=min(self.max_parallel, parent.max_parallel),
         )
 

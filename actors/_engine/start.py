@@ -153,9 +153,11 @@ async def end_stored(tree: Tree, team: Team, order: Order, only: str | None) -> 
 
 async def delegate(inside: Caller, scope: anyio.CancelScope, team: Team, task: Task) -> Result:
     parent, tree = inside.run, inside.run.tree
-    if parent.depth >= tree.setup.max_depth:
-        parent.halt_all(cause := Cause.limit("max_depth", tree.setup.max_depth))
-        raise InvocationCancelled(cause.reason, Result(stop_reason="max_depth"))
+    for levels, above in enumerate((parent, *parent.callers)):
+        # A judge may serve a guard that is inherited, so only the root's limit holds for it.
+        if levels >= above.setup.max_depth and (inside.call or above.parent is None):
+            parent.halt_all(cause := Cause.limit("max_depth", above.setup.max_depth))
+            raise InvocationCancelled(cause.reason, Result(stop_reason="max_depth"))
     await team.hand_to((), parent.journal)
     if inside.call and parent.durable:
         run = await _run_in_journal(inside, inside.call.use.id, team, task)

@@ -107,8 +107,9 @@ class EventStream(Generic[Output]):
             return None
         self._events.append(shown)
         self._reader.wake_all()
-        if len(self._events) > _BACKLOG and isinstance(event, _CAN_WAIT):
-            return self._writers.wait()
+        if len(self._events) > _BACKLOG and isinstance(event, _CAN_WAIT) and (inside := caller.get()):
+            inside.run.tree.ending.wakes.add(self._writers)  # The reader may be waiting for this run, to steer it.
+            return None if inside.run.cause else self._writers.wait()
         return None
 
     def _close(self) -> None:

@@ -26,7 +26,7 @@ class OutputType:
     """
 
     def __init__(self, kind: Any) -> None:
-        from .hints import reachable  # Late, like every import that `import actors` can do without.
+        from .hints import members, reachable  # Late, like every import that `import actors` can do without.
         from .reader import Reader
 
         try:
@@ -40,13 +40,15 @@ class OutputType:
         has_decimals = any(each is Decimal for each, _ in reachable(kind))
         self._decoder = msgspec.json.Decoder(float_hook=_keeping_digits if has_decimals else None)
         self._words = fixed_words(self.schema)
+        # Those whose instances need no reading. A schema with no free text makes a promise that only reading checks.
+        self.classes = () if self._words is not None else members(kind) or (kind,)
 
     def parse(self, text: str) -> Any:
         """Return the value in a reply, or raise a `ValueError` whose text tells the model the fix."""
         values, problems = [], []
         for candidate in dict.fromkeys(_candidates(text)):
             try:
-                values.append(self._read(candidate))
+                values.append(self.read(candidate))
             except ValueError as problem:
                 problems.append((len(candidate), str(problem)))
         if not values:
@@ -61,7 +63,8 @@ class OutputType:
 
         return msgspec.json.encode(as_json(value)).decode()
 
-    def _read(self, text: str) -> Any:
+    def read(self, text: str) -> Any:
+        """`parse`, for a text that is JSON and nothing else."""
         try:
             plain = converted(freeze(self._decoder.decode(text)), self.schema)
         except RecursionError:

@@ -35,6 +35,7 @@ class Work:
     judged: Mapping[str, Any] = {}
     began = False
     goes_on = False
+    returned: object = None
     gate: Callable[[], None] = staticmethod(lambda: None)
 
     def __init__(self, tool: Any = None) -> None:

@@ -1,17 +1,18 @@
 """What becomes an invocation's answer: `BeforeResultEvent` judges it, and a final tool can give it."""
 
 import asyncio
-from typing import Literal
+from typing import Annotated, Literal
 
 import anyio
 import msgspec
+import pydantic
 import pytest
 
 from actors import Agent, InvocationCancelled, tool
 from actors.policies import Approval, ResultLimit
 from actors.stores import read_session
 from actors.testing import ScriptedModel, call, turn
-from hookbus import AfterModelCallEvent, Answer, BeforeResultEvent, TextDeltaEvent, guard, hook, observer
+from hookbus import AfterModelCallEvent, Answer, BeforeResultEvent, Image, TextDeltaEvent, guard, hook, observer
 
 from ..support import answering, approval, cancelled, chain, playing, resumed, run, setting
 
@@ -286,3 +287,63 @@ async def test_a_reviewers_note_is_for_the_model_and_no_part_of_a_final_tools_an
 @pytest.mark.parametrize("kind", [str, Literal["SECRET price 3"]])
 async def test_a_final_tools_text_is_read_as_an_output_that_is_a_text(kind):
     assert (await run(chain(0, call("quote", price=3), tools=[quote]), output=kind)).output == "SECRET price 3"
+
+
+class Cents(pydantic.BaseModel):
+    amount: Annotated[int, pydantic.AfterValidator(lambda euros: euros * 100)]
+    key: pydantic.SecretStr = pydantic.SecretStr("")
+    margin: int = pydantic.Field(0, exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (Cents(amount=5, key="k", margin=3), Cents),
+        (None, Cents | None),
+        ("", str),
+        ('Say ```json\n"x"\n``` now.', str),
+        ("See [1].", str | list[int]),
+    ],
+)
+async def test_a_final_tools_value_of_the_type_asked_for_is_the_output_as_it_is(value, kind):
+    give = tool(lambda: value, name="give", final=True)
+    async with Agent(ScriptedModel([call("give")]), tools=[give]) as agent:
+        assert (await agent.invoke("Go.", output=kind)).output == value
+
+
+async def test_a_final_tools_text_that_a_hook_has_changed_is_not_searched_for_json():
+    hooks = [setting(BeforeResultEvent, "text", "See [1].")]
+    async with Agent(ScriptedModel([call("quote", price=1)]), tools=[quote], hooks=hooks) as agent:
+        assert (await agent.invoke("Go.", output=str | list[int])).output == "See [1]."
+
+
+async def test_a_delegates_final_image_reaches_its_caller():
+    chart = Image(b"\x89PNG", "image/png")
+    draw = tool(lambda: chart, name="draw", final=True)
+    artist = Agent(ScriptedModel([turn("Let me draw.", calls=[call("draw")])]), tools=[draw], name="artist")
+    async with Agent(ScriptedModel([call("artist", prompt="Draw."), "Done."]), tools=[artist.as_tool()]) as agent:
+        assert (await agent.invoke("Go.")).tool_calls[0].result.content == (chart,)
+
+
+@pytest.mark.parametrize(("fails", "euros"), [(False, 2), (True, 1)])
+async def test_the_output_follows_the_text_through_a_rewrite_and_its_undoing(fails, euros):
+    judged = []
+
+    @hook(on_error="ignore")
+    def rewrite(event: BeforeResultEvent):
+        event.text = '{"euros": 2}'
+        assert not fails
+
+    hooks = [rewrite, guard(lambda event: judged.append(event.output), on=BeforeResultEvent)]
+    async with Agent(ScriptedModel(['{"euros": 1}']), hooks=hooks) as agent:
+        result = await agent.invoke("Go.", output=Price)
+    assert judged == [result.output] == [Price(euros)]
+    assert "output" not in [decision.slot for decision in result.decisions]
+
+
+async def test_asking_for_an_output_does_not_hold_the_stream_back():
+    order = []
+    hooks = [observer(lambda event: order.append(type(event)), on=TextDeltaEvent | AfterModelCallEvent)]
+    async with Agent(ScriptedModel([turn(chunks=['{"euros"', ": 1}"])]), hooks=hooks) as agent:
+        await agent.invoke("Go.", output=Price)
+    assert order[0] is TextDeltaEvent

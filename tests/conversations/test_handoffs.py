@@ -180,3 +180,9 @@ async def test_a_delegate_hands_on_its_own_conversation_and_not_its_callers(shop
     await run(lead(REFUND, desk_steps=[call("billing")]))
     result = await resumed(lead("Refunded."))
     assert (result.agent, result.tool_calls[0].result.text, shop.ran) == ("lead", "Refunded.", [5])
+
+
+@pytest.mark.parametrize("handoff", [False, True])
+def test_an_agents_tool_is_not_made_into_a_plain_one(handoff):
+    with pytest.raises(TypeError, match="Give the options to as_tool"):
+        tool(Agent(ScriptedModel([]), name="billing").as_tool(handoff=handoff), name="transfer")

@@ -182,3 +182,13 @@ async def test_text_that_was_held_back_from_the_reader_is_not_kept(log):
 async def test_an_author_is_a_name():
     with pytest.raises(TypeError, match="by takes a name"):
         await run(Agent(playing()), by=5)
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+async def test_a_streams_reader_may_steer_however_far_behind_it_is(lag, autojump_clock):
+    async with Agent(ScriptedModel([turn(chunks=["a "] * 3000), "Steered."])) as agent, agent.stream("Go.") as events:
+        while not isinstance(await anext(events), TextDeltaEvent):
+            pass
+        await anyio.sleep(lag)
+        with anyio.fail_after(60):
+            assert (await agent.invoke("No, this.", steer=True)).text == "Steered."

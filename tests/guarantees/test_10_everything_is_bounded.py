@@ -146,3 +146,22 @@ async def test_a_cycle_of_waits_is_an_error_that_names_the_cycle(shop, log):
     (report,) = log.of(ErrorEvent)
     assert (type(report.error), shop.ran) == (DeadlockError, [])
     assert "Vault -> Teller -> Vault" in str(report.error)
+
+
+@pytest.mark.parametrize(
+    ("handoff", "limit", "turns"),
+    [
+        (False, {"max_turns": 5}, 4),
+        (True, {"max_turns": 5}, 3),
+        (False, {"max_depth": 0}, 0),
+        (True, {"max_depth": 0}, 0),
+    ],
+)
+async def test_the_limits_of_a_delegate_or_a_handoff_cover_its_own_delegates(handoff, limit, turns, shop):
+    model = always(REFUND)
+    leaf = Agent(model, tools=[shop], name="leaf")
+    middle = Agent(always([call("leaf", prompt=str(n)) for n in range(8)]), tools=[leaf.as_tool()], name="b", **limit)
+    tools = [middle.as_tool(handoff=handoff)]
+    async with Agent(ScriptedModel([call("b", prompt="Go."), "Done."]), tools=tools) as agent:
+        await agent.invoke("Go.")
+    assert len(model.requests) == turns
