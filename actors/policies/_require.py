@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ from hookbus.lowlevel import freeze
 
 from . import _options as check
 from . import _recent
-from ._policy import Policy, Subscribers, digest, has_succeeded, notes, peek
+from ._policy import Policy, Subscribers, call_key, digest, has_succeeded, notes, peek
 
 _LONGEST_KEY = 100
 
@@ -37,6 +38,7 @@ class Require(Policy):
         after: The names or globs of the tools, one of which must have succeeded.
         same: The keys of the input whose values must be equal in the two calls.
         that: A further condition. It gets the event and the latest such `ToolCall`, whose result holds only its text.
+            A call of an `after` tool that began and did not succeed leaves it nothing to judge.
         message: What the model reads when it is refused. By default, what to call first.
         per: How long a call counts: for the session, or for its invocation.
     """
@@ -65,6 +67,7 @@ class Require(Policy):
 
     def __iter__(self) -> Subscribers:
         yield guard(self._judge, name=self.name, tools=self._tools)
+        yield guard(self._begin, name=self.name, tools=self._tools, priority=-math.inf)
         yield observer(self._remember, name=self.name, tools=self._after, required=True)
 
     def _state(self, event: BeforeToolCallEvent | AfterToolCallEvent) -> dict[str, Any]:
@@ -83,19 +86,29 @@ class Require(Policy):
         return digest(subject) if len(subject) > _LONGEST_KEY else subject
 
     def _remember(self, event: AfterToolCallEvent) -> None:
+        self._notes(event.invocation_state).pop(call_key(event), None)
         subject = self._subject(event.input)
-        if subject is None or not has_succeeded(event):
+        # A tool that began may have changed what was looked up. If it did not succeed, an empty record says so.
+        outdates = self._that and event.entered and not (event.retry and event.idempotent)
+        if subject is None or not (has_succeeded(event) or outdates):
             return
         record = ""
-        if self._that:
+        if self._that and has_succeeded(event):
             fields = (event.call_id, event.tool_name, event.input, event.status, event.result.text, event.duration)
             record = msgspec.json.encode(fields).decode()
         _recent.put(notes(self._state(event), self._memory), subject, record)
 
+    def _begin(self, event: BeforeToolCallEvent) -> None:
+        """Note the subject of a call that will outdate its own look-up. Another may have begun while it waited."""
+        if self._that and not (event.cancel or event.interrupts) and check.matches(event.tool_name, self._after):
+            self._judge(event)
+            self._notes(event.invocation_state)[call_key(event)] = self._subject(event.input)
+
     def _judge(self, event: BeforeToolCallEvent) -> None:
         subject = self._subject(event.input)
         record = subject and _recent.get(peek(self._state(event), self._memory), subject)
-        if record is None:
+        running = (each for call, each in peek(event.invocation_state, self.name).items() if call != call_key(event))
+        if record is None or (self._that and not record) or subject in running:
             same = f", with the same {' and '.join(self._same)}" if self._same else ""
             self._refuse(event, f"Call {' or '.join(self._after)} first{same}.")
         elif self._that:

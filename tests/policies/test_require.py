@@ -1,12 +1,13 @@
 import json
 
+import anyio
 import pytest
 
 from actors import Agent, tool
-from actors.policies import Require, SlidingWindow
+from actors.policies import Approval, Require, Retry, SlidingWindow
 from actors.stores import SQLiteStore, fork
 from actors.testing import ScriptedModel, call
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent
+from hookbus import AfterToolCallEvent, BeforeToolCallEvent, hook
 
 from .support import codes, once, run, statuses
 
@@ -114,3 +115,81 @@ async def test_it_forgets_the_oldest_calls(size, count, kept):
 def test_wrong_options_are_refused(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         Require("drop", after="get", **options)
+
+
+ONCE = Require(
+    "pay", after=["get", "pay", "drop"], same="id", that=lambda event, earlier: earlier.result.text == "flex"
+)
+
+
+@pytest.fixture
+def pay(ran):
+    @tool(parallel=True, timeout=5)
+    async def pay(id: int, how: str = "ok") -> str:
+        """Pay a booking back."""
+        ran.append(id)
+        await anyio.sleep(10 if how == "slow" else 1)
+        if how == "broken":
+            raise OSError
+        return "paid"
+
+    return pay
+
+
+@pytest.mark.parametrize("how", ["slow", "broken", "withheld"])
+async def test_a_call_that_began_and_did_not_succeed_voids_the_look_up(autojump_clock, pay, ran, how):
+    def withhold(event: AfterToolCallEvent):
+        event.cancel = event.input.get("how") == "withheld"
+
+    script = [call("get", id=1), call("pay", id=1, how=how), call("pay", id=1), call("get", id=1), call("pay", id=1)]
+    result = await run([*script, "done"], [*TOOLS, pay], [ONCE, withhold])
+    assert (ran, statuses(result)[2:]) == ([1, 1], ["cancelled", "ok", "ok"])
+
+
+async def test_so_does_one_that_the_rule_does_not_judge(autojump_clock, pay, ran):
+    withhold = hook(lambda event: setattr(event, "cancel", True), on=AfterToolCallEvent, tools="drop")
+    await run([call("get", id=1), call("drop", id=1), call("pay", id=1), "done"], [*TOOLS, pay], [ONCE, withhold])
+    assert ran == []
+
+
+async def test_one_look_up_serves_one_of_the_calls_that_run_together(autojump_clock, pay, ran):
+    batch = [call("get", id=1), call("get", id=2), *(call("pay", id=id) for id in (1, 1, 2))]
+    await run(once(*batch), [*TOOLS, pay], [ONCE])
+    assert sorted(ran) == [1, 2]
+
+
+@pytest.mark.parametrize("delays", [(1, 1), (1, 3)])
+async def test_or_of_those_that_delegates_have_waited_to_make(autojump_clock, pay, ran, delays):
+    async def agree(event):
+        await anyio.sleep(next(waits))
+        return True
+
+    @tool(parallel=True)
+    async def clerk() -> None:
+        """Have a clerk pay."""
+        await Agent(once(call("pay", id=1)), tools=[pay]).invoke("go")
+
+    waits = iter(delays)
+    batch = [call("get", id=1), call("clerk"), call("clerk")]
+    await run(once(*batch), [*TOOLS, pay, clerk], [ONCE, Approval("pay", handler=agree)])
+    assert ran == [1]
+
+
+async def test_a_call_that_never_began_leaves_the_look_up(autojump_clock, pay, ran):
+    model = once(call("get", id=1), call("pay", id=1), call("pay", id=1))
+    async with Agent(model, tools=[*TOOLS, pay], hooks=[ONCE, Approval("pay")]) as agent:
+        first, second = (await agent.invoke("go")).interrupts
+        result = await agent.resume({first.id: False, second.id: True})
+    assert statuses(result) == ["ok", "cancelled", "ok"]
+
+
+async def test_an_idempotent_tool_is_still_retried(autojump_clock, ran):
+    @tool(idempotent=True)
+    async def pay(id: int) -> None:
+        """Fail once."""
+        ran.append(id)
+        if len(ran) == 1:
+            raise OSError
+
+    result = await run(once(call("get", id=1), call("pay", id=1)), [*TOOLS, pay], [ONCE, Retry()])
+    assert statuses(result) == ["ok", "ok"]
