@@ -3,6 +3,9 @@
 A window maps each call to the time at which it began, or will. A call books the first place that is free, sleeps until
 then, and looks again, since the process may have been held up meanwhile. Once its event has settled, the booking is
 corrected to when the call really begins, or given back.
+
+A place is good only for the moment at which it was taken. So a call that has to wait gives back those that earlier
+limits gave it, and afterwards needs one in each of them again.
 """
 
 from __future__ import annotations
@@ -86,13 +89,27 @@ class RateLimit(Policy):
             return
         if isinstance(event, BeforeToolCallEvent) and call_key(event) in self._notes(event.invocation_state):
             return  # It has begun already, and is judged again because its delegate paused.
+        deciders = [getattr(each.function, "__self__", None) for each in event._dispatch.route.deciders]
+        stack = [each for each in deciders[: deciders.index(self) + 1] if isinstance(each, RateLimit)]
         has_waited = False
-        while wait := await self._change(event, partial(self._take_place, _key(event), now(), has_waited)):
-            if not self._wait:
-                message = f"The limit is {self._calls} calls in {self._seconds:g} s. Wait {math.ceil(wait)} s."
+        while full := {
+            each: wait
+            for each in (stack if has_waited else [self])
+            if (wait := await each._change(event, partial(each._take_place, _key(event), now(), has_waited)))
+        }:
+            limit, wait = max(full.items(), key=lambda pair: pair[1])
+            if not limit._wait:
+                message = f"The limit is {limit._calls} calls in {limit._seconds:g} s. Wait {math.ceil(wait)} s."
                 event.cancel = Reason("rate_limit", message)
                 return
-            await self._sleep(event, wait)
+            for other in (each for each in stack if each is not limit):
+                await other._change(event, lambda window: window.pop(_key(event), None))
+            try:
+                await pass_time(wait)
+            except anyio.get_cancelled_exc_class():
+                with anyio.move_on_after(1, shield=True), suppress(StoreError):  # At worst the place goes unused.
+                    await limit._change(event, lambda window: window.pop(_key(event), None))
+                raise
             has_waited = True
 
     def _take_place(self, call: str, moment: float, has_waited: bool, window: _Window) -> float:
@@ -107,14 +124,6 @@ class RateLimit(Policy):
         if start == moment or self._wait:
             window[call] = start
         return start - moment
-
-    async def _sleep(self, event: _Call, seconds: float) -> None:
-        try:
-            await pass_time(seconds)
-        except anyio.get_cancelled_exc_class():
-            with anyio.move_on_after(1, shield=True), suppress(StoreError):  # At worst the place goes unused.
-                await self._change(event, lambda window: window.pop(_key(event), None))
-            raise
 
     async def _settle(self, event: _Call) -> None:
         """Another guard may have refused the call since it was booked, or held it up."""

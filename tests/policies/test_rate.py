@@ -1,3 +1,4 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -180,3 +181,35 @@ async def test_a_steer_or_a_deadline_ends_a_wait(autojump_clock, work, ran, wait
         if how == "steer":
             await agent.invoke("stop", steer=True)
     assert len(ran) == 1 and ended[0] < 20
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("options", [{"shared": True}, {"key": lambda event: "ann"}])
+async def test_a_place_does_not_go_stale_while_another_limit_waits(autojump_clock, work, ran, order, options):
+    @tool
+    async def read() -> None:
+        """Use up the wider limit."""
+
+    limits = [RateLimit(1, 3, tools="work", **options), RateLimit(3, 15, **options)][::order]
+    await run(once(*[call("read")] * 3), [read, work], limits)
+    async with anyio.create_task_group() as group:
+        for _ in range(3):
+            group.start_soon(run, once(call("work")), [work], limits)
+    assert ran == [15, 18, 21]
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_limits_that_agents_list_in_different_orders_all_hold(autojump_clock, work, ran, seed):
+    rng, sizes = random.Random(seed), [(1, 2), (2, 7), (5, 20)]
+    limits = [RateLimit(*size, shared=True) for size in sizes]
+
+    async def arrive(delay, hooks):
+        await anyio.sleep(delay)
+        await run(once(call("work")), [work], hooks)
+
+    with anyio.fail_after(200):
+        async with anyio.create_task_group() as group:
+            for _ in range(20):
+                group.start_soon(arrive, rng.randrange(30), rng.sample(limits, 3))
+    assert len(ran) == 20
+    assert all(b - a >= seconds for n, seconds in sizes for a, b in zip(ran, ran[n:], strict=False))
