@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import anyio
 import msgspec
@@ -56,7 +56,7 @@ class Budget(Policy):
     Args:
         usd: The budget in dollars.
         tokens: Or in tokens: input, cached input and output together.
-        per: What it is for: each invocation, or the whole session.
+        per: What it is for: each invocation, or the whole session, whose account all budgets with no `name` share.
         key: A function of the event that names a customer. The budget is then for all the sessions with that key:
             those of the agents' store, in any process, or with no store those that this instance serves.
         prices: By model id. They come before those of genai-prices.
@@ -74,7 +74,11 @@ class Budget(Policy):
     ) -> None:
         if (usd is None) == (tokens is None):
             raise TypeError("Give one limit, as in Budget(usd=5) or Budget(tokens=100_000). For both, list two.")
-        if prices is not None and (usd is None or not _is_price_list(prices)):
+        if prices is not None and (
+            usd is None
+            or not isinstance(prices, Mapping)
+            or not all(isinstance(id, str) and isinstance(price, Price) for id, price in prices.items())
+        ):
             raise TypeError("prices goes with usd, as in Budget(usd=5, prices={'id': Price(input=3, output=15)}).")
         if key is not None and per != "invocation":
             raise TypeError("key= makes one budget for many sessions, so it does not go with per=. For both, list two.")
@@ -130,6 +134,20 @@ class Budget(Policy):
             message = f"The {spender} has used {self._shown(spent)} of its budget of {self._shown(self._limit)}."
             event.stop(Reason("budget_exceeded", message))
             return
+        deciders = (getattr(each.function, "__self__", None) for each in event._dispatch.route.deciders)
+        if any(
+            (other._account, other._per) == (self._account, self._per)
+            and other._prices.get(event.model.id) != self._prices.get(event.model.id)
+            for other in deciders
+            if isinstance(other, Budget)
+        ):
+            event.stop(
+                Reason(
+                    "ambiguous_price",
+                    f"Two budgets share the account {self._account}, and differ in the price of the model "
+                    f"{event.model.id!r}. Give both the same prices, or give one a name.",
+                )
+            )
         try:
             self._cost(event.model.id, Usage(provider=event.model.provider), event.time)
         except LookupError:
@@ -189,13 +207,8 @@ def _usage(event: AfterModelCallEvent) -> Usage:
 
 
 def _spent(account: Mapping[str, Any]) -> float:
-    total: float = account.get("spent", 0)
-    return total
+    return cast("float", account.get("spent", 0))
 
 
 def _add(account: Account, amount: float) -> None:
     account["spent"] = round(_spent(account) + amount, 10)  # So that ten dimes make a dollar.
-
-
-def _is_price_list(prices: object) -> bool:
-    return isinstance(prices, Mapping) and all(isinstance(k, str) and isinstance(v, Price) for k, v in prices.items())

@@ -167,3 +167,30 @@ def test_a_reply_costs_what_the_model_that_served_it_does(served_by, prices, dol
 async def test_a_reply_with_no_usage_counts_by_an_estimate():
     result = await run(["a" * 400], [], [budget := Budget(tokens=1000)], "b" * 40)
     assert budget.spent(result.invocation_state) == 110
+
+
+DEAR = {"scripted": Price(input=10, output=5)}
+
+
+@pytest.mark.parametrize("options", [{"per": "session"}, {"key": lambda event: "ann"}])
+@pytest.mark.parametrize("on_delegate", [False, True])
+async def test_budgets_that_share_an_account_must_agree_on_a_models_price(options, on_delegate):
+    cheap, dear = Budget(usd=100, prices=PRICES, **options), Budget(usd=5, prices=DEAR, **options)
+    helper = Agent(inner := brief(), hooks=[dear] if on_delegate else [], name="helper")
+    error = await stopped(endless(call("helper", prompt="go")), [helper.as_tool()], [cheap, dear][: 2 - on_delegate])
+    assert (error.reason.code, inner.requests) == ("ambiguous_price", [])
+
+
+async def test_a_name_gives_a_session_budget_its_own_account():
+    cheap, dear = Budget(usd=100, per="session", prices=PRICES), Budget(usd=5, per="session", prices=DEAR, name="dear")
+    async with Agent(brief(), hooks=[cheap, dear]) as agent:
+        await agent.invoke("go")
+    assert (cheap.spent(agent.state), dear.spent(agent.state)) == (0.1, 1)
+
+
+@pytest.mark.parametrize(("name", "requests"), [(None, 0), ("helper", 2)])
+async def test_a_delegates_session_budget_reads_the_sessions_account_unless_it_has_a_name(name, requests):
+    helper = Agent(inner := brief(), hooks=[Budget(tokens=150_000, per="session", name=name)], name="helper")
+    model = ScriptedModel(lambda request: turn(calls=[call("helper", prompt="go")], usage=Usage(200_000)))
+    await stopped(model, [helper.as_tool()], [Budget(tokens=10**7, per="session")])
+    assert len(inner.requests) == requests
