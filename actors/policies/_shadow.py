@@ -30,6 +30,8 @@ from hookbus.lowlevel import list_decision
 from .. import StateError
 from .._journal.state import State, copied, differs
 from ._policy import EARLY, Policy, notes, peek
+from ._rate import RateLimit
+from ._summarize import Summarize
 
 _Delta = TextDeltaEvent | ThinkingDeltaEvent | ToolInputDeltaEvent
 _NOTES = "Shadow"
@@ -53,6 +55,12 @@ class Shadow(Policy):
             raise TypeError("Give what to try, as in Shadow(Require('cancel_booking', after='get_booking')).")
         if wrappers := [each.name for each in heard if each.kind == "around"]:
             raise TypeError(f"{wrappers[0]} is an @around, and a shadow has no action to wrap. List it by itself.")
+        for owner in (getattr(each.function, "__self__", None) for each in self._bus._scope.handlers):
+            if isinstance(owner, Summarize) or (isinstance(owner, RateLimit) and owner._wait):
+                raise TypeError(
+                    f"{owner} cannot be shadowed, since the live run would wait or pay for it. "
+                    "Try a RateLimit with wait=False, and a SlidingWindow in place of Summarize."
+                )
         self._kinds = tuple({kind: None for each in heard for kind in each.events})
         has_a_queue = any(each.kind == "observer" and each._waits and not each.required for each in heard)
         self._keeper = _Keeper(self._bus) if has_a_queue or self._bus._listed else None  # An actor has a task too.
@@ -120,9 +128,8 @@ class Shadow(Policy):
 
     def _is_a_delegates_own(self, event: AgentEvent) -> bool:
         """Of the subscribers that a delegate inherits, only observers hear its invocation begin and end."""
-        if not isinstance(event, BeforeInvocationEvent | AfterInvocationEvent):
-            return False
-        return bool(event.depth > peek(event.invocation_state, self.name).get("depth", 0))
+        listed_at: int = peek(event.invocation_state, self.name).get("depth", 0)
+        return isinstance(event, BeforeInvocationEvent | AfterInvocationEvent) and event.depth > listed_at
 
 
 class _View:

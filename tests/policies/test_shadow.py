@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from actors import Agent
-from actors.policies import Approval, RateLimit, Redact, Shadow, ToolCallLimit
+from actors.policies import Approval, RateLimit, Redact, Shadow, Summarize, ToolCallLimit
 from actors.stores import MemoryStore
 from actors.testing import ScriptedModel, call, turn
 from hookbus import (
@@ -184,3 +184,11 @@ async def test_a_value_that_they_do_not_read_is_not_copied(work):
         await agent.invoke("go")
         assert held[0] is held[1] and agent.state["seen"] == []
         assert agent.state["policies"]["Shadow"]["keys"] == {"seen": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("policy", "advice"), [(RateLimit(1, 2, name="rate"), "wait=False"), (Summarize(4, name="brief"), "SlidingWindow")]
+)
+def test_a_policy_that_would_throttle_the_run_or_spend_its_budget_is_refused(policy, advice):
+    with pytest.raises(TypeError, match=f"{policy.name}.*{advice}"):
+        Shadow([ToolCallLimit(1), [policy]])
