@@ -185,7 +185,10 @@ class Walk:
         notify, messages = self._events.notify, frame.conversation.messages
         match entry:
             case j.Imported():
-                await notify(BeforeImportEvent, frame, messages=History(messages))
+                # A copy of the caller's history that hooks rewrote is known only by the calls that it still holds.
+                callers = {c.id for m in (frame.parent.history_to_share() if frame.parent else ()) for c in m.calls}
+                is_copy = entry.messages is None or any(c.id in callers for m in messages for c in m.calls)
+                await notify(BeforeImportEvent, frame, messages=History(messages), source=self._id if is_copy else None)
             case j.Ended() if not frame.started.direct:
                 result = frame.result(self._bus.invocation_state.live)
                 error = InvocationCancelled(entry.reason, result) if entry.reason else None

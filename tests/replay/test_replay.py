@@ -17,6 +17,7 @@ from actors.policies import (
     Retry,
     SlidingWindow,
     Summarize,
+    ToolAccess,
     ToolCallLimit,
     ToolSearch,
 )
@@ -26,9 +27,11 @@ from actors.testing import ScriptedModel, call, turn
 from hookbus import (
     Actor,
     AfterToolCallEvent,
+    BeforeImportEvent,
     BeforeInvocationEvent,
     BeforeResultEvent,
     BeforeToolCallEvent,
+    Message,
     MessageAddedEvent,
     Reason,
     Usage,
@@ -466,3 +469,16 @@ async def test_what_is_to_be_kept_never_runs_though_its_name_is_mistyped_or_its_
 
     assert changes(await replayed(store, [Settings()], keep=["Desk.ask"])) == [(120, "allowed", "blocked")]
     assert desk.asked == busy.asked == 0
+
+
+@pytest.mark.parametrize("scrubs", [False, True])
+async def test_a_delegate_that_shares_its_callers_history_gets_no_label_from_a_refused_call(scrubs):
+    def scrub(event: BeforeImportEvent):
+        if scrubs:
+            event.messages = [Message.user("Scrubbed."), *event.messages[1:]]
+
+    hooks = [Flow(untrusted="echo", acts="refund"), ToolAccess(deny="echo"), scrub]
+    clerk = Agent(ScriptedModel([call("refund", amount=1), "Paid."]), tools=[refund], name="clerk")
+    turns = [call("echo", text="a"), call("clerk", prompt="Pay."), "Done."]
+    store = await record(turns, hooks, tools=[echo, clerk.as_tool(history=True)])
+    assert changes(await replayed(store, hooks)) == []
