@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from hookbus import BeforeModelCallEvent, BeforeToolCallEvent, ToolSpec, hook, o
 from ..tool import ToolContext, tool
 from . import _options as check
 from ._policy import LATE, Policy, Subscribers, notes
+from ._sources import _before_hooks
 
 _MOST_FOUND = 5
 _MOST_WORDS = 50
@@ -53,11 +54,12 @@ class ToolSearch(Policy):
     @hook(priority=LATE - 1)  # After `ToolAccess`, so that what it hides cannot be found.
     def hide(self, event: BeforeModelCallEvent) -> None:
         """Take the tools that have not been found out of the request."""
-        search = self.search_tools.spec
-        if search not in event.tools:  # It is another agent's request, or an equal policy has seen to it.
+        search = next((spec for spec in event.tools if spec.name == self.search_tools.name), None)
+        is_done = any(made.subscriber == "ToolSearch.hide" for made in event.decisions)  # By an equal policy.
+        # A delegate may have another policy's search. Hooks may edit a spec, so it is compared as it was before them.
+        if search is None or is_done or self.search_tools.spec not in _before_hooks(event, "tools"):
             return
-        searchable = {spec.name: spec for spec in event.tools if check.matches(spec.name, self._tools)}
-        searchable.pop(search.name, None)
+        searchable = {s.name: s for s in event.tools if s is not search and check.matches(s.name, self._tools)}
         own = _notes(event.state, event.agent)
         own["catalogue"] = "\n".join(map(_entry, searchable.values()))
         listed = [spec for spec in event.tools if spec.name not in searchable and spec != search]
@@ -78,8 +80,7 @@ class ToolSearch(Policy):
 
 def _notes(state: dict[str, Any], agent: str) -> dict[str, Any]:
     """Agents that share a session's state each find their own tools."""
-    own: dict[str, Any] = notes(state, "ToolSearch").setdefault(agent, {"catalogue": "", "found": []})
-    return own
+    return cast("dict[str, Any]", notes(state, "ToolSearch").setdefault(agent, {"catalogue": "", "found": []}))
 
 
 def _entry(spec: ToolSpec) -> str:

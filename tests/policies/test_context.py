@@ -13,7 +13,7 @@ from actors.policies import Approval, Redact, ResultLimit, SlidingWindow, Summar
 from actors.replay import replay
 from actors.stores import MemoryStore, SQLiteStore
 from actors.testing import ScriptedModel, call
-from hookbus import BeforeToolCallEvent, Document, Image, Message, guard, open_bus
+from hookbus import BeforeModelCallEvent, BeforeToolCallEvent, Document, Image, Message, guard, open_bus
 from tests.fake_api import FakeAPI, Reply, tool_use
 
 from .support import answering, calls, run, statuses
@@ -177,6 +177,17 @@ async def test_what_another_hook_hides_cannot_be_found():
     model = ScriptedModel([search("customer"), "done"])
     result = await run(model, SHOP, [ToolSearch("shop_*"), ToolAccess(deny="shop_erase")])
     assert ("erase" in result.tool_calls[0].result.text, names(model.requests[1])[2:]) == (False, ["shop_refund"])
+
+
+@pytest.mark.parametrize("edit", [{"description": "Translated."}, {"input_schema": {"type": "object"}}])
+async def test_a_hook_may_edit_the_tools(edit):
+    def translate(event: BeforeModelCallEvent):
+        event.tools = [replace(spec, **edit) for spec in event.tools]
+
+    model = ScriptedModel([search("refund"), "done"])
+    await run(model, SHOP, [translate, ToolSearch("shop_*")])
+    assert list(map(names, model.requests)) == [["clock", "search_tools"], ["clock", "search_tools", "shop_refund"]]
+    assert model.requests[0].tools[-1].description.startswith(edit.get("description", "Find more"))
 
 
 async def test_a_search_and_what_it_found_outlast_restarts_and_stay_in_their_session(tmp_path):
