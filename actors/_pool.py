@@ -78,7 +78,8 @@ class PoolMember(Actor):
             try:
                 if not is_told:
                     return await self._bus.ask(agent, prompt)
-                await self._bus.tell(agent, prompt)
+                if not self._lane.repeats_in(Lane(agent)):
+                    await self._bus.tell(agent, prompt)
                 async with Lane(agent).turn():  # It comes once the prompt is done, or has to wait for an answer.
                     return None
             finally:

@@ -102,9 +102,11 @@ class Runner:
                 await self._cancel_here(Order(_STOPPED), starting_too=False)
             await self.setup.bus.publish(session_event(SessionEndEvent, self.setup, self.journal))
             if self.journal.changed:
+                is_new = not self.journal.session.entries
                 with anyio.CancelScope(shield=True):
                     async with self.journal.writer() as writer:
-                        await writer.commit(exact=True)
+                        if is_new or writer.session.entries:  # A session that was deleted must not come back.
+                            await writer.commit(exact=True)
         finally:
             await self._let_go()
 

@@ -11,7 +11,7 @@ from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Decision, Reason, S
 from hookbus.lowlevel import cancel_once, list_decision, run_in_thread, value_of
 
 from . import _options as check
-from ._policy import LATE, Policy, Subscribers, call_key, digest, name_taken, owners, peek
+from ._policy import LATE, Policy, Subscribers, call_key, digest, judges, name_taken, owners, peek
 
 _Verdict: TypeAlias = bool | Literal["always"] | None
 
@@ -78,8 +78,7 @@ class Approval(Policy):
         if not self._applies(event):
             return
         # An agent's start does not see the policies of its delegates and handoffs.
-        others = owners(event._dispatch.route.subscribers, Approval)
-        if any(other.name == self.name and other._handler != self._handler for other in others):
+        if any(other.name == self.name and other._handler != self._handler for other in judges(event, Approval)):
             raise name_taken(self, "answers")
         # Another guard's pause makes this one judge again, and the handler may be a person.
         answers, key, subject = self._notes(event.invocation_state), call_key(event), digest(event.input)

@@ -18,9 +18,14 @@ from ..journal import Account, Store
 from . import _options as check
 from ._cleaner import size
 from ._keyed import Key, Keyed, KeyFunction
-from ._policy import Policy, Subscribers, digest, notes, peek
+from ._policy import Policy, Subscribers, digest, judges, notes, peek
 
 _RECENT = 32  # How many of its latest charges an account knows, should one be sent again.
+
+_TWO_PRICES = (
+    "Two budgets share the account {account}, and differ in the price of the model {model!r}. "
+    "Give both the same prices, or give one a name."
+)
 
 
 class Price(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,11 +79,7 @@ class Budget(Policy):
     ) -> None:
         if (usd is None) == (tokens is None):
             raise TypeError("Give one limit, as in Budget(usd=5) or Budget(tokens=100_000). For both, list two.")
-        if prices is not None and (
-            usd is None
-            or not isinstance(prices, Mapping)
-            or not all(isinstance(id, str) and isinstance(price, Price) for id, price in prices.items())
-        ):
+        if prices is not None and (usd is None or not _is_price_list(prices)):
             raise TypeError("prices goes with usd, as in Budget(usd=5, prices={'id': Price(input=3, output=15)}).")
         if key is not None and per != "invocation":
             raise TypeError("key= makes one budget for many sessions, so it does not go with per=. For both, list two.")
@@ -134,20 +135,9 @@ class Budget(Policy):
             message = f"The {spender} has used {self._shown(spent)} of its budget of {self._shown(self._limit)}."
             event.stop(Reason("budget_exceeded", message))
             return
-        deciders = (getattr(each.function, "__self__", None) for each in event._dispatch.route.deciders)
-        if any(
-            (other._account, other._per) == (self._account, self._per)
-            and other._prices.get(event.model.id) != self._prices.get(event.model.id)
-            for other in deciders
-            if isinstance(other, Budget)
-        ):
-            event.stop(
-                Reason(
-                    "ambiguous_price",
-                    f"Two budgets share the account {self._account}, and differ in the price of the model "
-                    f"{event.model.id!r}. Give both the same prices, or give one a name.",
-                )
-            )
+        sharers = [each for each in judges(event, Budget) if (each._account, each._per) == (self._account, self._per)]
+        if any(other._prices.get(event.model.id) != self._prices.get(event.model.id) for other in sharers):
+            event.stop(Reason("ambiguous_price", _TWO_PRICES.format(account=self._account, model=event.model.id)))
         try:
             self._cost(event.model.id, Usage(provider=event.model.provider), event.time)
         except LookupError:
@@ -212,3 +202,7 @@ def _spent(account: Mapping[str, Any]) -> float:
 
 def _add(account: Account, amount: float) -> None:
     account["spent"] = round(_spent(account) + amount, 10)  # So that ten dimes make a dollar.
+
+
+def _is_price_list(prices: object) -> bool:
+    return isinstance(prices, Mapping) and all(isinstance(k, str) and isinstance(v, Price) for k, v in prices.items())

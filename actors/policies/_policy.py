@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
-from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Subscriber
+from hookbus import AfterToolCallEvent, BeforeToolCallEvent, Event, Subscriber
 
 from . import _options as check
 
@@ -62,6 +62,12 @@ def peek(state: Mapping[str, Any], key: str) -> Mapping[str, Any]:
 def owners(subscribers: Iterable[Subscriber], kind: type[T]) -> list[T]:
     """The objects of this kind whose methods check these subscribers at an agent's start."""
     found = [getattr(subscriber._check, "__self__", None) for subscriber in subscribers]
+    return [owner for owner in found if isinstance(owner, kind)]
+
+
+def judges(event: Event, kind: type[T]) -> list[T]:
+    """The objects of this kind whose methods are hooks or guards of the event, in their order."""
+    found = [getattr(handler.function, "__self__", None) for handler in event._dispatch.route.deciders]
     return [owner for owner in found if isinstance(owner, kind)]
 
 

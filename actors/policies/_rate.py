@@ -12,9 +12,10 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import anyio
@@ -25,7 +26,7 @@ from hookbus.lowlevel import pass_time
 from .. import StoreError
 from . import _options as check
 from ._keyed import Keyed, KeyFunction
-from ._policy import Policy, Subscribers, call_key, digest
+from ._policy import Policy, Subscribers, call_key, digest, judges
 
 T = TypeVar("T")
 _Call: TypeAlias = BeforeToolCallEvent | BeforeModelCallEvent
@@ -89,28 +90,25 @@ class RateLimit(Policy):
             return
         if isinstance(event, BeforeToolCallEvent) and call_key(event) in self._notes(event.invocation_state):
             return  # It has begun already, and is judged again because its delegate paused.
-        deciders = [getattr(each.function, "__self__", None) for each in event._dispatch.route.deciders]
-        stack = [each for each in deciders[: deciders.index(self) + 1] if isinstance(each, RateLimit)]
+        limits = judges(event, RateLimit)
+        stack = limits[: limits.index(self) + 1]
         has_waited = False
-        while full := {
-            each: wait
-            for each in (stack if has_waited else [self])
-            if (wait := await each._change(event, partial(each._take_place, _key(event), now(), has_waited)))
-        }:
-            limit, wait = max(full.items(), key=lambda pair: pair[1])
+        while True:
+            waits = {each: await each._book(event, has_waited) for each in (stack if has_waited else [self])}
+            limit, wait = max(waits.items(), key=itemgetter(1))
+            if not wait:
+                return
             if not limit._wait:
                 message = f"The limit is {limit._calls} calls in {limit._seconds:g} s. Wait {math.ceil(wait)} s."
                 event.cancel = Reason("rate_limit", message)
                 return
-            for other in (each for each in stack if each is not limit):
+            for other in set(stack) - {limit}:
                 await other._change(event, lambda window: window.pop(_key(event), None))
-            try:
-                await pass_time(wait)
-            except anyio.get_cancelled_exc_class():
-                with anyio.move_on_after(1, shield=True), suppress(StoreError):  # At worst the place goes unused.
-                    await limit._change(event, lambda window: window.pop(_key(event), None))
-                raise
+            await limit._sleep(event, wait)
             has_waited = True
+
+    def _book(self, event: _Call, has_waited: bool) -> Awaitable[float]:
+        return self._change(event, partial(self._take_place, _key(event), now(), has_waited))
 
     def _take_place(self, call: str, moment: float, has_waited: bool, window: _Window) -> float:
         """Return the seconds until the call may begin. It is booked for then, unless it will be refused."""
@@ -124,6 +122,14 @@ class RateLimit(Policy):
         if start == moment or self._wait:
             window[call] = start
         return start - moment
+
+    async def _sleep(self, event: _Call, seconds: float) -> None:
+        try:
+            await pass_time(seconds)
+        except anyio.get_cancelled_exc_class():
+            with anyio.move_on_after(1, shield=True), suppress(StoreError):  # At worst the place goes unused.
+                await self._change(event, lambda window: window.pop(_key(event), None))
+            raise
 
     async def _settle(self, event: _Call) -> None:
         """Another guard may have refused the call since it was booked, or held it up."""

@@ -67,6 +67,13 @@ class Lane:
         """Whether nothing is queued or being done."""
         return not self._mailbox.queued
 
+    def repeats_in(self, other: Lane) -> bool:
+        """Whether the current message is a timer's tick, of which the other lane has yet to finish one."""
+        tick, theirs = self._mailbox.current, (other._mailbox.current, *other._mailbox.queue)
+        if not (isinstance(tick, ToldMessage) and tick.wants_reply):
+            return False
+        return any(isinstance(each, ToldMessage) and each.message is tick.message for each in theirs)
+
     def is_handling_told(self) -> bool:
         """Whether the caller is the handler of a told message, which alone may raise `Postponed`."""
         return self._mailbox.is_handling_told()

@@ -46,7 +46,7 @@ class ToldMessage(Envelope):
         self._receiver = receiver = supervisor.receivers.get(type(message)) or supervisor.receiver(message)
         self._teller = teller
         self._supervisor = supervisor
-        self._message = message
+        self.message = message
         self.context = detached_context() if detached or receiver.in_lane else copy_context()
 
     def post(self) -> Awaitable[None] | None:
@@ -64,7 +64,7 @@ class ToldMessage(Envelope):
 
     async def _store_and_send(self, lane: LaneMailbox) -> None:
         assert lane.store
-        async with lane.store(self._message, self.context) as self.stored_as:
+        async with lane.store(self.message, self.context) as self.stored_as:
             await lane.send(self, lane.quota)
 
     async def run(self) -> None:
@@ -72,11 +72,11 @@ class ToldMessage(Envelope):
         if running.get():  # The subscriber that told does not wait for this, so it can hear an agent invoked here.
             running.set(None)
         try:
-            await self._supervisor.handle(self._receiver, self._message)
+            await self._supervisor.handle(self._receiver, self.message)
         except Undeliverable as refusal:
             self._handled = True
             name, owners = self._supervisor.actor.name, list(self._supervisor.owners)
-            await announce_dead_letters(name, [DeadLetter(self._message, self._teller)], refusal.code, owners)
+            await announce_dead_letters(name, [DeadLetter(self.message, self._teller)], refusal.code, owners)
         except Exception as error:
             await self._report(error)
         except BaseException as error:
@@ -91,4 +91,4 @@ class ToldMessage(Envelope):
     def on_loss(self) -> None:
         assert self.mailbox
         if not self._handled and not self.stored_as:
-            self.mailbox.lost.append(DeadLetter(self._message, self._teller))
+            self.mailbox.lost.append(DeadLetter(self.message, self._teller))

@@ -6,6 +6,8 @@ import contextvars
 import functools
 from collections.abc import Awaitable, Callable
 
+import anyio
+
 from .._errors import ActorDied, unwrap_group
 from .._loop.cancellation import as_failure, bare_cancellation, is_cancellation, native_scope
 from .._loop.core import Flag, checkpoint_if_cancelled, spawn
@@ -46,6 +48,7 @@ async def enter_lifespan(
     async def hold() -> None:
         nonlocal refusal
         failure: Exception | None = None
+        cancellation: BaseException | None = None
         try:
             async with actor.lifespan():
                 await checkpoint_if_cancelled()
@@ -57,11 +60,15 @@ async def enter_lifespan(
                 try:
                     await mailbox.serve()
                     failure = None
+                except anyio.get_cancelled_exc_class() as error:
+                    # It is this task's own, though a task group in the lifespan may take it off asyncio's count.
+                    cancellation = error
+                    raise
                 finally:
                     mailbox.pause()
         except BaseException as raised:
             failure = None
-            if is_cancellation(raised):
+            if raised is cancellation or is_cancellation(raised):
                 if not scope.cancel_called:
                     on_cut_off()
                 raise bare_cancellation(raised) from None

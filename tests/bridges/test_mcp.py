@@ -252,3 +252,27 @@ def test_the_example_runs_one_call_and_refuses_two():
         "cancelled: The limit is $100.",
         "invalid: Invalid input for shop_refund: 'order' is a required property - at `$`",
     ]
+
+
+LEFT_RUNNING = """
+import asyncio, sys
+from actors import Agent
+from actors.bridges.mcp import MCPTools
+from actors.testing import ScriptedModel
+
+async def serve(started):
+    async with Agent(ScriptedModel([]), tools=[MCPTools(sys.executable, sys.argv[1:])]):
+        started.set()
+        await asyncio.Event().wait()
+
+async def main():
+    task = asyncio.create_task(serve(started := asyncio.Event()))
+    await started.wait()
+
+asyncio.run(main())
+"""
+
+
+def test_a_program_that_ends_with_its_server_running_reports_no_failure():
+    ended = subprocess.run([sys.executable, "-c", LEFT_RUNNING, SERVER], capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, "failed" in ended.stderr, "Traceback" in ended.stderr) == (0, False, False)

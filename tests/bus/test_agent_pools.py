@@ -257,3 +257,18 @@ async def test_what_would_mix_conversations_is_refused(bus):
 async def test_agents_that_cannot_start_make_the_spawn_raise(bus):
     with pytest.raises(ValueError, match="refunds"):
         await bus.spawn(Pool(lambda: Agent(ScriptedModel(play), tools=[refund], hooks=[Approval("refunds")]), 2))
+
+
+async def test_a_timers_ticks_do_not_pile_up_behind_a_pause_and_a_repeated_prompt_is_not_lost(autojump_clock):
+    async with open_bus() as bus:
+        pool = await bus.spawn(Pool(clerk, 1, key=customer))
+        await bus.ask(pool, Prompt("ann: refund"))
+        timer = bus.schedule(pool, Prompt("ann: tick"), every=1)
+        await anyio.sleep(30.5)
+        timer.cancel()
+        for prompt in [Prompt("ann: again")] * 2:
+            await bus.tell(pool, prompt)
+        (agent,) = pool.paused
+        await agent.resume({agent.interrupts[0].id: True})
+        await anyio.sleep(1)
+        assert (await bus.ask(pool, Prompt("ann:"))).text == "ann: refund|ann: tick|ann: again|ann: again|ann:"

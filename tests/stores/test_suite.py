@@ -25,6 +25,13 @@ class WithAgents:
             await agent.invoke("Hi.")
         assert [message.text for message in agent.messages] == [*since, "Hi.", "Hello."]
 
+    async def test_closing_an_agent_does_not_bring_a_deleted_session_back(self, store):
+        async with shop(store, [], "Noted.") as agent:
+            await agent.invoke("Forget this.")
+            agent.state["address"] = "1 Main St"
+            await store.delete("s")
+        assert not await store.sessions()
+
     async def test_another_agent_answers_a_delegates_question_once(self, store):
         paid = []
         async with shop(store, paid, call("clerk", prompt="Refund."), call("refund", amount=40)) as agent:
