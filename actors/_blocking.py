@@ -51,6 +51,10 @@ def _serve(started: concurrent.futures.Future[Loop]) -> None:
             loop.run_forever()
 
 
+def _or_background(loop: Loop | None) -> Loop:
+    return loop if loop and loop.is_running() else background_loop()
+
+
 def _can_wait_for(loop: Loop) -> bool:
     """A dropped generator is closed wherever it is collected: in the loop's own thread, or after that has frozen."""
     return loop.is_elsewhere() and not sys.is_finalizing()
@@ -128,9 +132,7 @@ class BlockingAgent:
 
     def _loop(self) -> Loop:
         inside = caller.get()
-        loop = inside.run.tree.loop if inside else self._opened_on
-        if loop is None or not loop.is_running():
-            loop = background_loop()
+        loop = _or_background(inside.run.tree.loop if inside else self._opened_on)
         if not loop.is_elsewhere():
             raise RuntimeError(
                 "A BlockingAgent would block the event loop that it needs. Use it in a sync tool or in a subscriber "
@@ -186,9 +188,7 @@ class BlockingAgent:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        loop, self._opened_on = self._opened_on, None
-        if loop is None or not loop.is_running():
-            loop = background_loop()
+        loop, self._opened_on = _or_background(self._opened_on), None
         if _can_wait_for(loop):
             _block(loop, self._agent.__aexit__)
         else:

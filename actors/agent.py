@@ -25,7 +25,7 @@ from hookbus import (
     ToolResult,
     ToolUse,
 )
-from hookbus.lowlevel import Lane, freeze, protected, whole
+from hookbus.lowlevel import Lane, clean, freeze, protected, whole
 
 from ._engine.as_tool import AgentTool
 from ._engine.ending import Order
@@ -341,8 +341,7 @@ def _output(kind: Any) -> OutputType | None:
 def _author(by: object) -> str | None:
     if not isinstance(by, str | None):
         raise TypeError(f"by takes a name, as in by='ann', not {type(by).__name__}.")
-    name: str | None = freeze(by)
-    return name
+    return None if by is None else clean(by)
 
 
 def _history(messages: Iterable[Message]) -> tuple[Message, ...]:

@@ -31,10 +31,6 @@ class Refused(Exception):
 class AroundFailed(Exception):
     """An `@around` failed after its `yield`, as when a commit fails, so nobody knows what the action has done."""
 
-    def __init__(self, subscriber: str, failure: Exception) -> None:
-        super().__init__(f"The call was made, and then {subscriber!r} failed ({type(failure).__name__}).")
-        self.subscriber = subscriber
-
 
 async def surround(event: Event, action: Callable[[], Awaitable[T]]) -> T | None:
     """Return what the action does, or None if a subscriber kept it from running, which cancels the event."""
@@ -87,7 +83,8 @@ async def _wrap(handler: Handler, event: Event, action: Callable[[], Awaitable[T
         if not began:
             return await action()
         if isinstance(raised, Exception | None) and not isinstance(raised, Refused) and not handler.ignores_errors:
-            raise AroundFailed(handler.name, failure) from failure
+            message = f"The call was made, and then {handler.name!r} failed ({type(failure).__name__})."
+            raise AroundFailed(message) from failure
     if raised is None:
         return value
     if absorbed and cancelled:  # By a scope of its own, so nobody further out would catch it.

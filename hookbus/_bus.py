@@ -55,9 +55,11 @@ async def open_bus(name: str = "bus") -> AsyncIterator[Bus]:
 class Bus:
     """A set of subscribers and actors. A bus opened under a parent is a scope: the parent's subscribers hear it too."""
 
+    _is_guest = False
+
     def __init__(self, name: str = "bus") -> None:
         self.name = name
-        self._scope = Scope(self)
+        self._scope = Scope(self, is_guest=self._is_guest)
         self._routes = self._scope.routes
         self._listed: dict[Supervisor, None] = {}  # Started whenever this bus opens.
         self._actors: dict[Supervisor, None] = {}  # Running, in order of their start.
@@ -209,9 +211,7 @@ class Bus:
         If one fails before its `yield`, the action does not run, the event is cancelled, and this returns None.
         If one fails after it, this raises, since the action may have been undone.
         """
-        if event._dispatch.route.arounds:
-            return await surround(event, action)
-        return await action()
+        return await surround(event, action)
 
     def _route(self, kind: type) -> Route:
         if not issubclass(kind, Event):
@@ -362,6 +362,4 @@ class Bus:
 class GuestBus(Bus):
     """A bus that keeps an actor running for a caller. A lane takes told messages only while another kind owns it."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self._scope.is_guest = True
+    _is_guest = True

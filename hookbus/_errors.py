@@ -37,7 +37,6 @@ class Postponed(BaseException):
     """
 
     def __init__(self, seconds: float = math.inf) -> None:
-        super().__init__(seconds)
         self.seconds = seconds
 
 

@@ -24,7 +24,7 @@ else:
 
 MAX_DEPTH = 100
 # Python turns at most 4,300 characters into an integer, the sign among them. A longer one could not be read back.
-_LEAST, _MOST = -(10**4299), 10**4300
+INTEGERS = range(1 - 10**4299, 10**4300)
 
 
 def _refuse(self: object, *args: object, **kwargs: object) -> NoReturn:
@@ -56,11 +56,6 @@ def clean(text: str) -> str:
     if type(text) is str and text.isascii():  # A subclass could not be encoded either.
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def freeze(value: object) -> Any:
-    """Return `value` as JSON that is read-only all the way down. Raise `ValueError` if it has no JSON form."""
-    return _freeze(value, MAX_DEPTH)
 
 
 def json_default(value: Any) -> Any:
@@ -99,14 +94,15 @@ def to_json(value: object) -> str:
         return msgspec.json.encode(freeze(value)).decode()
 
 
-def _freeze(value: Any, depth: int) -> Any:
+def freeze(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """Return `value` as JSON that is read-only all the way down. Raise `ValueError` if it has no JSON form."""
     kind = type(value)
     if kind is str:
         return value if value.isascii() else clean(value)
     if kind is bool or value is None:
         return value
     if kind is int:
-        if not _LEAST < value < _MOST:
+        if not INTEGERS.start <= value < INTEGERS.stop:
             raise ValueError("An integer may have 4,300 characters at most. Use a text.")
         return value
     if kind is float:
@@ -116,14 +112,14 @@ def _freeze(value: Any, depth: int) -> Any:
     if not depth:
         raise ValueError(f"The value is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     if kind is dict or kind is FrozenDict or isinstance(value, Mapping):
-        return FrozenDict({_key(key): _freeze(item, depth - 1) for key, item in value.items()})
+        return FrozenDict({_key(key): freeze(item, depth - 1) for key, item in value.items()})
     if isinstance(value, list | tuple):
-        return FrozenList([_freeze(item, depth - 1) for item in value])
+        return FrozenList([freeze(item, depth - 1) for item in value])
     try:
         plain = msgspec.to_builtins(value, str_keys=True, enc_hook=json_default)
     except (TypeError, RecursionError):
         raise ValueError(f"A {kind.__name__} has no JSON form. Use texts, numbers, lists, dicts or structs.") from None
-    return _freeze(plain, depth - 1)
+    return freeze(plain, depth - 1)
 
 
 def _key(key: object) -> str:
@@ -263,7 +259,7 @@ class ToolUse(_Value, frozen=True, tag="tool_use"):
         try:
             if not isinstance(self.input, (dict, Mapping)):
                 raise ValueError("The input must be a JSON object.")
-            force_setattr(self, "input", _freeze(self.input, MAX_DEPTH))
+            force_setattr(self, "input", freeze(self.input))
         except ValueError as error:
             force_setattr(self, "input", EMPTY)
             force_setattr(self, "problem", str(error))

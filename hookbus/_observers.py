@@ -22,7 +22,7 @@ from ._routes import TIMEOUT, Handler
 def queue(handler: Handler, event: Event) -> Awaitable[None] | None:
     mailbox = handler.mailbox
     if mailbox is None:
-        mailbox = handler.mailbox = Mailbox(handler.name, handler.options.get("capacity", CAPACITY))
+        mailbox = handler.mailbox = Mailbox(handler.name, quota=Quota(handler.options.get("capacity", CAPACITY)))
     quota = handler.quota or mailbox.quota
     if quota.free > 0 and not mailbox.refusal:
         mailbox.accept(_Observation(handler, event), quota)

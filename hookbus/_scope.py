@@ -7,6 +7,7 @@ invoked it. Routes are cached in each scope, so a change of subscriptions clears
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 from ._delivery import Chain, running, still_running
 from ._event import Event
@@ -29,19 +30,18 @@ def _unsubscribed(event: Event) -> None:
     pass
 
 
+@dataclass(eq=False, repr=False)
 class Scope:
-    is_guest = False  # It keeps its actors running, but their lanes take no told messages on its behalf.
-
-    def __init__(self, bus: Publisher) -> None:
-        self.bus = bus
-        self.is_open = False
-        self.loop: Loop | None = None  # While it is open.
-        self.handlers: dict[Handler, None] = {}
-        self.routes: dict[type, Route] = {}
-        self.parents: list[Scope] = []
-        self.delegator: Scope | None = None
-        self._started_by: Chain = None  # The handlers that invoked this delegate.
-        self._dependents: dict[Scope, None] = {}
+    bus: Publisher
+    is_guest: bool = False  # It keeps its actors running, but their lanes take no told messages on its behalf.
+    is_open: bool = False
+    loop: Loop | None = None  # While it is open.
+    handlers: dict[Handler, None] = field(default_factory=dict)
+    routes: dict[type, Route] = field(default_factory=dict)
+    parents: list[Scope] = field(default_factory=list)
+    delegator: Scope | None = None
+    _started_by: Chain = None  # The handlers that invoked this delegate.
+    _dependents: dict[Scope, None] = field(default_factory=dict)
 
     def attach(self, parents: Iterable[Scope], delegator: Scope | None) -> None:
         self.parents, self.delegator, self.is_open = list(parents), delegator, True

@@ -40,7 +40,7 @@ from ._loop.core import (
     threadsafe_caller,
 )
 from ._loop.threads import Job, Loop, current_loop, run_in_thread
-from ._messages import Output, by_column, freeze, json_default
+from ._messages import INTEGERS, MAX_DEPTH, Output, by_column, clean, freeze, json_default
 from ._numbers import amount, whole
 from ._questions import Questions, Unanswered
 from ._reports import log_failure
@@ -49,7 +49,9 @@ from ._subscribing import is_own, subscribe_methods
 
 __all__ = [
     "GRACE",
+    "INTEGERS",
     "LIFECYCLE_EVENTS",
+    "MAX_DEPTH",
     "AroundFailed",
     "CancelScope",
     "Flag",
@@ -73,6 +75,7 @@ __all__ = [
     "cancel_once",
     "checkpoint",
     "checkpoint_if_cancelled",
+    "clean",
     "current_loop",
     "current_task",
     "current_time",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hookbus import Answer, Bus, Interrupt, now
-from hookbus.lowlevel import freeze
+from hookbus.lowlevel import clean, freeze
 
 from .. import journal as j
 from .._errors import AnswerError, SessionError
@@ -109,8 +109,7 @@ def _checked_note(question: Interrupt, note: object) -> str | None:
         return None
     if question.call_id is None:
         raise AnswerError(f"{question.id!r} is not about a call, so there is no result to put a note with. Omit note=.")
-    text: str = freeze(note)
-    return text
+    return clean(note)
 
 
 def _conforming(value: object, schema: Schema | None, label: str, fix: str = "") -> Any:

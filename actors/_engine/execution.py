@@ -184,8 +184,7 @@ class Execution(Caller):
             self.call = None
             if self._timer:
                 self._timer.deadline = math.inf
-            if self.delegates:
-                await self.end_delegates()
+            await self.end_delegates()
 
     def _time_out(self) -> TimeoutError:
         self._timeout = TimeoutError(

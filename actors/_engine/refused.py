@@ -73,13 +73,12 @@ def _left_out(message: Message) -> Message:
     return Message.user(*results) if results else Message.user(_REFUSED_TURN)
 
 
-class _Sieve:
+class _Sieve(msgspec.Struct):
     """Puts a note in place of each block that `objection` gives a reason against, and keeps a decision for it."""
 
-    def __init__(self, model_id: str, objection: Callable[[Block], str | None]) -> None:
-        self._model_id = model_id
-        self._objection = objection
-        self.decisions: list[Decision] = []
+    model_id: str
+    objection: Callable[[Block], str | None]
+    decisions: list[Decision] = []
 
     @classmethod
     def of(cls, model: Model) -> _Sieve:
@@ -90,9 +89,9 @@ class _Sieve:
         is_reply = isinstance(holder, Message) and holder.role == "assistant"
         content: list[Any] = []
         for block in holder.content:
-            if why := self._objection(block):
+            if why := self.objection(block):
                 call = getattr(block, "call_id", call_id)
-                self.decisions.append(Decision(self._model_id, "history", call, "block_refused"))
+                self.decisions.append(Decision(self.model_id, "history", call, "block_refused"))
                 if not is_reply:  # A note in the model's own message would pass for its words.
                     content.append(_note_for(block, why))
             elif isinstance(block, ToolResult):

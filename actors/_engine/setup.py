@@ -88,9 +88,16 @@ def session_event(kind: type[E], setup: Setup, journal: Journal, **fields: Any) 
     """An event that belongs to no invocation."""
     if journal.session._unseen is None:
         fields["history"] = journal.session.messages
-    shared: dict[str, Any] = {"agent": setup.name, "session_id": journal.session_id, "state": journal.state}
-    shared["_store"] = journal.store
-    return kind(seq=next(journal.counter), _counter=journal.counter, time=now(), **shared, **fields)
+    return kind(
+        agent=setup.name,
+        session_id=journal.session_id,
+        state=journal.state,
+        seq=next(journal.counter),
+        time=now(),
+        _store=journal.store,
+        _counter=journal.counter,
+        **fields,
+    )
 
 
 def raise_if_refused(event: AgentEvent) -> None:

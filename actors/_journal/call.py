@@ -23,8 +23,7 @@ class Hold(msgspec.Struct):
     answers: dict[str, Answer] = {}  # In the order in which they came.
 
     @classmethod
-    def after(cls, earlier: Hold | None, entry: j.Held) -> Hold:
-        hold = earlier
+    def after(cls, hold: Hold | None, entry: j.Held) -> Hold:
         if hold is None or type(hold.event) is not type(entry.event):
             hold = cls(entry.event)
         hold.event, hold.pending = entry.event, entry.interrupts

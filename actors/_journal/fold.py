@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from hookbus import Decision, Interrupt, Message, Result, Step, Text, ToolCall, ToolResult, ToolSpec, ToolUse, Usage
@@ -23,13 +24,10 @@ _WITHHELD = "[This reply was withheld.]"
 _RESULT_WITHHELD = "The call ran, but its result was withheld."
 
 
-class Conversation:
-    __slots__ = ("call_ids", "messages", "route")
-
-    def __init__(self) -> None:
-        self.messages: list[Message] = []
-        self.call_ids: set[str] = set()
-        self.route: tuple[str, ...] = ()  # The agents that it was handed to in turn. The last one has it.
+class Conversation(Struct, eq=False):
+    messages: list[Message] = []
+    call_ids: set[str] = set()
+    route: tuple[str, ...] = ()  # The agents that it was handed to in turn. The last one has it.
 
     def replace(self, messages: tuple[Message, ...]) -> None:
         self.messages = list(messages)  # A new list, so that earlier snapshots hold.

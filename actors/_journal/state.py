@@ -16,13 +16,11 @@ from typing import Any
 
 import msgspec
 
-from hookbus.lowlevel import defer_ctrl_c, freeze
+from hookbus.lowlevel import INTEGERS, MAX_DEPTH, defer_ctrl_c, freeze
 
 from .._errors import StateError
 from .entries import Change
 
-_MAX_DEPTH = 100
-_INTEGERS = range(1 - 10**4299, 10**4300)  # The decoder reads 4,300 characters, the sign included.
 _DICTS = (dict, type(freeze({})))
 _LISTS = (list, type(freeze([])))
 _CONTAINERS = frozenset((dict, list, tuple))
@@ -132,14 +130,14 @@ def _copy(value: Any, path: Path) -> Any:
     kind = type(value)
     if kind is float and not math.isfinite(value):
         raise _Unsaveable(path, f"the number {value}")
-    if kind is int and not _INTEGERS.start <= value < _INTEGERS.stop:
+    if kind is int and not INTEGERS.start <= value < INTEGERS.stop:
         raise _Unsaveable(path, "an integer of more than 4,300 characters")
     if kind is str and not value.isascii() and freeze(value) != value:
         raise _Unsaveable(path, "a text with a lone surrogate")
     if kind in (str, int, float, bool) or value is None:
         return value
-    if len(path) > _MAX_DEPTH:
-        raise _Unsaveable(path, f"nested more than {_MAX_DEPTH} levels deep")
+    if len(path) > MAX_DEPTH:
+        raise _Unsaveable(path, f"nested more than {MAX_DEPTH} levels deep")
     if kind in _DICTS or kind is State:  # `list` takes a snapshot, since a tool's thread may be writing.
         return {_key(key, path): _copy(item, (*path, key)) for key, item in list(value.items())}
     if kind in _LISTS or kind is tuple:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Hashable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Generic, Literal, TypeVar, overload
 
 import msgspec
@@ -48,7 +48,7 @@ class Actor:
 
     def lifespan(self) -> AbstractAsyncContextManager[object]:
         """Override this, with `@asynccontextmanager`, to hold resources. It runs in the actor's own task."""
-        return _nothing()
+        return nullcontext()
 
     async def on_spawn(self, bus: Any) -> None:
         """Called, in the spawner's task, with the `Bus` that starts this actor. It may spawn others there."""
@@ -62,11 +62,6 @@ class Actor:
     def _as_pool_member(self, factory: Callable[[], Actor], key: Callable[[Any], Hashable] | None) -> Actor:
         """What takes this actor's place in a `Pool`. An agent gives another, so that conversations do not mix."""
         return self
-
-
-@asynccontextmanager
-async def _nothing() -> AsyncIterator[None]:
-    yield
 
 
 @overload

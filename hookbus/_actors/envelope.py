@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass
 from typing import Any
 
 from .._errors import DeadlockError
@@ -96,14 +97,12 @@ class Placeholder(Envelope):
         return True
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Recipient:
     """A mailbox, as those who wait for it see it: it waits for whatever its current envelope waits for."""
 
-    __slots__ = ("current", "name")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.current: Envelope | None = None
+    name: str
+    current: Envelope | None = None
 
     def last_active(self) -> float:
         """When the current work was last seen to get somewhere. Only a lane can tell."""

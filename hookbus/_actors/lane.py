@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context
+from dataclasses import dataclass
 from typing import Any
 
 from .._errors import ActorDied
@@ -15,11 +16,11 @@ from .sending import ToldMessage
 from .supervisor import supervisor_of
 
 
+@dataclass(eq=False, repr=False)
 class Lane:
     """The lane of an actor that has a method marked `@Lane.receive`."""
 
-    def __init__(self, actor: Actor) -> None:
-        self._actor = actor
+    _actor: Actor
 
     @staticmethod
     def receive(method: F) -> F:

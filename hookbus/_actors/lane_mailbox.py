@@ -15,6 +15,7 @@ import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import Context
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -29,24 +30,21 @@ class Turn(Placeholder):
     """A caller's place in the queue. The work is done in the caller's own task, which waits for it throughout."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)  # With `slots=True`, `super()` would not work.
 class LaneMailbox(Mailbox):
     """The mailbox of a lane."""
 
-    __slots__ = ("_active_at", "_held", "_measure", "_measured", "_postponed", "_retry_at", "holder", "store")
-
-    def __init__(self, name: str, capacity: int, measure: Callable[[], object]) -> None:
-        super().__init__(name, capacity)
-        self._measure = measure
-        self._measured: object = None
-        self._active_at = -math.inf
-        self.holder: object = None  # Whose turn it is.
-        self.store: Callable[[Any, Context], AbstractAsyncContextManager[str | None]] | None = None
-        self._held = False
-        self._postponed: Envelope | None = None  # Until it is back in the queue.
-        self._retry_at = math.inf
+    measure: Callable[[], object]  # Its value changes while the work gets somewhere.
+    holder: object = None  # Whose turn it is.
+    store: Callable[[Any, Context], AbstractAsyncContextManager[str | None]] | None = None
+    _measured: object = None
+    _active_at: float = -math.inf
+    _held: bool = False
+    _postponed: Envelope | None = None  # Until it is back in the queue.
+    _retry_at: float = math.inf
 
     def last_active(self) -> float:
-        measured = self._measure()
+        measured = self.measure()
         if measured != self._measured:
             self._measured, self._active_at = measured, current_time()
         return self._active_at

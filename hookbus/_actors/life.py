@@ -20,11 +20,12 @@ from .._reports import log_failure
 from .._scope import Scope
 from .actor import Actor, check_limits, failure_policy
 from .budget import STALL_TIMEOUT, one_shutdown, wait_within_budget
+from .envelope import Quota
 from .lane_mailbox import LaneMailbox
 from .mailbox import Mailbox
 from .notices import announce_dead_letters, announce_failure
 from .shutdown import close, drain, end_task, finish_closing, finish_current, holding
-from .states import LEAVING, UP, State, Trigger, next_state
+from .states import LEAVING, TABLE, UP, State, Trigger
 from .tasks import BackgroundTask, enter_lifespan
 
 _FIRST_BACKOFF = 0.05
@@ -61,10 +62,12 @@ class Life:
         self.actor = actor
         check_limits(actor)
         self.policy = failure_policy(actor)
-        self.mailbox = Mailbox(actor.name, actor.capacity, has_lifespan=type(actor).lifespan is not Actor.lifespan)
+        self.mailbox = Mailbox(
+            actor.name, quota=Quota(actor.capacity), has_lifespan=type(actor).lifespan is not Actor.lifespan
+        )
         self.mailboxes: tuple[Mailbox, ...] = (self.mailbox,)
         if has_lane:
-            self.lane = LaneMailbox(actor.name, actor.capacity, actor._progress)
+            self.lane = LaneMailbox(actor.name, quota=Quota(actor.capacity), measure=actor._progress)
             self.mailboxes = (self.lane, self.mailbox)
         self.owners: dict[Scope, None] = {}
         self.children: dict[Life, str | None] = {}
@@ -72,7 +75,8 @@ class Life:
         self._refuse(f"{actor.name!r} is not running. Start it: await bus.spawn(actor).")
 
     def _on(self, trigger: Trigger) -> None:
-        self.state = next_state(self.state, trigger)
+        """Failures and stops race with each other, so a trigger that comes too late changes nothing."""
+        self.state = TABLE[self.state].get(trigger, self.state)
 
     @asynccontextmanager
     async def exclusive(self) -> AsyncIterator[None]:
@@ -201,8 +205,7 @@ class Life:
     # Failing
 
     def on_handler_failure(self, error: Exception) -> None:
-        if self.policy != "resume":
-            self.fail(error, fatal=self.policy == "stop")
+        self.fail(error, fatal=self.policy == "stop")
 
     def fail(self, error: Exception, *, fatal: bool = False) -> None:
         """Let nothing more begin, here or below, and decide between a restart and death."""

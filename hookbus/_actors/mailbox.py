@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import ActorDied
@@ -33,29 +34,23 @@ _FINISHED = object()
 _EMPTY: deque[Envelope] = deque(maxlen=0)  # A deque takes 600 bytes, and there may be 10,000 idle agents.
 
 
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class Mailbox(Recipient):
     """It takes envelopes unless it has a `refusal`, and begins them unless it is `paused`."""
 
-    __slots__ = (
-        *("_should_stop", "_waiting", "_watchers", "idle", "queue", "lost", "paused", "refusal", "has_lifespan"),
-        *("quota", "scope", "timeouts", "settled"),
-    )
-
-    def __init__(self, name: str, capacity: int = CAPACITY, *, has_lifespan: bool = False) -> None:
-        super().__init__(name)
-        self.quota = Quota(capacity)
-        self.has_lifespan = has_lifespan  # Its actor's lifespan supplies the task, by calling `serve`.
-        self.idle = True  # Whether a sync handler may run in place.
-        self.paused = False
-        self.refusal: str | None = None
-        self.queue = _EMPTY
-        self.settled = 0  # How many envelopes have left it, done or lost.
-        self.timeouts = 0  # How many of those ran out of time.
-        self.lost: list[Any] = []  # Told envelopes that were lost, until that has been announced.
-        self.scope: CancelScope | None = None  # Of the task, while there is one.
-        self._waiting: OrderedDict[Envelope, None] | None = None  # For room.
-        self._watchers: Waiters | None = None
-        self._should_stop = False
+    quota: Quota
+    has_lifespan: bool = False  # Its actor's lifespan supplies the task, by calling `serve`.
+    idle: bool = True  # Whether a sync handler may run in place.
+    paused: bool = False
+    refusal: str | None = None
+    queue: deque[Envelope] = field(default_factory=lambda: _EMPTY)
+    settled: int = 0  # How many envelopes have left it, done or lost.
+    timeouts: int = 0  # How many of those ran out of time.
+    lost: list[Any] = field(default_factory=list)  # Told envelopes that were lost, until that has been announced.
+    scope: CancelScope | None = None  # Of the task, while there is one.
+    _waiting: OrderedDict[Envelope, None] | None = None  # For room.
+    _watchers: Waiters | None = None
+    _should_stop: bool = False
 
     @property
     def queued(self) -> int:

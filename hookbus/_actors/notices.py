@@ -39,8 +39,7 @@ async def _announce(event: Event, scopes: Iterable[Scope]) -> None:
     audience = list(filter(None, map(Scope.nearest_open, scopes)))
     if not audience:
         return
-    joint = Scope(audience[0].bus)
-    joint.parents = audience
+    joint = Scope(audience[0].bus, parents=audience)
     route = joint.route(type(event))
     with current_budget().graceful():
         if rest := begin(event, route):

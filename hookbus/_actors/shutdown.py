@@ -17,8 +17,6 @@ from .mailbox import Mailbox
 async def drain(mailboxes: Iterable[Mailbox]) -> None:
     """Wait for what is queued now. The mailboxes work at the same time, so those that hang cost one wait together."""
     goals = {mailbox: mailbox.settled + mailbox.queued for mailbox in mailboxes if mailbox.queued}
-    if not goals:
-        return
     budget = current_budget()
     awaited = [mailbox for mailbox in goals if mailbox not in budget.given_up and not mailbox.waits_for_caller()]
     if awaited and not await _wait(awaited, lambda mailbox: mailbox.done_with(goals[mailbox])):

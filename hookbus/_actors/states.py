@@ -22,7 +22,7 @@ Trigger: TypeAlias = Literal["start", "enter", "pause", "die", "stop", "suspend"
 UP: frozenset[State] = frozenset({"running", "stopping"})
 LEAVING: frozenset[State] = frozenset({"stopping", "halted", "suspended", "stopped"})
 
-_TABLE: dict[State, dict[Trigger, State]] = {
+TABLE: dict[State, dict[Trigger, State]] = {
     "stopped": {"start": "starting"},
     "starting": {"enter": "running", "pause": "restarting", "die": "dead", "stop": "halted"},
     "running": {"pause": "restarting", "die": "dead", "stop": "stopping", "end": "stopped"},
@@ -32,8 +32,3 @@ _TABLE: dict[State, dict[Trigger, State]] = {
     "halted": {"suspend": "suspended", "end": "stopped"},
     "suspended": {"start": "starting", "stop": "halted"},
 }
-
-
-def next_state(state: State, trigger: Trigger) -> State:
-    """Failures and stops race with each other, so a trigger that comes too late changes nothing."""
-    return _TABLE[state].get(trigger, state)

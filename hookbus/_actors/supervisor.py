@@ -91,9 +91,10 @@ class Supervisor(Life):
             error = as_failure(raised)
             if not isinstance(error, Exception):
                 raise
-            if self.policy == "resume":  # Otherwise it is counted as the actor's own failure.
+            if self.policy == "resume":
                 self.failures += 1
-            self.on_handler_failure(error)
+            else:
+                self.on_handler_failure(error)
             if error is raised:
                 raise
             raise error from raised

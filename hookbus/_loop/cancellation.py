@@ -245,8 +245,7 @@ async def outlast(done: Flag, seconds: float = math.inf) -> None:
         if not done.is_set():  # Otherwise the wait would be a checkpoint, which the next cancellation could hit.
             await done.wait()
 
-    if not done.is_set():
-        await wait_regardless(wait, seconds)
+    await wait_regardless(wait, seconds)
 
 
 async def wait_regardless(wait: Callable[[], Awaitable[object]], seconds: float) -> bool:

@@ -10,6 +10,7 @@ import operator
 import time
 import types
 from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, final
 
 import anyio
@@ -110,11 +111,11 @@ def threadsafe_caller() -> Callable[[Callable[[], object]], bool]:
 
 
 @final
+@dataclass(eq=False)
 class LoopLocal(Generic[T]):
     """A value for each event loop, made on first use. Outside a loop, `get` raises `RuntimeError`."""
 
-    def __init__(self, factory: Callable[[], T]) -> None:
-        self._factory = factory
+    _factory: Callable[[], T]
 
     def get(self) -> T:
         """This loop's value."""

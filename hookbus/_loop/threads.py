@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar, TypeVarTuple, final
 
 import trio
@@ -102,15 +103,14 @@ current_loop = LoopLocal(Loop).get
 
 
 @final
+@dataclass(eq=False, repr=False)
 class Job(Generic[T]):
     """Work that any thread may start on a loop, and cancel."""
 
+    _loop: Loop
+    _work: Callable[[], Awaitable[T]]
+    outcome: Future[T] = field(default_factory=Future)
     _scope: CancelScope | None = None
-
-    def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]]) -> None:
-        self.outcome: Future[T] = Future()
-        self._loop = loop
-        self._work = work
 
     def start(self) -> Self:
         """It is a step of its own, so that whoever catches a Ctrl-C in the middle of it has the job to cancel."""
