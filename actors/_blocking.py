@@ -16,6 +16,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
+from typing_extensions import TypeForm
+
 from hookbus import AgentEvent, History, Interrupt, Result, Subscription
 from hookbus.lowlevel import Flag, Job, Loop, Output, current_loop
 
@@ -25,9 +27,6 @@ from ._typing import AgentOptions, Content, DelegateOptions, Hooks, InvokeOption
 from .agent import Agent
 from .model import Model
 from .tool import Tool
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from hookbus import Result
 
 from ._typing import AgentOptions, Content, Hooks, QueryOptions
 from .agent import Agent
 from .model import Model
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
 
 T = TypeVar("T")
 

@@ -6,7 +6,9 @@ import functools
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from hookbus import (
     Actor,
@@ -44,9 +46,6 @@ from ._typing import Content, Hooks, InvokeOptions, ResumeOptions, StreamOptions
 from .journal import Store
 from .model import Model
 from .tool import Tool
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
 
 __all__ = ["Agent"]
 

@@ -8,9 +8,10 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
+import typing_extensions
 
 from hookbus import Actor, Bus, Request, ToolResult, ToolSpec, receive
 from hookbus.lowlevel import allow_ctrl_c, as_failure
@@ -24,12 +25,7 @@ __all__ = ["FunctionTool", "Tool", "ToolContext", "tool"]
 
 T = TypeVar("T")
 
-if TYPE_CHECKING:  # Python gives a type variable a default only from 3.13.
-    import typing_extensions
-
-    Deps = typing_extensions.TypeVar("Deps", default=Any, covariant=True)
-else:
-    Deps = TypeVar("Deps")
+Deps = typing_extensions.TypeVar("Deps", default=Any, covariant=True)  # Python's own takes a default only from 3.13.
 
 
 class ToolContext(msgspec.Struct, Generic[Deps], frozen=True, kw_only=True):

@@ -6,20 +6,16 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeAlias, TypeVar, overload
+from typing import Any, Generic, Literal, NoReturn, TypeAlias, overload
 
 import msgspec
+import typing_extensions
 from msgspec.structs import force_setattr
 
 Status: TypeAlias = Literal["ok", "error", "supplied", "cancelled", "invalid", "timeout", "unknown"]
 """How an attempt at a tool call ended."""
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
-else:
-    Output = TypeVar("Output")
+Output = typing_extensions.TypeVar("Output", default=Any, covariant=True)
 
 
 MAX_DEPTH = 100

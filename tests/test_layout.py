@@ -104,9 +104,9 @@ def test_no_files_import_each_other_in_a_ring_even_for_their_types():
     assert len([*graphlib.TopologicalSorter(graph).static_order()]) >= len(FILES)  # A ring is a `CycleError`.
 
 
-def test_the_runtime_needs_only_anyio_trio_and_msgspec():
+def test_the_runtime_needs_only_four_libraries():
     needed = {source.split(".")[0] for module in FILES if module.startswith("hookbus") for source, _ in imports(module)}
-    assert needed - sys.stdlib_module_names == {"hookbus", "anyio", "trio", "msgspec"}
+    assert needed - sys.stdlib_module_names == {"hookbus", "anyio", "trio", "msgspec", "typing_extensions"}
 
 
 def test_actors_take_only_the_runtimes_public_names():

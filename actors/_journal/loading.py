@@ -66,8 +66,6 @@ async def entries_after(store: Store, session_id: str, session: Session) -> list
     first = await store.read(session_id, start - 1)
     if not first or (first[0].invocation, first[0].time) != (last.invocation, last.time):
         return None
-    if len(first) == 1:
-        return []
     return [*first[1:], *[entry async for entry in entries_from(store, session_id, start - 1 + len(first))]]
 
 

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from actors import Agent, AnswerError, InvocationCancelled, tool
+from actors.journal import StoreWrapper
 from actors.stores import MemoryStore, PostgresStore, SQLiteStore, pending_interrupts, read_session
 from actors.testing import ScriptedModel, call
 from actors.testing.stores import StoreSuite
@@ -31,6 +32,16 @@ class WithAgents:
             agent.state["address"] = "1 Main St"
             await store.delete("s")
         assert not await store.sessions()
+
+    async def test_an_agent_catches_up_through_pages_of_one_entry(self, store):
+        class ShortPages(StoreWrapper):
+            async def read(self, session, start=0):
+                return (await self.inner.read(session, start))[:1]
+
+        async with shop(ShortPages(store), [], "One.", "Three.") as agent, shop(store, [], "Two.") as other:
+            for each in (agent, other, agent):
+                await each.invoke("Count.")
+        assert [message.text for message in agent.messages[1::2]] == ["One.", "Two.", "Three."]
 
     async def test_another_agent_answers_a_delegates_question_once(self, store):
         paid = []
