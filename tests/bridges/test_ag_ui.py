@@ -244,6 +244,16 @@ def test_a_front_end_waits_for_a_manager_and_then_goes_on(relay, tmp_path):
     assert text(run(relay, "pay", "history", resume=yes)) == "5 messages"
 
 
+def test_a_may_answer_that_raises_is_logged_and_leaves_the_question_to_a_reviewer(relay, caplog):
+    relay.start(may_answer=lambda user, question: question.input["to"] == user)
+    (question,) = run(relay, "pay")[-1]["outcome"]["interrupts"]
+    assert question["metadata"]["review"] and "may_answer failed: KeyError" in caplog.text
+    assert relay.connect().greeting["interrupts"][0]["review"]
+    yes = [{"interruptId": question["id"], "status": "resolved", "payload": True}]
+    assert run(relay, "pay", resume=yes)[-1]["code"] == "bad_answer"
+    assert text(run(relay, "pay", "hello")).endswith("hello")
+
+
 def test_a_client_that_leaves_stops_its_run(relay):
     relay.start()
     watcher = relay.connect()

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hookbus import AfterInvocationEvent, AgentEvent, Interrupt, PausedEvent, ReasonEvent, TextDeltaEvent, to_record
+from hookbus.lowlevel import log_failure
 
 from ... import Agent
 from ..._engine.stream import View
@@ -52,5 +53,8 @@ class Audience:
             if id in hold.asked and not isinstance(hold.event, HeldAnswer):
                 if self._may_answer is None:
                     return isinstance(hold.event, HeldTool)
-                return self._may_answer(self.user, hold.asked[id]) is True
+                try:
+                    return self._may_answer(self.user, hold.asked[id]) is True
+                except Exception as error:
+                    log_failure(error, "The relay's may_answer")
         return False
