@@ -191,6 +191,14 @@ def test_an_answer_may_edit_and_is_used_once(relay):
     assert [event["type"] for event in run(relay, resume=[entry])] == ["RUN_STARTED", "RUN_FINISHED"]
 
 
+def test_an_edit_must_pass_may_answer(relay):
+    relay.start(may_answer=lambda user, question: question.input["cents"] < 50)
+    (question,) = run(relay, "pay")[-1]["outcome"]["interrupts"]
+    yes = {"interruptId": question["id"], "status": "resolved", "payload": True}
+    assert run(relay, resume=[{**yes, "metadata": {"input": {"cents": 5000}}}])[-1].get("code") == "bad_answer"
+    assert "paid 49" in str(run(relay, resume=[{**yes, "metadata": {"input": {"cents": 49}}}]))
+
+
 def test_a_message_beside_an_answer_follows_it_and_waits_out_a_new_question(relay):
     serve(relay, model := ScriptedModel([call("pay", cents=1), call("pay", cents=2), "Paid.", "Welcome."]))
     events = run(relay, "Pay.")

@@ -345,6 +345,27 @@ def test_may_answer_decides_by_the_user_and_the_question(site):
     assert closings == ["Refused", "Done", "Refused"]
 
 
+@pytest.mark.parametrize("way", ["websocket", "post"])
+def test_may_answer_must_allow_both_the_question_and_its_edit(site, way):
+    allowed = {5, 6}
+    site.start(may_answer=lambda user, question: question.input["cents"] in allowed)
+    client = site.connect()
+    id = ask(client, "pay")["id"]
+
+    def edit(**input):
+        command = {"type": "answers", "answers": {id: True}, "inputs": {id: input}}
+        if way == "websocket":
+            return client.do(**command)
+        site.http.post("/sessions/s", json=command)
+        return until(client)
+
+    assert [edit(cents=5000)[-1].get("code"), edit()[-1].get("code")] == ["bad_answer"] * 2
+    allowed.remove(5)
+    assert edit(cents=6)[-1].get("code") == "bad_answer"
+    allowed.add(5)
+    assert "paid 6" in str(edit(cents=6))
+
+
 def test_a_chat_goes_on_once_a_manager_has_answered_elsewhere(site, tmp_path):
     store = SQLiteStore(tmp_path / "db")
     site.start(Relay(lambda session, user: shop(session, store), token=TOKEN))

@@ -30,7 +30,7 @@ with needs("relay"):
 
     from . import _ag_ui_input
     from ._ag_ui_events import Events, Run
-    from ._audience import Audience
+    from ._audience import Audience, latest
     from ._commands import Refusal, UsersAnswers, parse
     from ._session import Order, Session
     from ._sessions import Sessions, session_id
@@ -51,7 +51,8 @@ class Relay:
     prompts, the reasoning and the tools' inputs and results; and never the system prompt.
 
     A user may answer a tool's questions, and not those of a guard such as `Approval`. `may_answer(user, question)`
-    replaces that rule. Mounted in another app, the relay needs `async with relay:` in that app's lifespan.
+    replaces that rule, and is also asked about an answer's edited input. Mounted in another app, the relay needs
+    `async with relay:` in that app's lifespan.
     """
 
     def __init__(
@@ -226,7 +227,7 @@ async def _follow(connection: HTTPConnection, session: Session, client: Client) 
     after = connection.headers.get("last-event-id") or connection.query_params.get("after")
     found = log.position(after) if after else log.end
     position = log.end if found is None else found
-    questions = await session.audience.questions(agent)
+    questions = session.audience.questions(await latest(agent))
     greeting = {"event": "Connected", "session_id": agent.session_id, "interrupts": list(questions.values())}
     message: bytes | None = msgspec.json.encode({**greeting, "missed": found is None, "cursor": log.cursor(position)})
     try:
@@ -252,7 +253,7 @@ async def _narrate(run: Run, session: Session, order: Order, client: Client) -> 
         while (message := await client.wait_for(session.log.read, position)) and position != order.end:
             await send(run.take(msgspec.json.decode(message)))
             position += 1
-        questions = await session.audience.questions(await session.agent())
+        questions = session.audience.questions(await latest(await session.agent()))
         await send(run.finish(order.closing, list(questions.values())))
     except Refusal as refusal:
         await send(run.finish(refusal.body, ()))

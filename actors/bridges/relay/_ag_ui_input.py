@@ -17,7 +17,7 @@ from hookbus import AgentEvent, BeforeInvocationEvent, Document, Image, PausedEv
 
 from ... import Agent
 from ..._attachments import attachment
-from ._audience import Audience
+from ._audience import Audience, latest
 from ._commands import Command, Refusal, UsersAnswers, decode
 
 _SEEN = "ag_ui.seen"
@@ -48,7 +48,7 @@ class RunInput(Command, rename="camel", forbid_unknown_fields=False):
 
     async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
         # An entry for a question that is no longer open is passed over, or its client could never be rid of it.
-        waiting = await audience.questions(agent)
+        waiting = audience.questions(await latest(agent))
         entries = [entry for entry in self.resume or () if entry.interrupt_id in waiting]
         new = self._unseen(agent.state.get(_SEEN, ()))
         prompt = [block for message in new for block in map(_block, _parts(message)) if block]

@@ -6,8 +6,10 @@ app's `may_answer` gives it to the user. A tool's question is for the user, unle
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from msgspec.structs import replace
 
 from hookbus import AfterInvocationEvent, AgentEvent, Interrupt, PausedEvent, ReasonEvent, TextDeltaEvent, to_record
 from hookbus.lowlevel import log_failure
@@ -17,6 +19,12 @@ from ..._engine.stream import View
 from ..._journal.loading import load
 from ..._journal.session import Session
 from ...journal import HeldAnswer, HeldTool
+
+
+async def latest(agent: Agent) -> Session:
+    """Reviewers and other relays write to a session too, so only the store knows how it stands."""
+    journal = agent._journal
+    return await load(journal.store, agent.session_id) if journal.store else journal.session
 
 
 class Audience:
@@ -37,24 +45,24 @@ class Audience:
         if isinstance(event, AfterInvocationEvent) and not self._payloads and record["result"]["reason"]:
             record["result"]["reason"].pop("message", None)  # A guard's words, which may quote what it withheld.
         for question in record.get("interrupts", ()):
-            if not self._is_for_user(question["id"], session):
+            if not self.is_for_user(question["id"], session):
                 question.update(reason=None, review=True)  # A reviewer's reason may quote a held answer.
         return record
 
-    async def questions(self, agent: Agent) -> dict[str, dict[str, Any]]:
-        """The records of those that are waiting, by id. A reviewer answers elsewhere, so only the store knows."""
-        journal = agent._journal
-        session = await load(journal.store, agent.session_id) if journal.store else journal.session
+    def questions(self, session: Session) -> dict[str, dict[str, Any]]:
+        """The records of those that are waiting, by id."""
         record = self.record(PausedEvent(interrupts=session.interrupts), session) or {}
         return {question["id"]: question for question in record.get("interrupts", ())}
 
-    def _is_for_user(self, id: str, session: Session) -> bool:
+    def is_for_user(self, id: str, session: Session, edit: Mapping[str, Any] | None = None) -> bool:
+        """An `edit` approves another input, so the user must be one who may answer for both."""
         for _, hold in session._root.holds() if session._root else ():
-            if id in hold.asked and not isinstance(hold.event, HeldAnswer):
+            if (asked := hold.asked.get(id)) and not isinstance(hold.event, HeldAnswer):
                 if self._may_answer is None:
                     return isinstance(hold.event, HeldTool)
                 try:
-                    return self._may_answer(self.user, hold.asked[id]) is True
+                    versions = [asked] if edit is None else [asked, replace(asked, input=edit)]
+                    return all(self._may_answer(self.user, version) is True for version in versions)
                 except Exception as error:
                     log_failure(error, "The relay's may_answer")
         return False

@@ -9,7 +9,7 @@ import msgspec
 from hookbus import Answer
 
 from ... import Agent, AnswerError
-from ._audience import Audience
+from ._audience import Audience, latest
 
 T = TypeVar("T")
 
@@ -52,12 +52,14 @@ class UsersAnswers(Answers, tag="answers"):
     """Those of an end user. They may refuse any question, as they may cancel the run, but answer only their own."""
 
     async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
-        own = [id for id, question in (await audience.questions(agent)).items() if not question.get("review")]
+        session = await latest(agent)
+        own = [one.id for one in session.interrupts if audience.is_for_user(one.id, session, self.inputs.get(one.id))]
         for id, value in self.answers.items():
             if value is not False and id not in own:
                 raise AnswerError(
                     f"No question with the id {id!r} is waiting for this user. One that is marked `review` waits for "
-                    "a reviewer. To give it to the user, pass Relay(..., may_answer=lambda user, question: ...)."
+                    "a reviewer, and an edited input must be one that the user may answer for. To give it to the "
+                    "user, pass Relay(..., may_answer=lambda user, question: ...)."
                 )
         return await super().carry_out(agent, by, audience)
 
