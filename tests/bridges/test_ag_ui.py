@@ -181,6 +181,25 @@ def test_each_message_enters_once_however_often_its_thread_is_sent_even_after_a_
     assert " ".join(said(model)).split() == ["One.", "Two.", "Typed", "meanwhile.", "Three."]
 
 
+def test_a_message_that_another_relay_has_taken_is_not_taken_again(relay, tmp_path):
+    model, clients, thread = ScriptedModel(lambda request: "Yes."), [], []
+    for _ in range(2):
+        serve(relay, model, store=SQLiteStore(tmp_path / "db"))
+        clients.append(relay.http)
+    for relay.http, message in zip(clients * 2, ["One.", "Two.", "Three.", "Four."], strict=True):
+        run(relay, *thread, message)
+        thread += [message, reply("Yes.")]
+    assert said(model) == ["One.", "Two.", "Three.", "Four."]
+
+
+def test_a_deleted_session_has_had_no_message(relay, tmp_path):
+    relay.store = SQLiteStore(tmp_path / "db")
+    relay.start()
+    run(relay, "history")
+    anyio.run(relay.store.delete, "default/s")
+    assert text(run(relay, "history")) == "1 messages"
+
+
 def test_an_answer_may_edit_and_is_used_once(relay):
     relay.start()
     (question,) = run(relay, "pay")[-1]["outcome"]["interrupts"]

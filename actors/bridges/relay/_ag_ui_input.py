@@ -47,10 +47,11 @@ class RunInput(Command, rename="camel", forbid_unknown_fields=False):
     resume: list[_Resume] | None = None
 
     async def carry_out(self, agent: Agent, by: str, audience: Audience) -> str:
+        session = await latest(agent)
         # An entry for a question that is no longer open is passed over, or its client could never be rid of it.
-        waiting = audience.questions(await latest(agent))
+        waiting = audience.questions(session)
         entries = [entry for entry in self.resume or () if entry.interrupt_id in waiting]
-        new = self._unseen(agent.state.get(_SEEN, ()))
+        new = self._unseen(session.state.get(_SEEN, ()))
         prompt = [block for message in new for block in map(_block, _parts(message)) if block]
         stop_reason = "interrupt" if waiting else "end_turn"
         if prompt and waiting and all(entry.status == "cancelled" for entry in entries):
