@@ -22,6 +22,7 @@ from tests.bridges.test_relay import (  # noqa: F401
     TOKEN,
     anyone,
     approve,
+    as_after_a_crash,
     bearer,
     manage,
     name,
@@ -30,6 +31,7 @@ from tests.bridges.test_relay import (  # noqa: F401
     quote,
     shop,
     site,
+    stalling,
     triage,
     until,
 )
@@ -279,6 +281,22 @@ def test_a_may_answer_that_raises_is_logged_and_leaves_the_question_to_a_reviewe
     yes = [{"interruptId": question["id"], "status": "resolved", "payload": True}]
     assert run(relay, "pay", resume=yes)[-1]["code"] == "bad_answer"
     assert text(run(relay, "pay", "hello")).endswith("hello")
+
+
+def test_a_new_message_ends_a_run_that_has_crashed_but_not_one_that_another_relay_runs(relay, tmp_path):
+    model = ScriptedModel([call("hang"), "Here."])
+    relay.start(stalling(SQLiteStore(tmp_path / "db", lease_time=1), model))
+    watcher = relay.connect()
+    with relay.http.stream("POST", "/ag-ui", json=request("Go.")):
+        until(watcher, "ToolProgressEvent")
+        relay.start(stalling(SQLiteStore(tmp_path / "db"), model))
+        assert run(relay, "Go.", "Hello?")[-1]["code"] == "busy"
+        relay.start(stalling(as_after_a_crash(tmp_path / "db"), model))
+    events = run(relay, "Go.", "Hello?")
+    assert (text(events), events[-1].get("outcome")) == ("Here.", {"type": "success"})
+    assert said(model) == ["Go.", "Hello?"] and "tool_progress" not in str(events)
+    (result,) = [result for message in model.requests[-1].messages for result in message.results]
+    assert "unknown" in result.text
 
 
 def test_a_client_that_leaves_stops_its_run(relay):

@@ -1,9 +1,11 @@
 import json
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+import time
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from re import sub
 
@@ -373,6 +375,43 @@ def test_a_chat_goes_on_once_a_manager_has_answered_elsewhere(site, tmp_path):
     assert anyio.run(manage, store, ask(client, "pay")).text == "Done."
     assert site.connect().greeting["interrupts"] == []
     assert client.reply("history") == "5 messages"
+
+
+@tool(name="hang")
+async def stall(context: ToolContext) -> None:
+    """Say that it has begun, and wait."""
+    context.progress("begun")
+    await anyio.sleep_forever()
+
+
+def stalling(store, model=None):
+    def make_agent(session, user):
+        return Agent(model or ScriptedModel(script), tools=[stall], session=session, store=store)
+
+    return Relay(make_agent, token=TOKEN, payloads=True)
+
+
+def as_after_a_crash(path):
+    """A copy of a store whose leases last a second. Nobody renews those of the copy, so they lapse."""
+    with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(path.with_name("copy"))) as copy:
+        live.backup(copy)
+    time.sleep(1.1)
+    return SQLiteStore(path.with_name("copy"))
+
+
+@pytest.mark.parametrize(
+    "way_out", [{"type": "answers"}, {"type": "cancel"}, {"type": "prompt", "text": "hi", "steer": True}]
+)
+def test_after_a_crash_a_client_may_resume_cancel_or_steer(site, tmp_path, way_out):
+    site.start(stalling(SQLiteStore(tmp_path / "db", lease_time=1)))
+    client = site.connect()
+    client.send("prompt", text="hang")
+    until(client, "ToolProgressEvent")
+    site.start(stalling(as_after_a_crash(tmp_path / "db")))
+    client = site.connect()
+    assert client.do("prompt", text="hello")[-1]["code"] == "wrong_phase"
+    assert client.do(**way_out)[-1]["event"] == "Done"
+    assert client.reply("hello") == "You said hello"
 
 
 def test_a_later_connection_sees_the_question_and_answers_it_once(site):

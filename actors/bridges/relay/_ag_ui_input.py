@@ -17,6 +17,7 @@ from hookbus import AgentEvent, BeforeInvocationEvent, Document, Image, PausedEv
 
 from ... import Agent
 from ..._attachments import attachment
+from ...stores import list_sessions
 from ._audience import Audience, latest
 from ._commands import Command, Refusal, UsersAnswers, decode
 
@@ -54,6 +55,9 @@ class RunInput(Command, rename="camel", forbid_unknown_fields=False):
         new = self._unseen(session.state.get(_SEEN, ()))
         prompt = [block for message in new for block in map(_block, _parts(message)) if block]
         stop_reason = "interrupt" if waiting else "end_turn"
+        if prompt and session.phase == "running" and await _has_crashed(agent):
+            await agent.cancel("The run had crashed, and the user went on.", by=by)
+            return await self.carry_out(agent, by, audience)  # Another relay may have taken the messages meanwhile.
         if prompt and waiting and all(entry.status == "cancelled" for entry in entries):
             await agent.cancel("The user went on without answering.", by=by)
         elif entries:
@@ -91,6 +95,14 @@ def read(body: bytes, max_text_bytes: int) -> RunInput:
     # The client keeps a message that was refused, and it must not cost the thread its later runs.
     request.messages = [each for each in request.messages if each not in too_long]
     return request
+
+
+async def _has_crashed(agent: Agent) -> bool:
+    """A run that another process is still working on has its lease."""
+    store, id = agent._journal.store, agent.session_id
+    return store is not None and any(
+        [info.id == id and not info.leased async for info in list_sessions(store, "running", prefix=id)]
+    )
 
 
 def _parts(message: Message) -> list[Any]:
