@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import anyio
 import httpx
 import pytest
 
-from actors.stores import SQLiteStore, summarize_sessions
+from actors.stores import SQLiteStore, read_session, summarize_sessions
 from tests.bridges.servers import PATIENCE
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/service/"
@@ -34,6 +35,27 @@ class Stalling(ScriptedModel):
         return await super().respond(request)
 
 app.dependency_overrides[get_model] = lambda: Stalling(play)
+"""
+
+
+# A worker that dies in the middle of a call.
+CRASHING = """
+import asyncio, os
+from actors import Agent, tool
+from actors.stores import SQLiteStore
+from actors.testing import ScriptedModel, call
+
+@tool
+async def refund(order: str) -> None:
+    "Refund."
+    os._exit(9)
+
+async def main():
+    model, store = ScriptedModel([call("refund", order="A1")]), SQLiteStore("chats.db", lease_time=1)
+    async with Agent(model, tools=[refund], store=store, session="ann/help") as agent:
+        await agent.invoke("Refund A1.", context="deps")
+
+asyncio.run(main())
 """
 
 
@@ -90,6 +112,21 @@ def test_a_client_that_leaves_cancels_its_run_and_the_chat_goes_on(start):
         pass
     assert last == {"stop_reason": "end_turn"}
     assert "Traceback" not in service.terminate()[1]
+
+
+def test_a_chat_goes_on_after_a_crash_and_no_call_is_made_again(start, tmp_path):
+    assert subprocess.run([sys.executable, "-c", CRASHING], cwd=tmp_path).returncode == 9
+    time.sleep(1.1)  # The lease lapses.
+    service = start()
+    assert service.say("Where is A1?")[-1] == {"stop_reason": "end_turn"}
+    with service.stall() as response:
+        lines = response.iter_lines()
+        next(lines)
+        assert service.say("Where is A1?") == [{"error": "SessionBusy"}]  # A run that is alive is left alone.
+    with closing(SQLiteStore(tmp_path / "chats.db")) as store:
+        messages = anyio.run(read_session, store, "ann/help").messages
+    assert messages[0].text == "Refund A1."
+    assert ["unknown" in result.text for message in messages for result in message.results] == [True, False]
 
 
 def test_a_sigterm_closes_the_runs_and_keeps_the_questions(start, tmp_path):

@@ -20,7 +20,7 @@ from actors import Agent, Model, SessionBusy, SessionError, ToolContext, tool
 from actors.bridges.mcp import MCPTools
 from actors.model import ModelRequest
 from actors.policies import Approval, Budget
-from actors.stores import SQLiteStore, pending_interrupts
+from actors.stores import SQLiteStore, list_sessions, pending_interrupts
 from actors.testing import ScriptedModel, call
 from hookbus import HookbusError, InvocationCancelled, TextDeltaEvent, open_bus
 
@@ -117,12 +117,19 @@ def clerk(model: Model, customer: str, chat: str) -> Agent:
     )
 
 
+async def has_crashed(session: str) -> bool:
+    running = list_sessions(app.state.store, "running", prefix=session)
+    return any([info.id == session and not info.leased async for info in running])
+
+
 @app.post("/chats/{chat}")
 async def say(
     chat: Chat, prompt: Annotated[str, Body(embed=True, pattern=r"\S")], user: User, model: Chosen, db: Database
 ) -> AsyncIterator[dict[str, Any]]:
     try:
-        async with clerk(model, user, chat) as agent, agent.stream(prompt, context=Deps(db, user), by=user) as events:
+        agent = clerk(model, user, chat)
+        steer = await has_crashed(agent.session_id)
+        async with agent, agent.stream(prompt, context=Deps(db, user), by=user, steer=steer) as events:
             async for event in events:
                 if isinstance(event, TextDeltaEvent) and event.text:
                     yield {"text": event.text, "attempt": event.attempt}
