@@ -55,12 +55,14 @@ class RunInput(Command, rename="camel", forbid_unknown_fields=False):
         new = self._unseen(session.state.get(_SEEN, ()))
         prompt = [block for message in new for block in map(_block, _parts(message)) if block]
         stop_reason = "interrupt" if waiting else "end_turn"
-        if prompt and session.phase == "running" and await _has_crashed(agent):
-            await agent.cancel("The run had crashed, and the user went on.", by=by)
+        if (
+            prompt
+            and all(entry.status == "cancelled" for entry in entries)
+            and (waiting or (session.phase == "running" and await _crashed(agent)))
+        ):
+            await agent.cancel("The user went on without answering." if waiting else "The run had crashed.", by=by)
             return await self.carry_out(agent, by, audience)  # Another relay may have taken the messages meanwhile.
-        if prompt and waiting and all(entry.status == "cancelled" for entry in entries):
-            await agent.cancel("The user went on without answering.", by=by)
-        elif entries:
+        if entries:
             stop_reason = await _answers(entries).carry_out(agent, by, audience)
             if agent.interrupts:  # The messages will come again, with the answer to this new question.
                 return stop_reason
@@ -97,7 +99,7 @@ def read(body: bytes, max_text_bytes: int) -> RunInput:
     return request
 
 
-async def _has_crashed(agent: Agent) -> bool:
+async def _crashed(agent: Agent) -> bool:
     """A run that another process is still working on has its lease."""
     store, id = agent._journal.store, agent.session_id
     return store is not None and any(
