@@ -72,4 +72,5 @@ class DelegateOptions(TypedDict, total=False):
     parallel: bool
     history: bool
     handoff: bool
+    final: bool
     output: Any

@@ -298,6 +298,7 @@ class Agent(Actor):
         history: bool = False,
         output: Any = None,
         handoff: bool = False,
+        final: bool = False,
     ) -> Tool:
         """This agent as another's tool, named after it and taking `prompt`. It starts and stops with that agent.
 
@@ -306,10 +307,10 @@ class Agent(Actor):
         """
         name = name or re.sub(r"[^a-zA-Z0-9_-]", "_", self.name)
         if handoff:
-            if timeout or parallel or output is not None:
+            if timeout or parallel or final or output is not None:
                 raise TypeError(
                     f"After a handoff {self.name!r} goes on with its caller's conversation and output, so it takes no "
-                    "timeout=, parallel= or output=. Leave them out, or leave out handoff=True."
+                    "timeout=, parallel=, final= or output=. Leave them out, or leave out handoff=True."
                 )
             description = description or f"Hand the conversation to the agent {self.name}, which answers from then on."
             return Handoff(self._setup, name=name, description=description)
@@ -322,6 +323,7 @@ class Agent(Actor):
             description=description or f"Give a task to the agent {self.name}.",
             timeout=timeout,
             parallel=parallel,
+            final=final,
         )
 
 

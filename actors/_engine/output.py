@@ -55,13 +55,13 @@ class OutputHooks:
 
 def read_output(run: Run, output: OutputType, text: str) -> Any:
     """Reading a final tool's value back from its text would run validators twice, and lose what JSON leaves out."""
-    if not run.frame.final_call:
-        return output.parse(text)
-    if (key := (run.frame.final_call, text)) in run.returned and type(run.returned[key]) in output.classes:
-        return run.returned[key]
-    with suppress(ValueError):
-        return output.read(text)
-    return output.read(msgspec.json.encode(text).decode())  # The tool returned a text.
+    if call_id := run.frame.final_call:
+        if (call_id, text) in run.returned and type(run.returned[call_id, text]) in output.classes:
+            return run.returned[call_id, text]
+        for json in (text, msgspec.json.encode(text).decode()):  # The tool may have returned a text.
+            with suppress(ValueError):
+                return output.read(json)
+    return output.parse(text)
 
 
 def require_output(run: Run, output: OutputType | None) -> None:

@@ -40,8 +40,12 @@ class OutputType:
         has_decimals = any(each is Decimal for each, _ in reachable(kind))
         self._decoder = msgspec.json.Decoder(float_hook=_keeping_digits if has_decimals else None)
         self._words = fixed_words(self.schema)
-        # Those whose instances need no reading. A schema with no free text makes a promise that only reading checks.
-        self.classes = () if self._words is not None else members(kind) or (kind,)
+        # Those whose instances are sure to fit. A schema with no free text makes a promise that only reading checks.
+        self.classes = [
+            each
+            for each in members(kind) or (kind,)
+            if self._words is None and (each in (str, type(None)) or hasattr(each, "__pydantic_validator__"))
+        ]
 
     def parse(self, text: str) -> Any:
         """Return the value in a reply, or raise a `ValueError` whose text tells the model the fix."""

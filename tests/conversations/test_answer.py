@@ -347,3 +347,16 @@ async def test_asking_for_an_output_does_not_hold_the_stream_back():
     async with Agent(ScriptedModel([turn(chunks=['{"euros"', ": 1}"])]), hooks=hooks) as agent:
         await agent.invoke("Go.", output=Price)
     assert order[0] is TextDeltaEvent
+
+
+async def test_a_final_tools_struct_is_checked_since_nothing_checked_it_when_it_was_built():
+    give = tool(lambda: Price("many"), name="give", final=True)
+    async with Agent(ScriptedModel([call("give")]), tools=[give]) as agent:
+        with pytest.raises(InvocationCancelled, match="did not fit"):
+            await agent.invoke("Go.", output=Price)
+
+
+async def test_a_final_delegates_answer_is_the_output_even_in_a_fence():
+    pricer = Agent(ScriptedModel(['```json\n{"euros": 3}\n```']), name="pricer")
+    async with Agent(ScriptedModel([call("pricer", prompt="Quote.")]), tools=[pricer.as_tool(final=True)]) as agent:
+        assert (await agent.invoke("Go.", output=Price)).output == Price(3)
