@@ -67,8 +67,6 @@ class Toolbox:
     @property
     def stale(self) -> bool:
         """Whether an iterable actor now has other tools than those that are offered, or is about to."""
-        if not self._listings:
-            return False
         return any(each.relisted is not None or tuple(each.actor) != each.tools for each in self._listings)
 
     async def refresh(self, bus: Bus) -> None:
