@@ -53,12 +53,12 @@ def lead():
 def busy_threads():
     """Idle workers are kept for ten seconds, and an earlier test's store has threads of its own."""
     lingering = ("Trio thread", "hookbus leases", "hookbus store")
-    return [thread.name for thread in threading.enumerate() if not thread.name.startswith(lingering)]
+    return {thread for thread in threading.enumerate() if not thread.name.startswith(lingering)}
 
 
 @pytest.mark.parametrize("fresh", [False, True], ids=["one agent", "a new agent each time"])
 async def test_invocations_with_a_delegate_and_a_pause_leave_nothing_behind(fresh):
-    before, blocks = (living_tasks(), busy_threads()), []
+    tasks, threads, blocks = living_tasks(), busy_threads(), []
     async with open_bus() as bus:
         counter, agent = await bus.spawn(Counter()), await bus.spawn(lead())
         for number in range(1, INVOCATIONS + 1):
@@ -73,4 +73,5 @@ async def test_invocations_with_a_delegate_and_a_pause_leave_nothing_behind(fres
                 blocks.append(sys.getallocatedblocks())
     assert counter.calls == INVOCATIONS
     assert blocks[1] - blocks[0] < 400, "more than noise; one object an invocation would be at least 500"
-    assert (living_tasks(), busy_threads()) == before
+    assert living_tasks() == tasks
+    assert not busy_threads() - threads  # One that an earlier test left may have ended meanwhile.
